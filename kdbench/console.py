@@ -1,0 +1,38 @@
+"""Where messages go: news to stdout, warnings to stderr, and neither through a progress bar."""
+
+import logging
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("kdbench")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.WARNING:
+            tqdm.write(record.getMessage(), file=sys.stdout)
+            sys.stdout.flush()
+        else:
+            tqdm.write(f"{record.levelname.capitalize()}: {record.getMessage()}", file=sys.stderr)
+
+
+def show_messages() -> None:
+    """Called once by every process that plans or trains; further calls do nothing."""
+    if not any(isinstance(handler, _Console) for handler in log.handlers):
+        log.addHandler(_Console(logging.INFO))
+        log.setLevel(logging.DEBUG)
+        log.propagate = False
+
+
+def progress_bar(description: str, total: int, **options: Any) -> "tqdm[Any]":
+    """A bar with the time left. Short work shows none, and a log file gets a line twice a minute."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=description, total=total, mininterval=interval, maxinterval=60, delay=2, leave=False, **options
+    )
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

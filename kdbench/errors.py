@@ -1,0 +1,25 @@
+"""Errors that are shown to the user as a few lines, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The message names the key or file, and the remedy."""
+
+
+class UnavailableError(UserError):
+    """A model or data set that cannot be had on this machine. A dry run plans without it."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or "" when nothing known is close to `word`."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
+    return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""Terms: a loss with its layer choice, its own parameters, and its summary of the teacher."""

@@ -1,0 +1,91 @@
+"""From a term's entry in the config to its class, its checked options and the digest of its source."""
+
+import hashlib
+import inspect
+import pkgutil
+import sys
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, create_model
+
+from kdbench.digests import digest_values
+from kdbench.errors import UserError, first_line
+from kdbench.schema import Schema
+from kdbench.terms import base
+
+# A term under one of these names needs no `_target_`.
+BUILT_IN = {
+    "task": "kdbench.terms.outputs.TaskLoss",
+    "soft": "kdbench.terms.outputs.SoftTarget",
+    "word_pair": "kdbench.terms.ckd.WordPair",
+    "word_angle": "kdbench.terms.ckd.WordAngle",
+    "layer_pair": "kdbench.terms.ckd.LayerPair",
+    "layer_angle": "kdbench.terms.ckd.LayerAngle",
+}
+
+
+class TermSpec(Schema):
+    """One term of an objective, as planned."""
+
+    target: str
+    weight: float
+    options: dict[str, Any]  # only those that differ from the constructor's defaults
+
+    def build(self) -> base.Term:
+        term_class = locate(self.target)
+        options = options_schema(term_class).model_validate(self.options)
+        return term_class(**{name: value for name, value in options if name in self.options})
+
+
+def locate(target: str) -> type[base.Term]:
+    try:
+        found = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise UserError(
+            f"cannot import {target}: {first_line(error)}. Give it as module.Class, with the module "
+            "installed, in the working folder, or in the folder given to --config-dir."
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, base.Term)):
+        raise UserError(f"{target} is not a subclass of kdbench.Term.")
+    return found
+
+
+@cache
+def options_schema(component: type) -> type[BaseModel]:
+    """A validator for a constructor's arguments, made from its annotations."""
+    constructor = inspect.getattr_static(component, "__init__")
+    hints = get_type_hints(constructor, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (hints.get(name, Any), ... if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in list(inspect.signature(constructor).parameters.items())[1:]
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+    return create_model(component.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+
+
+@cache
+def source_digest(component: type) -> str:
+    """Covers the file that defines a term, and the losses and neighbouring files that it draws on."""
+    home = sys.modules[component.__module__]
+    found, pending = {home}, [home]
+    while pending:
+        for value in list(vars(pending.pop()).values()):
+            module = inspect.getmodule(value)
+            if module is not None and module not in found and _may_hold_a_loss(module, home):
+                found.add(module)
+                pending.append(module)
+    sources = (Path(inspect.getfile(module)).read_bytes().replace(b"\r\n", b"\n") for module in found)
+    return digest_values(sorted(hashlib.sha256(source).hexdigest() for source in sources))
+
+
+def _may_hold_a_loss(module: ModuleType, home: ModuleType) -> bool:
+    file = getattr(module, "__file__", None)
+    if file is None or module is base:
+        return False
+    same_package = module.__name__.partition(".")[0] == home.__name__.partition(".")[0]
+    if module.__name__.partition(".")[0] == "kdbench":
+        return module.__name__.startswith(("kdbench.losses", "kdbench.terms"))
+    return same_package or Path(file).parent == Path(inspect.getfile(home)).parent

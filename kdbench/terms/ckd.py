@@ -1,0 +1,90 @@
+"""CKD's four terms. Their summaries are relation matrices, far smaller than the hidden states."""
+
+from torch import Tensor
+
+from kdbench.features import Batch, Features
+from kdbench.losses.ckd import Axis, Relation, members_along, pair_mismatch, relate
+from kdbench.losses.geometry import angle_mismatch
+from kdbench.losses.numerics import Criterion
+from kdbench.schema import Count
+from kdbench.terms.base import Needs, Term
+from kdbench.terms.layer_maps import LayerMap
+
+
+class _Relations(Term):
+    def __init__(self, axis: Axis, layers: LayerMap, relation: Relation, min_layers: int) -> None:
+        super().__init__()
+        self.needs = Needs(layers=layers, min_layers=min_layers, shared_tokenizer=True)
+        self.axis: Axis = axis
+        self.relation: Relation = relation
+
+    def members(self, features: Features) -> Tensor:
+        return members_along(self.axis, features.hidden, features.mask)
+
+    def summarize(self, features: Features) -> Tensor:
+        """[B, L, N, N] for words, [B, N, L, L] for layers."""
+        return features.once(
+            (relate, self.axis, self.relation),
+            lambda: relate(self.axis, features.hidden, self.members(features), self.relation),
+        )
+
+
+class WordPair(_Relations):
+    """Distances between nearby tokens. The `cosine_kl` form has no window, as in the authors' code."""
+
+    def __init__(
+        self,
+        layers: LayerMap = "gcd",
+        delta: Count | None = 10,
+        relation: Relation = "distance",
+        normalize: bool = True,
+        criterion: Criterion = "huber",
+    ) -> None:
+        super().__init__("words", layers, relation, min_layers=1)
+        self.options = (delta if relation == "distance" else None, relation, normalize, criterion)
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        return pair_mismatch(self.summarize(student), summary, self.members(student), *self.options)
+
+
+class WordAngle(_Relations):
+    """Angles between nearby tokens."""
+
+    def __init__(
+        self, layers: LayerMap = "gcd", delta: Count | None = 10, criterion: Criterion = "l2"
+    ) -> None:
+        super().__init__("words", layers, "distance", min_layers=1)
+        self.options = (delta, criterion)
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        return angle_mismatch(self.summarize(student), summary, self.members(student), *self.options)
+
+
+class LayerPair(_Relations):
+    """Distances between a token's layers."""
+
+    def __init__(
+        self,
+        layers: LayerMap = "gcd",
+        relation: Relation = "distance",
+        normalize: bool = True,
+        criterion: Criterion = "huber",
+    ) -> None:
+        # One distance over its own mean is always 1, and so is a softmax over one cosine.
+        scale_free = normalize or relation == "cosine_kl"
+        super().__init__("layers", layers, relation, min_layers=3 if scale_free else 2)
+        self.options = (relation, normalize, criterion)
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        return pair_mismatch(self.summarize(student), summary, self.members(student), None, *self.options)
+
+
+class LayerAngle(_Relations):
+    """Angles between a token's layers."""
+
+    def __init__(self, layers: LayerMap = "gcd", criterion: Criterion = "l2") -> None:
+        super().__init__("layers", layers, "distance", min_layers=3)
+        self.criterion: Criterion = criterion
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        return angle_mismatch(self.summarize(student), summary, self.members(student), None, self.criterion)

@@ -1,0 +1,70 @@
+"""Which of the student's layers learns from which of the teacher's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import gcd
+from typing import Literal
+
+from kdbench.errors import UserError, did_you_mean
+from kdbench.schema import Integer
+
+LayerMap = Literal["gcd", "uniform", "last"] | Sequence[tuple[Integer, Integer]]
+Pairs = list[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Student layer `student[i]` is compared with teacher layer `teacher[i]`."""
+
+    student: tuple[int, ...] = ()
+    teacher: tuple[int, ...] = ()
+    note: str = ""
+
+    def __str__(self) -> str:
+        pairs = ", ".join(
+            f"{ours}<-{theirs}" for ours, theirs in zip(self.student, self.teacher, strict=True)
+        )
+        return f"{pairs} ({self.note})" if self.note else pairs
+
+
+def _uniform(student: int, teacher: int) -> Pairs:
+    """Every student block, against evenly spaced teacher blocks that end at the last."""
+    return [(block, max(1, int(block * teacher / student + 0.5))) for block in range(1, student + 1)]
+
+
+def _common_divisor(student: int, teacher: int) -> Pairs:
+    """CKD's alignment: the embeddings, then both stacks in equally many equal strides."""
+    strides = gcd(student, teacher)
+    return [(index * student // strides, index * teacher // strides) for index in range(strides + 1)]
+
+
+_NAMED: dict[str, Callable[[int, int], Pairs]] = {
+    "gcd": _common_divisor,
+    "uniform": _uniform,
+    "last": lambda student, teacher: [(student, teacher)],
+}
+
+
+def align(layers: LayerMap, student: int, teacher: int) -> Alignment:
+    """Resolves a layer map for models with `student` and `teacher` blocks."""
+    note = ""
+    if not isinstance(layers, str):
+        pairs = [(ours, theirs) for ours, theirs in layers]
+    elif layers not in _NAMED:
+        raise UserError(f"there is no layer map {layers}.{did_you_mean(layers, _NAMED)}")
+    elif layers == "gcd" and gcd(student, teacher) == 1 and student > 1:
+        # Two layers have one distance and no angle, so CKD's layer terms would vanish.
+        pairs = [(0, 0), *_uniform(student, teacher)]
+        note = f"evenly spaced, because {student} and {teacher} layers have no common divisor"
+    else:
+        pairs = _NAMED[layers](student, teacher)
+
+    if not pairs:
+        raise UserError(f"the layer map {layers} is empty for a student of {student} layers. Choose another.")
+    for ours, theirs in pairs:
+        if not (0 <= ours <= student and 0 <= theirs <= teacher):
+            raise UserError(
+                f"the layer pair [{ours},{theirs}] is out of range. Pairs are [student,teacher]: the student "
+                f"has layers 0 to {student} and the teacher 0 to {teacher}, where 0 is the embedding output."
+            )
+    return Alignment(tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs), note)

@@ -1,0 +1,32 @@
+"""Terms on the student's predictions."""
+
+from torch import Tensor
+
+from kdbench.features import Batch, Features
+from kdbench.losses.soft import soft_target
+from kdbench.schema import Positive
+from kdbench.terms.base import Context, Needs, Term
+
+
+class TaskLoss(Term):
+    """The task's own loss against the labels."""
+
+    needs = Needs(teacher=False)
+
+    def prepare(self, context: Context) -> None:
+        self._task_loss = context.task_loss
+
+    def forward(self, student: Features, summary: None, batch: Batch) -> Tensor:
+        return self._task_loss(student.logits, batch.labels)
+
+
+class SoftTarget(Term):
+    """The teacher's softened class probabilities, or its score in regression."""
+
+    def __init__(self, temperature: Positive = 1.0, t_squared: bool = True) -> None:
+        super().__init__()
+        self.temperature = temperature
+        self.t_squared = t_squared
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        return soft_target(student.logits, summary, self.temperature, self.t_squared)
