@@ -1,0 +1,100 @@
+# Later entries win, and the command line wins over all. docs/config.md describes every key.
+defaults:
+  - _self_
+  - task: glue/sst2
+  - teacher: bert_base
+  - student: bert6
+  - method: kd
+  - hardware: auto
+  - sweep: null
+  - preset: null
+  - override hydra/sweeper: kdbench
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+# The student's training. A method may bring other defaults, and adds its own knobs at this level.
+seed: 0
+lr: 5e-5
+epochs: 3
+batch_size: 32
+max_length: 128
+select: last
+padding: mask
+train:
+  schedule: linear
+  warmup: 0
+  weight_decay: 0
+  clip: 1
+  accumulation: 1
+  max_steps: null
+  dropout: null
+
+teacher:
+  checkpoint: null
+  revision: null
+  finetune: true
+  labels: null
+  force: false
+  seed: 0
+  lr: 2e-5
+  epochs: 3
+  batch_size: 32
+  max_length: ${max_length}
+  select: last
+  train:
+    schedule: linear
+    warmup: 0
+    weight_decay: 0
+    clip: 1
+    accumulation: 1
+    max_steps: null
+    dropout: null
+
+student:
+  checkpoint: null
+  revision: null
+  from_teacher: false
+  layers: null
+
+max_train: null
+max_eval: null
+data_dir: ${oc.env:KDBENCH_DATA,null}
+output_dir: ${oc.env:KDBENCH_HOME,outputs}
+force: false
+dry_run: false
+
+hardware:
+  device: auto
+  threads: null
+  precision: fp32
+speed:
+  pack: true
+checkpoint:
+  every_seconds: 60
+  every_steps: null
+log:
+  every: 10
+wandb:
+  mode: auto
+  project: ${oc.env:WANDB_PROJECT,kdbench}
+  entity: null
+
+hydra:
+  output_subdir: null
+  job:
+    chdir: false
+  help:
+    template: |
+      kdbench: task-specific knowledge distillation of Transformers
+
+      Usage: kdbench run [-m] [OVERRIDES], or python launch.py [-m] [OVERRIDES]
+
+        kdbench run sweep=demo
+        kdbench run -m method=ckd task=glue/sst2 lambda_wr=0.1,1,10
+        kdbench run method=ckd preset=laptop max_train=4000 dry_run=true
+
+      == Groups (group=option) ==
+      $APP_CONFIG_GROUPS
+      == Config (key=value). Name a method before --help to see its knobs ==
+      $CONFIG
+      --hydra-help lists Hydra's own flags.

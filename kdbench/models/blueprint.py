@@ -1,0 +1,97 @@
+"""What can be known of a model without its weights: its config and its tokenizer."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Annotated, Literal
+
+import transformers
+from pydantic import Field
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
+
+from kdbench.digests import digest_values
+from kdbench.errors import UserError, first_line
+from kdbench.features import ModelShape
+from kdbench.models.families import FAMILIES, family_of
+from kdbench.models.sources import ModelSource
+from kdbench.schema import Count
+
+# How many blocks to keep from the bottom, or which ones, counted from 1.
+LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_length=1)]
+
+_PROBE = ("Naïve CAFÉ owners don't  pay $3.50!", "A second, Unrelated text: 東京.")
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    source: ModelSource
+    config: PreTrainedConfig
+    tokenizer: PreTrainedTokenizerBase
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens that an input may have."""
+        family = family_of(self.config)
+        positions = getattr(self.config, "max_position_embeddings", None) or self.tokenizer.model_max_length
+        return int(positions) - (family.first_position(self.config) if family else 0)
+
+    @cached_property
+    def tokenization(self) -> str:
+        """Equal for two tokenizers that cut text into the same tokens, whatever their class."""
+        return digest_values(self.tokenizer.get_vocab(), self.tokenizer(*_PROBE)["input_ids"])
+
+    def shape(self, blocks: tuple[int, ...] | None = None) -> ModelShape:
+        return shape_of(self.config, len(blocks) if blocks else None)
+
+    def choose_blocks(self, layers: LayerChoice | None) -> tuple[int, ...] | None:
+        """The blocks that `student.layers` keeps, counted from 1; None if it keeps the model whole."""
+        depth, name = self.config.num_hidden_layers, self.source.checkpoint
+        if layers is None:
+            return None
+        if layers == "half":
+            layers = max(1, depth // 2)
+        if (layers if isinstance(layers, int) else max(layers)) > depth:
+            raise UserError(
+                f"student.layers={layers if isinstance(layers, int) else list(layers)}: {name} has only {depth} "
+                f"layers. Give a count from 1 to {depth}, or a list such as [1,{depth}]."
+            )
+        blocks = tuple(range(1, layers + 1)) if isinstance(layers, int) else layers
+        if len(set(blocks)) < len(blocks):
+            raise UserError(f"student.layers={list(blocks)} names a layer twice. Name each one once.")
+        if blocks == tuple(range(1, depth + 1)):
+            return None
+        if family_of(self.config) is None:
+            raise UserError(
+                f"student.layers: layers can be cut from {', '.join(FAMILIES)} models, but {name} is "
+                f"{self.config.model_type}. Set student.layers=null to keep it whole."
+            )
+        return blocks
+
+
+def shape_of(config: PreTrainedConfig, layers: int | None = None) -> ModelShape:
+    return ModelShape(layers or config.num_hidden_layers, config.hidden_size, config.num_attention_heads)
+
+
+@lru_cache(maxsize=16)
+def read_blueprint(source: ModelSource, key: str) -> Blueprint:
+    """`key` is the config key that named the model, for messages."""
+    # Its notes on fresh heads and long texts concern things that we check ourselves.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        config = AutoConfig.from_pretrained(source.folder, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
+    except Exception as error:  # the tokenizers library raises plain Exception
+        raise UserError(
+            f"{key}: cannot read the config and tokenizer of {source.checkpoint}: {first_line(error)} "
+            "Name a model that transformers loads without custom code."
+        ) from error
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise UserError(f"{key}: {source.checkpoint} has no tokenizer files. Save its tokenizer there too.")
+    if tokenizer.pad_token_id is None:
+        raise UserError(f"{key}: the tokenizer of {source.checkpoint} has no pad token. Name an encoder.")
+    if (
+        type(config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+        or config.is_encoder_decoder
+    ):
+        raise UserError(f"{key}: {source.checkpoint} is a {config.model_type} model. Name a text encoder.")
+    return Blueprint(source, config, tokenizer)

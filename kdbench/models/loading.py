@@ -1,0 +1,91 @@
+"""Loads a checkpoint as a classifier for a task, and saves one as a plain Hugging Face folder."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoModelForSequenceClassification, PreTrainedModel
+
+from kdbench.errors import UserError, first_line
+from kdbench.models.blueprint import Blueprint
+from kdbench.models.families import family_of
+from kdbench.models.heads import order_by_name, untrained_head
+
+
+def load_classifier(
+    blueprint: Blueprint,
+    folder: Path,
+    classes: tuple[str, ...] | None,
+    *,
+    trained_outputs: tuple[int, ...] | None = None,
+    blocks: tuple[int, ...] | None = None,
+    dropout: float | None = None,
+) -> PreTrainedModel:
+    """An fp32 model whose outputs are `classes` in order, or one score.
+
+    `trained_outputs` says that the checkpoint has a head for this task, and which output is each class.
+    Otherwise what is missing is drawn from torch's generator. `blocks` count from 1.
+    """
+    config = copy.deepcopy(blueprint.config)
+    order = trained_outputs or order_by_name(config, classes)
+    config.id2label = dict(enumerate(classes or ["score"]))
+    config.label2id = {name: index for index, name in config.id2label.items()}
+    config.problem_type = "single_label_classification" if classes else "regression"
+    if dropout is not None:
+        for name, value in config.to_dict().items():
+            if ("dropout" in name or name.endswith("pdrop")) and type(value) in (int, float):
+                setattr(config, name, dropout)
+
+    family = family_of(config)
+    # Packing passes a boolean mask, which only this attention reads as one.
+    attention: dict[str, Any] = {"attn_implementation": "sdpa"} if family else {}
+    name = blueprint.source.checkpoint
+    try:
+        model, report = AutoModelForSequenceClassification.from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            weights_only=True,
+            trust_remote_code=False,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            **attention,
+        )
+    except Exception as error:  # each weight format has errors of its own
+        raise UserError(f"cannot load the weights of {name} from {folder}: {first_line(error)}") from error
+
+    fresh = sorted({*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])})
+    if body := [
+        key for key in fresh if key.startswith(f"{model.base_model_prefix}.") and "pooler" not in key
+    ]:
+        raise UserError(
+            f"the weights of {name} do not fit its config.json: {body[0]} is missing or misshapen."
+        )
+    if trained_outputs and fresh:
+        raise untrained_head(name, f"{fresh[0]} is not among its weights")
+    if order:
+        _reorder_outputs(model, order)
+    if blocks and family:
+        kept = model.base_model.get_submodule(family.blocks)
+        model.base_model.set_submodule(family.blocks, nn.ModuleList(kept[block - 1] for block in blocks))
+        model.config.num_hidden_layers = len(blocks)
+    loaded: PreTrainedModel = model
+    return loaded
+
+
+def save_classifier(model: PreTrainedModel, blueprint: Blueprint, folder: Path, max_length: int) -> None:
+    model.save_pretrained(folder)
+    tokenizer = copy.deepcopy(blueprint.tokenizer)
+    tokenizer.model_max_length = max_length  # so that `truncation=True` cuts texts as training did
+    if tokenizer.is_fast:
+        tokenizer.backend_tokenizer.no_truncation()  # else the last call's settings are saved
+        tokenizer.backend_tokenizer.no_padding()
+    tokenizer.save_pretrained(folder)
+
+
+def _reorder_outputs(model: nn.Module, order: tuple[int, ...]) -> None:
+    output = [module for module in model.modules() if isinstance(module, nn.Linear)][-1]
+    for parameter in output.parameters():
+        parameter.data = parameter.data[list(order)]

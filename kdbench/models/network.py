@@ -1,0 +1,98 @@
+"""Runs a stock Hugging Face classifier, packed or padded, and hands out its features."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from kdbench.features import Features, ModelShape, Tokens
+from kdbench.models.blueprint import shape_of
+from kdbench.models.families import Family, family_of
+from kdbench.models.packing import pack
+
+
+@dataclass
+class Activations:
+    """One forward pass as the model laid it out, in R rows of T slots."""
+
+    logits: Tensor  # [B, C]
+    states: tuple[Tensor, ...]  # each layer's [R, T, D]; empty if none was asked for
+    slots: Tensor  # [B, N]: where each position lies in the flattened rows
+    counted: Tensor  # [B, N]
+    _features: dict[tuple[int, ...], Features] = field(default_factory=dict)
+
+    def features(self, layers: tuple[int, ...] = ()) -> Features:
+        """Terms that ask for the same layers get the same object."""
+        if layers not in self._features:
+            hidden = self._by_example([self.states[layer] for layer in layers])
+            self._features[layers] = Features(self.counted, _at_least_fp32(self.logits), hidden)
+        return self._features[layers]
+
+    def _by_example(self, layers: list[Tensor]) -> Tensor:
+        """L of [R, T, D] -> [B, L, N, D], in one gather. Positions that do not count read a row of zeros."""
+        examples, positions = self.slots.shape
+        if not layers:
+            return self.logits.new_zeros(examples, 0, positions, 0, dtype=torch.float32)
+        rows, row_length, width = layers[0].shape
+        size = rows * row_length
+        flat = torch.cat([*(layer.flatten(0, 1) for layer in layers), layers[0].new_zeros(1, width)])
+        starts = size * torch.arange(len(layers), device=flat.device).unsqueeze(1)  # [L, 1]
+        index = (self.slots.unsqueeze(1) + starts).where(self.counted.unsqueeze(1), len(flat) - 1)
+        return _at_least_fp32(flat).index_select(0, index.flatten()).view(*index.shape, width)
+
+
+class Network(nn.Module):
+    def __init__(
+        self, model: PreTrainedModel, pack: bool = True, autocast: torch.dtype | None = None
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.family = family_of(model.config)
+        self.pack = pack
+        self.autocast = autocast
+
+    @property
+    def shape(self) -> ModelShape:
+        return shape_of(self.model.config)
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    def forward(self, tokens: Tokens, states: bool = False, count_padding: bool = False) -> Activations:
+        """`states` keeps every layer's output. `count_padding` lets terms see the pad positions too."""
+        with torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None):
+            if self.pack and self.family and not count_padding:
+                return self._packed(tokens, self.family, states)
+            return self._padded(tokens, states, count_padding)
+
+    def _padded(self, tokens: Tokens, states: bool, count_padding: bool) -> Activations:
+        inputs = self._on_device(
+            input_ids=tokens.ids, token_type_ids=tokens.types, attention_mask=tokens.mask
+        )
+        mask = inputs["attention_mask"]
+        output = self.model(**inputs | {"attention_mask": mask.long()}, output_hidden_states=states)
+        slots = torch.arange(mask.numel(), device=self.device).view_as(mask)
+        return Activations(output.logits, output.hidden_states or (), slots, mask | count_padding)
+
+    def _packed(self, tokens: Tokens, family: Family, states: bool) -> Activations:
+        packing = pack(tokens, self.shape.width)
+        positions = packing.positions + family.first_position(self.model.config)
+        inputs = self._on_device(input_ids=packing.ids, token_type_ids=packing.types, position_ids=positions)
+        examples, slots, mask = (
+            part.to(self.device) for part in (packing.examples, packing.slots, tokens.mask)
+        )
+        same_example = examples[:, None, :, None] == examples[:, None, None, :]  # [R, 1, T, T]
+        output = self.model.base_model(**inputs, attention_mask=same_example, output_hidden_states=states)
+        first_tokens = output.last_hidden_state.flatten(0, 1)[slots[:, :1]]  # [B, 1, D]
+        return Activations(family.head(self.model, first_tokens), output.hidden_states or (), slots, mask)
+
+    def _on_device(self, **tensors: Tensor | None) -> dict[str, Tensor]:
+        if not getattr(self.model.config, "type_vocab_size", 0):  # a BERT tokenizer may serve a model without
+            tensors.pop("token_type_ids", None)
+        return {name: tensor.to(self.device) for name, tensor in tensors.items() if tensor is not None}
+
+
+def _at_least_fp32(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

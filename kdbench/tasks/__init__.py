@@ -1,0 +1,1 @@
+"""Tasks: reading, encoding, the task loss and scoring."""

@@ -1,0 +1,72 @@
+"""Reads a task from the Hugging Face hub, or from a folder in the hub's schema."""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import datasets
+from huggingface_hub import HfApi
+
+from kdbench.digests import digest_values
+from kdbench.errors import UnavailableError, UserError, first_line
+from kdbench.tasks.config import HubLayout, TaskConfig
+from kdbench.tasks.rows import Row, RowSource, is_labelled
+
+
+def hub_source(task: TaskConfig, hub: HubLayout, split: str, cache_dir: Path) -> RowSource:
+    splits = _load(hub.id, hub.config, cache_dir)
+    name = hub.splits.get(split, split)
+    if name not in splits:
+        raise UserError(f"task.hub.splits: {hub.id} has no split {name}. It has {', '.join(splits)}.")
+    rows = splits[name]
+    for column in (*hub.text, hub.label):
+        if column not in rows.column_names:
+            raise UserError(
+                f"task.hub: {hub.id} has no column {column}, only {', '.join(rows.column_names)}."
+            )
+    key = digest_values(rows._fingerprint, hub.model_dump(), task.labels, split)
+    return RowSource(key, lambda: _rows(rows, hub, task.labels, is_labelled(split)))
+
+
+def _rows(
+    rows: datasets.Dataset, hub: HubLayout, labels: tuple[str, ...] | None, labelled: bool
+) -> Iterator[Row]:
+    theirs = getattr(rows.features[hub.label], "names", labels)
+    if labels and sorted(theirs) != sorted(labels):
+        raise UserError(f"task.labels is {list(labels)}, but the classes of {hub.id} are {theirs}.")
+    ours = {index: labels.index(name) for index, name in enumerate(theirs)} if labels else None
+    for batch in rows.iter(batch_size=4096):
+        for *texts, label in zip(*(batch[column] for column in (*hub.text, hub.label)), strict=True):
+            value = ours.get(label) if ours else label
+            if None in texts or (labelled and value is None):
+                raise UserError(
+                    f"task.hub: a row of {hub.id} has no text or no valid label: {texts}, {label}."
+                )
+            yield tuple(texts), value if labelled else None
+
+
+def _load(name: str, config: str | None, cache_dir: Path) -> datasets.DatasetDict:
+    refusal = None if Path(name).exists() else _refusal(name)
+    # Left to find out for itself, `datasets` retries an unreachable hub for half a minute.
+    was_offline = datasets.config.HF_HUB_OFFLINE
+    datasets.config.HF_HUB_OFFLINE = was_offline or refusal is not None
+    datasets.logging.set_verbosity_error()
+    try:
+        return datasets.load_dataset(name, config, cache_dir=str(cache_dir / "datasets"))
+    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        raise UnavailableError(
+            f"task: cannot get the data set {name} from the Hugging Face hub ({refusal or first_line(error)}). "
+            "Check the connection, or set data_dir (or KDBENCH_DATA) to a folder with the original files."
+        ) from error
+    finally:
+        datasets.config.HF_HUB_OFFLINE = was_offline
+
+
+@cache
+def _refusal(name: str) -> str | None:
+    """Why the hub will not serve a data set, or None if it will."""
+    try:
+        HfApi().dataset_info(name, timeout=10)
+    except Exception as error:  # the HTTP library's errors have no common base with the hub's
+        return first_line(error)
+    return None

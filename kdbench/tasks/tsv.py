@@ -1,0 +1,94 @@
+"""Reads the tab-separated files of GLUE's original downloads."""
+
+import csv
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from kdbench.digests import digest_file, digest_values
+from kdbench.errors import UnavailableError, UserError
+from kdbench.tasks.config import TaskConfig
+from kdbench.tasks.rows import Row, RowSource, is_labelled
+
+BUNDLED = Path(__file__).parent / "bundled"
+
+
+def tsv_source(task: TaskConfig, root: Path, split: str) -> RowSource:
+    path = root / task.files.folder / task.files.splits[split]
+    if not path.is_file():
+        raise UnavailableError(
+            f"data_dir: {task.name} needs {path}, which does not exist. Point data_dir at the folder that "
+            f"holds {task.files.folder}/, or set data_dir=null to use the Hugging Face hub."
+        )
+    key = digest_values(digest_file(path), task.files.model_dump(), task.labels, split)
+    return RowSource(key, lambda: _rows(task, path, is_labelled(split)))
+
+
+def _rows(task: TaskConfig, path: Path, labelled: bool) -> Iterator[Row]:
+    lines = _lines(path)
+    given_header = task.files.missing_header if labelled else None
+    header = list(given_header or next(lines, (0, []))[1])
+    texts = [_position(name, header, path) for name in task.files.text]
+    label = _position(task.files.label, header, path) if labelled else None
+    parse = _label_parser(task)
+    rows = 0
+    for number, cells in lines:
+        if len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
+            raise UserError(
+                f"{path}, line {number}: expected {len(header)} tab-separated columns "
+                f"({', '.join(header)}) but found {len(cells)}. Mend or remove that line."
+            )
+        try:
+            value = None if label is None else parse(cells[label].strip())
+        except ValueError as error:
+            raise UserError(f"{path}, line {number}: {error}. Mend or remove that line.") from error
+        rows += 1
+        yield tuple(cells[position] for position in texts), value
+    if not rows:
+        raise UserError(f"{path} has no rows. Download or copy it again.")
+
+
+def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        # Many GLUE texts open a quote and never close it; a quote-aware reader would swallow rows.
+        reader = csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+        try:
+            yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
+        except UnicodeDecodeError as error:
+            raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+        except csv.Error as error:
+            raise UserError(f"{path}, line {reader.line_num}: {error}. Shorten that line.") from error
+
+
+def _position(name: str, header: list[str], path: Path) -> int:
+    matches = [index for index, cell in enumerate(header) if cell.strip().lower() == name.lower()]
+    if len(matches) != 1:
+        found = ", ".join(repr(cell[:40]) for cell in header[:20]) or "nothing"
+        raise UserError(
+            f"{path} should have one column named {name!r}, but its first line has {found}. "
+            "It must be tab-separated, with the header of the original download."
+        )
+    return matches[0]
+
+
+def _label_parser(task: TaskConfig) -> Callable[[str], float]:
+    names = task.labels or ()
+    spellings = task.files.spellings or names
+    ids = {name.lower(): index for written in (names, spellings) for index, name in enumerate(written)}
+
+    def class_id(cell: str) -> float:
+        if cell.lower() not in ids:
+            raise ValueError(f"the label {cell[:40]!r} is not one of {', '.join(spellings)}")
+        return ids[cell.lower()]
+
+    return class_id if names else _score
+
+
+def _score(cell: str) -> float:
+    try:
+        score = float(cell)
+    except ValueError:
+        score = math.nan
+    if not math.isfinite(score):
+        raise ValueError(f"the score {cell[:40]!r} is not a number")
+    return score
