@@ -12,6 +12,14 @@ class UnavailableError(UserError):
     """A model or data set that cannot be had on this machine. A dry run plans without it."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the work, and what had been done was saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or "" when nothing known is close to `word`."""
     by_lower_case = {name.lower(): name for name in known}

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import pkgutil
 import sys
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -38,6 +39,18 @@ class TermSpec(Schema):
         term_class = locate(self.target)
         options = options_schema(term_class).model_validate(self.options)
         return term_class(**{name: value for name, value in options if name in self.options})
+
+    def identity(self) -> dict[str, Any]:
+        """Names the class without its module, so that moving a file keeps a run's id."""
+        return {"class": locate(self.target).__name__, "weight": self.weight, "options": self.options}
+
+    def source_digest(self) -> str:
+        return source_digest(locate(self.target))
+
+
+def allow_imports_from(folders: Iterable[str]) -> None:
+    """Lets `_target_` name a module in one of these folders."""
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
 
 
 def locate(target: str) -> type[base.Term]:

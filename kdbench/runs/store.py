@@ -1,0 +1,108 @@
+"""The folders under `output_dir`. docs/runs.md describes their formats."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from kdbench.console import log
+from kdbench.errors import UserError
+from kdbench.files import flush_to_disk, write_json
+
+FORMAT = 1
+Result = dict[str, Any]
+
+_ESSENTIALS = {"format", "id", "metrics", "primary_metric", "finished", "term_sources"}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def predictions(self, split: str) -> Path:
+        return self.path / "predictions" / f"{split}.parquet"
+
+    def result(self) -> Result | None:
+        """None unless the run has finished and its record is whole."""
+        path = self.path / "result.json"
+        try:
+            result = json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        if isinstance(result, dict) and result.get("format", FORMAT) != FORMAT:
+            raise UserError(f"{path} has format {result['format']}, from a newer kdbench. Upgrade kdbench.")
+        return result if isinstance(result, dict) and result.keys() >= _ESSENTIALS else None
+
+    def finish(self, result: Result) -> None:
+        """Writes the result, which is what marks a run as finished, once all else is on disk."""
+        for file in self.model.rglob("*"):
+            if file.is_file():
+                flush_to_disk(file)
+        write_json(self.path / "result.json", {"format": FORMAT, **result})
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+    def fail(self, failure: dict[str, Any]) -> None:
+        write_json(self.path / "failure.json", {"format": FORMAT, **failure})
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    def run(self, run_id: str) -> RunFolder:
+        return RunFolder(self.root / "runs" / run_id)
+
+    def sweep(self, sweep_id: str) -> Path:
+        return self.root / "sweeps" / sweep_id
+
+    def replaced(self, run_id: str) -> Path:
+        return self.root / "replaced" / run_id
+
+    @contextmanager
+    def claim(self, run_id: str) -> Iterator[RunFolder]:
+        """Holds a run against other processes. The system frees the lock when its holder dies."""
+        lock = FileLock(self.root / "locks" / f"{run_id}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info(f"Waiting for another process that is working on run {run_id}")
+            lock.acquire()
+        try:
+            yield self.run(run_id)
+        finally:
+            lock.release()
+
+    def start(self, run_id: str) -> None:
+        """Readies a claimed run's folder. A finished attempt is kept aside until `discard_replaced`."""
+        folder = self.run(run_id).path
+        if (folder / "result.json").exists():
+            self.discard_replaced(run_id)
+            self.replaced(run_id).parent.mkdir(exist_ok=True)
+            folder.rename(self.replaced(run_id))
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "failure.json").unlink(missing_ok=True)
+
+    def discard_replaced(self, run_id: str) -> None:
+        shutil.rmtree(self.replaced(run_id), ignore_errors=True)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()

@@ -1,0 +1,147 @@
+"""Mirrors a run in Weights & Biases. The store is the truth, so trouble here never fails a run."""
+
+import os
+import shlex
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import requests
+
+from kdbench.console import log
+from kdbench.errors import UserError, first_line
+from kdbench.files import write_text
+from kdbench.runs.store import RunFolder
+from kdbench.schema import Schema
+
+Mode = Literal["online", "offline", "disabled"]
+
+_SECONDS_TO_REACH = 3
+_SECONDS_TO_WAIT = 30
+
+
+class TrackingConfig(Schema):
+    mode: Literal["auto"] | Mode = "auto"
+    project: str = "kdbench"
+    entity: str | None = None
+
+
+class Tracker:
+    """One W&B run. It keeps its id when the run resumes."""
+
+    def __init__(self, config: TrackingConfig, output_dir: Path, folder: RunFolder, **details: Any) -> None:
+        """`details` go to `wandb.init`: name, group, job_type, tags and config."""
+        self._run: Any = None
+        self.id: str | None = None
+        self.mode: Mode = "disabled"
+        with self._shielded():
+            self.mode = choose_mode(config.mode, output_dir)
+            if self.mode != "disabled":
+                self.id = _lasting_id(folder)
+                self._run = _wandb(output_dir).init(
+                    id=self.id,
+                    mode=self.mode,
+                    resume="allow" if self.mode == "online" else None,
+                    project=config.project,
+                    entity=config.entity,
+                    dir=output_dir,
+                    reinit="create_new",  # leaves alone a run that the calling program has open
+                    settings={
+                        "silent": True,
+                        "console": "off",
+                        "init_timeout": _SECONDS_TO_WAIT,
+                        "finish_timeout": _SECONDS_TO_WAIT,
+                    },
+                    **details,
+                )
+                # W&B's own step starts again at 0 when a run resumes offline.
+                self._run.define_metric("*", step_metric="step")
+
+    def log(self, record: Mapping[str, Any]) -> None:
+        if self._run is not None:
+            with self._shielded():
+                self._run.log(dict(record))
+
+    def replay(self, records: list[dict[str, Any]]) -> None:
+        """The curve up to a checkpoint. An offline file may hold nothing after a kill."""
+        if self.mode == "offline":
+            for record in records:
+                self.log(record)
+
+    def finish(self, summary: Mapping[str, Any] | None) -> None:
+        """`summary` is None if the run did not finish."""
+        if self._run is not None:
+            with self._shielded():
+                self._run.summary.update(flatten(summary or {}, "/"))
+                self._run.finish(exit_code=int(summary is None))
+            self._run = None
+
+    @contextmanager
+    def _shielded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._run = None
+            log.warning(f"W&B failed ({first_line(error)}). The run goes on, and its files hold everything.")
+
+
+@cache
+def choose_mode(requested: Literal["auto"] | Mode, output_dir: Path) -> Mode:
+    """Never prompts, and waits a few seconds at most."""
+    wish = os.getenv("WANDB_MODE") if requested == "auto" else requested
+    if wish in ("offline", "disabled"):
+        return "offline" if wish == "offline" else "disabled"
+    obstacle = _obstacle(output_dir)
+    if obstacle and requested == "online":
+        raise UserError(f"wandb.mode=online, but {obstacle}. Mend that, or set wandb.mode=offline.")
+    return "offline" if obstacle else "online"
+
+
+def sync_advice(output_dir: Path) -> str:
+    runs = f"{shlex.quote(str(output_dir / 'wandb'))}/offline-run-*"
+    return f"W&B is offline. To upload the runs later: wandb login && wandb sync {runs}"
+
+
+def flatten(nested: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        if isinstance(value, Mapping) and value:
+            flat |= {f"{key}{separator}{inner}": item for inner, item in flatten(value, separator).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _obstacle(output_dir: Path) -> str | None:
+    wandb = _wandb(output_dir)
+    settings = wandb.setup().settings
+    try:
+        if not wandb.login(prompt=False, verify=False):
+            return "you are not logged in (run `wandb login`)"
+        requests.head(settings.base_url, timeout=_SECONDS_TO_REACH)
+    except requests.RequestException:
+        return f"{settings.base_url} does not answer"
+    except wandb.Error as error:
+        return f"W&B refuses the login ({first_line(error)})"
+    return None
+
+
+def _wandb(output_dir: Path) -> Any:
+    """Imported late: it takes a second, and a machine that only trains need not have it."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")
+    os.environ.setdefault("WANDB_CACHE_DIR", str(output_dir / "cache" / "wandb"))
+    import wandb
+
+    return wandb
+
+
+def _lasting_id(folder: RunFolder) -> str:
+    """A forced run starts in an empty folder, so it gets a W&B run of its own."""
+    path = folder.path / "wandb_id.txt"
+    if not path.exists():
+        write_text(path, f"{folder.path.name}-{uuid.uuid4().hex[:6]}")
+    return path.read_text(encoding="utf-8")

@@ -1,0 +1,69 @@
+"""A run's curve, in `metrics.jsonl` and W&B, and the watch for a loss that is not finite."""
+
+import json
+import math
+from collections.abc import Callable, Collection
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kdbench.errors import UserError
+from kdbench.files import write_text
+
+Record = dict[str, Any]
+
+
+class Curve:
+    """Values wait on the device until they are needed, so that a step never waits for the GPU."""
+
+    def __init__(self, path: Path, mirror: Callable[[Record], None]) -> None:
+        self._path, self._mirror = path, mirror
+        self.records: list[Record] = []
+        self._unread: list[tuple[int, dict[str, Tensor]]] = []
+        self._window: dict[str, list[float]] = {}  # each value since the last record
+        write_text(path, "")
+
+    def observe(self, step: int, values: dict[str, Tensor]) -> None:
+        self._unread.append((step, values))
+
+    def check(self, may_overflow: Collection[str]) -> None:
+        """Stops the run at the first value that is not finite, but for those named."""
+        for step, values in self._unread:
+            numbers = torch.stack([value.double() for value in values.values()]).tolist()
+            for name, number in zip(values, numbers, strict=True):
+                if math.isfinite(number):
+                    self._window.setdefault(name, []).append(number)
+                elif name not in may_overflow:
+                    what = {"loss": "the weighted loss", "grad_norm": "the gradient"}.get(name, f"the term {name}")
+                    raise UserError(
+                        f"{what} is not finite ({number}) at step {step}. Lower lr or the weights of the terms."
+                    )
+        self._unread.clear()
+
+    def close_window(self, **position: float) -> Record:
+        """Records the mean of each checked value since the last call."""
+        means = {_key(name): fmean(numbers) for name, numbers in self._window.items()}
+        self._window = {}
+        return self.record(position | means)
+
+    def record(self, record: Record) -> Record:
+        self.records.append(record)
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+        self._mirror(record)
+        return record
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"records": self.records, "window": self._window}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Drops what was logged after the checkpoint: those steps will be taken again."""
+        self.records, self._window = state["records"], state["window"]
+        write_text(self._path, "".join(json.dumps(record) + "\n" for record in self.records))
+
+
+def _key(name: str) -> str:
+    return f"train/{name}" if name in ("loss", "grad_norm") else f"terms/{name}"

@@ -1,0 +1,96 @@
+"""`execute(spec)`: does one run unless it is done, and records how it ended."""
+
+import logging
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import yaml
+
+from kdbench.console import log, show_messages
+from kdbench.errors import UserError, first_line
+from kdbench.files import write_text
+from kdbench.runs.store import Result, RunFolder, Store, now
+from kdbench.runs.tracking import Tracker, flatten
+from kdbench.terms.catalog import allow_imports_from
+from kdbench.training.run import train
+from kdbench.training.spec import RunSpec
+
+_SUMMARY_KEYS = ("steps", "selected_epoch", "parameters", "train_seconds", "seconds", "primary_metric")
+
+
+def execute(spec: RunSpec) -> str | None:
+    """Gives the cause if the run failed. Only an interruption is raised, so that other runs go on."""
+    show_messages()
+    allow_imports_from(spec.context.import_paths)
+    store = Store(spec.context.output_dir)
+    with store.claim(spec.id) as folder:
+        result = folder.result()
+        if result is not None and result["finished"] != spec.context.replaces:
+            return None  # another process, or an earlier start of this job, has done it
+        store.start(spec.id)
+        with _logging_to(folder):
+            log.info(f"\n{spec.role.capitalize()} run {spec.id}: {spec.context.label}")
+            try:
+                _attempt(spec, folder)
+            except Exception as error:
+                return _record_failure(spec, store, error)
+        store.discard_replaced(spec.id)
+    return None
+
+
+def _attempt(spec: RunSpec, folder: RunFolder) -> None:
+    context = spec.context
+    write_text(folder.path / "config.yaml", yaml.safe_dump(context.config, sort_keys=False, allow_unicode=True))
+    headline = spec.headline()
+    tracker = Tracker(
+        context.wandb,
+        context.output_dir,
+        folder,
+        name=context.label,
+        group=context.group,
+        job_type=spec.role,
+        tags=[spec.method[:64], spec.data.task.name[:64]],
+        config=flatten(context.config) | {"run_id": headline.pop("id")} | headline,
+    )
+    summary = None
+    try:
+        result = train(spec, folder, tracker)
+        folder.finish(result)
+        summary = _summary(result)
+    finally:
+        tracker.finish(summary)
+
+
+def _summary(result: Result) -> Result:
+    """The selected model's scores take the place of the last epoch's."""
+    teacher = {"teacher": result["teacher_metrics"]} if "teacher_metrics" in result else {}
+    score = result["metrics"]["dev"][result["primary_metric"]]
+    return {**result["metrics"], **teacher, "score": score} | {key: result[key] for key in _SUMMARY_KEYS}
+
+
+def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
+    folder, trace = store.run(spec.id), traceback.format_exc()
+    cause = str(error)
+    if not isinstance(error, UserError):
+        cause = f"{type(error).__name__}: {first_line(error)} (the traceback is in {folder.path / 'run.log'})"
+    if store.replaced(spec.id).exists():
+        cause += f" The result that it was to replace is in {store.replaced(spec.id)}."
+    log.debug(trace)
+    log.error(f"run {spec.id} failed: {cause}")
+    with suppress(OSError):  # the cause may be a full disk
+        folder.fail({**spec.headline(), "error": cause, "traceback": trace, "failed": now()})
+    return cause
+
+
+@contextmanager
+def _logging_to(folder: RunFolder) -> Iterator[None]:
+    handler = logging.FileHandler(folder.path / "run.log", encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()

@@ -1,0 +1,151 @@
+"""Trains one run, from its spec to its model, predictions and result."""
+
+import platform
+import shutil
+import time
+from importlib.metadata import distributions
+from functools import cache
+from typing import Any
+
+from kdbench.console import log
+from kdbench.digests import digest_values
+from kdbench.errors import UserError
+from kdbench.models.loading import save_classifier
+from kdbench.runs.store import Result, RunFolder, Store, now
+from kdbench.runs.tracking import Tracker
+from kdbench.tasks.data import TaskData, load_task
+from kdbench.tasks.scoring import Array, task_loss, typed_labels
+from kdbench.terms.base import Context
+from kdbench.training.batches import Batches
+from kdbench.training.checkpoints import Checkpoints
+from kdbench.training.curve import Curve
+from kdbench.training.devices import choose_device, describe_hardware, use_threads
+from kdbench.training.evaluation import predict, score_splits, write_predictions
+from kdbench.training.loop import Loop, describe_metrics
+from kdbench.training.objective import LiveTeacher, Objective, formula
+from kdbench.training.participants import Model, Teacher, load_student, load_teacher, weights_digest
+from kdbench.training.spec import RunSpec
+from kdbench.training.step import Step
+
+_LIBRARIES = ("kdbench", "torch", "transformers", "tokenizers", "datasets", "hydra-core", "wandb", "numpy")
+
+
+def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
+    started = time.monotonic()
+    device = choose_device(spec.context.hardware)
+    use_threads(spec.context.hardware)
+    data = load_task(spec.data, Store(spec.context.output_dir).cache)
+    if data.digest != spec.data_digest:
+        raise UserError(f"the data of {data.task.name} changed after planning. Run the command again.")
+    teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
+    student = load_student(spec, teacher, data, device)
+
+    def student_logits() -> dict[str, Array]:
+        return {name: predict(student.network, student.splits[name]) for name in data.scored}
+
+    term_sources = spec.term_sources
+    fingerprint = digest_values(term_sources, teacher and teacher.weights_digest)
+    loop = Loop(
+        _step(spec, student, teacher),
+        Batches(typed_labels(data.task, data.train.labels), spec.training, device),
+        evaluate=lambda: score_splits(data, student_logits()),
+        curve=Curve(folder.path / "metrics.jsonl", tracker.log),
+        checkpoints=Checkpoints(folder.checkpoints, spec.context.checkpoint, fingerprint),
+        log_every=spec.context.log.every,
+    )
+    _introduce(spec, loop, student, teacher, data)
+    loop.resume()
+    tracker.replay(loop.curve.records)
+    earlier_seconds = loop.progress.seconds
+    loop.run()
+
+    logits = student_logits()
+    for split in data.scored:
+        write_predictions(folder.predictions(split), data, split, logits[split], teacher and teacher.logits[split])
+    shutil.rmtree(folder.model, ignore_errors=True)
+    save_classifier(student.network.model, student.blueprint, folder.model, spec.training.max_length)
+    return {
+        **spec.headline(),
+        "primary_metric": data.task.metrics[0],
+        "metrics": score_splits(data, logits),
+        **_teacher_record(spec, teacher, data),
+        "objective": formula(spec.terms),
+        "steps": loop.progress.step,
+        "selected_epoch": loop.progress.selected_epoch,
+        "model": {"checkpoint": student.blueprint.source.checkpoint, "layers": student.network.shape.layers},
+        "parameters": student.parameter_count,
+        "weights_digest": weights_digest(folder.model),
+        **_data_record(data, student),
+        "term_sources": term_sources,
+        "versions": _versions(),
+        "hardware": describe_hardware(device, spec.context.hardware),
+        "wandb": {"id": tracker.id, "mode": tracker.mode, "group": spec.context.group},
+        "train_seconds": round(loop.progress.seconds, 3),
+        "seconds": round(earlier_seconds + time.monotonic() - started, 3),
+        "finished": now(),
+    }
+
+
+def _step(spec: RunSpec, student: Model, teacher: Teacher | None) -> Step:
+    context = Context(
+        student=student.network.shape,
+        teacher=teacher.network.shape if teacher else None,
+        task_kind=spec.data.task.kind,
+        task_loss=task_loss,
+        max_length=spec.training.max_length,
+    )
+    objective = Objective(spec.terms, context, spec.training.seed).to(student.network.device)
+    return Step(student.reader, LiveTeacher(teacher.reader) if teacher else None, objective, spec.training)
+
+
+def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | None, data: TaskData) -> None:
+    log.info(f"  objective: {formula(spec.terms)}")
+    by_layers: dict[str, list[str]] = {}
+    for part in loop.step.objective.parts:
+        if part.layers.student:
+            by_layers.setdefault(str(part.layers), []).append(part.name)
+    for layers, names in by_layers.items():
+        log.info(f"  layer pairs (student<-teacher) of {', '.join(names)}: {layers}")
+    if teacher:
+        log.info(f"  teacher: {_describe(teacher)}; {describe_metrics(score_splits(data, teacher.logits))}")
+    log.info(f"  training: {_describe(student)}")
+    log.info(
+        f"  {len(data.train)} rows, {student.splits['train'].truncated_share:.1%} cut to {spec.training.max_length} "
+        f"tokens; {loop.batches.total_steps} steps at lr {spec.training.lr:g} on {student.network.device}"
+    )
+
+
+def _describe(model: Model) -> str:
+    name, shape = model.blueprint.source.checkpoint, model.network.shape
+    return f"{name}, {shape.layers} layers, {model.parameter_count / 1e6:.1f}M parameters"
+
+
+def _teacher_record(spec: RunSpec, teacher: Teacher | None, data: TaskData) -> dict[str, Any]:
+    if teacher is None or spec.teacher is None:
+        return {}
+    return {
+        "teacher_metrics": score_splits(data, teacher.logits),
+        "teacher": {
+            "checkpoint": spec.teacher.source.checkpoint,
+            "run": spec.teacher.run,
+            "layers": teacher.network.shape.layers,
+            "parameters": teacher.parameter_count,
+            "weights_digest": teacher.weights_digest,
+        },
+    }
+
+
+def _data_record(data: TaskData, student: Model) -> dict[str, Any]:
+    return {
+        "labels": data.task.labels,
+        "rows": {name: len(split) for name, split in data.splits.items()},
+        "complete": {name: split.complete for name, split in data.splits.items()},
+        "truncated": {name: inputs.truncated_share for name, inputs in student.splits.items()},
+        "data_digest": data.digest,
+    }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    installed = {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
+    return {"python": platform.python_version(), **installed}

@@ -1,0 +1,61 @@
+"""Typed settings of the loop. Ids leave out values at these defaults, so a default must never change."""
+
+from math import ceil
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from kdbench.schema import Count, Integer, NonNegative, Positive, Schema, Share
+
+Precision = Literal["fp32", "bf16", "fp16"]
+Padding = Literal["mask", "include"]
+
+
+class TrainOptions(Schema):
+    """The keys under `train`."""
+
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    warmup: Share = 0  # of all steps
+    weight_decay: NonNegative = 0
+    clip: Positive | None = 1
+    accumulation: Count = 1  # batches a step
+    max_steps: Count | None = None
+    dropout: Annotated[Share, Field(lt=1)] | None = None  # None keeps the model's own
+
+
+class Training(Schema):
+    """How one model is trained: the student at the top level of the config, the teacher under `teacher`."""
+
+    seed: Annotated[Integer, Field(ge=0)]
+    lr: Positive
+    epochs: Count
+    batch_size: Count
+    max_length: Annotated[Integer, Field(ge=8)]
+    select: Literal["last", "best"]
+    train: TrainOptions = TrainOptions()
+
+    def steps_per_epoch(self, rows: int) -> int:
+        return ceil(rows / (self.batch_size * self.train.accumulation))
+
+    def total_steps(self, rows: int) -> int:
+        steps = self.epochs * self.steps_per_epoch(rows)
+        return min(steps, self.train.max_steps or steps)
+
+
+class Hardware(Schema):
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    threads: Count | None = None
+    precision: Precision = "fp32"
+
+
+class Speed(Schema):
+    pack: bool = True
+
+
+class CheckpointPolicy(Schema):
+    every_seconds: Positive | None = 60
+    every_steps: Count | None = None
+
+
+class LogPolicy(Schema):
+    every: Count = 10  # steps

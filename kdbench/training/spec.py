@@ -1,0 +1,98 @@
+"""A run as planned: all that a worker on any machine needs in order to do it."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from kdbench.models.sources import ModelSource
+from kdbench.runs.identity import run_id
+from kdbench.runs.tracking import TrackingConfig
+from kdbench.schema import Schema
+from kdbench.tasks.config import DataSpec
+from kdbench.terms.catalog import TermSpec
+from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Speed, Training
+
+
+class ModelSpec(Schema):
+    """The model that a run trains."""
+
+    source: ModelSource | None  # None: start from the teacher's weights
+    blocks: tuple[int, ...] | None = None
+
+
+class TeacherSpec(Schema):
+    source: ModelSource
+    run: str | None = None  # the run that fine-tunes `source`. None: it is used as it is
+    outputs: tuple[int, ...] | None = None  # of a ready teacher: which output is each class
+
+    def identity(self) -> dict[str, Any]:
+        return {"run": self.run} if self.run else {"model": self.source.version, "outputs": self.outputs}
+
+
+class RunContext(Schema):
+    """Where and how a run is carried out and recorded. None of this is part of its id."""
+
+    output_dir: Path
+    command: str  # gives this run by itself
+    config: dict[str, Any]  # resolved, as stored in config.yaml
+    label: str  # what sets it apart within its sweep
+    group: str = ""  # the sweep, in W&B
+    replaces: str | None = None  # the `finished` time of a result to redo
+    import_paths: tuple[str, ...] = ()
+    hardware: Hardware = Hardware()
+    speed: Speed = Speed()
+    checkpoint: CheckpointPolicy = CheckpointPolicy()
+    log: LogPolicy = LogPolicy()
+    wandb: TrackingConfig = TrackingConfig()
+
+
+class RunSpec(Schema):
+    role: Literal["teacher", "student"]
+    method: str
+    terms: dict[str, TermSpec]
+    training: Training
+    padding: Padding = "mask"
+    data: DataSpec
+    data_digest: str
+    model: ModelSpec
+    teacher: TeacherSpec | None = None
+    context: RunContext
+
+    @cached_property
+    def id(self) -> str:
+        """A key added here must be left out at the value that gives the old behaviour."""
+        task = self.data.task
+        return run_id(
+            {
+                "role": self.role,
+                "method": self.method,
+                "terms": {name: term.identity() for name, term in self.terms.items()},
+                "training": self.training.model_dump(exclude_defaults=True),
+                "padding": self.padding,
+                "precision": self.context.hardware.precision,
+                "task": {"name": task.name, "labels": task.labels, "metrics": task.metrics},
+                "data": self.data_digest,
+                "model": self.model.source.version if self.model.source else "teacher",
+                "blocks": self.model.blocks,
+                "teacher": self.teacher.identity() if self.teacher else None,
+            }
+        )
+
+    @property
+    def term_sources(self) -> dict[str, str]:
+        return {name: term.source_digest() for name, term in self.terms.items()}
+
+    def headline(self) -> dict[str, Any]:
+        """What both result.json and failure.json start with."""
+        return {
+            "id": self.id,
+            "role": self.role,
+            "method": self.method,
+            "task": self.data.task.name,
+            "seed": self.training.seed,
+            "command": self.context.command,
+        }
+
+    def within(self, **changes: Any) -> "RunSpec":
+        """The same run in a changed context."""
+        return self.model_copy(update={"context": self.context.model_copy(update=changes)})
