@@ -6,11 +6,8 @@ Layer 0 is the embedding output; layer l is the output of block l.
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Literal
 
 from torch import Tensor
-
-TaskKind = Literal["classification", "regression"]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""The base of the typed config objects, and the kinds of number that they hold."""
+"""The base of the typed config objects, and the kinds of value that they hold."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -23,3 +23,7 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Integer = Annotated[int, BeforeValidator(_refuse_switch)]
 Count = Annotated[Integer, Field(ge=1)]
+
+# How many blocks to keep from the bottom, or which ones, counted from 1.
+LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_length=1)]
+TaskKind = Literal["classification", "regression"]

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Annotated, Literal
 
 import transformers
-from pydantic import Field
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 
 from kdbench.digests import digest_values
@@ -13,10 +11,7 @@ from kdbench.errors import UserError, first_line
 from kdbench.features import ModelShape
 from kdbench.models.families import FAMILIES, family_of
 from kdbench.models.sources import ModelSource
-from kdbench.schema import Count
-
-# How many blocks to keep from the bottom, or which ones, counted from 1.
-LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_length=1)]
+from kdbench.schema import LayerChoice
 
 _PROBE = ("Naïve CAFÉ owners don't  pay $3.50!", "A second, Unrelated text: 東京.")
 
@@ -51,8 +46,8 @@ class Blueprint:
             layers = max(1, depth // 2)
         if (layers if isinstance(layers, int) else max(layers)) > depth:
             raise UserError(
-                f"student.layers={layers if isinstance(layers, int) else list(layers)}: {name} has only {depth} "
-                f"layers. Give a count from 1 to {depth}, or a list such as [1,{depth}]."
+                f"student.layers={layers if isinstance(layers, int) else list(layers)}: {name} has only "
+                f"{depth} layers. Give a count from 1 to {depth}, a list such as [1,{depth}], or null for all."
             )
         blocks = tuple(range(1, layers + 1)) if isinstance(layers, int) else layers
         if len(set(blocks)) < len(blocks):

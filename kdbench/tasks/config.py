@@ -5,8 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from kdbench.features import TaskKind
-from kdbench.schema import Count, Schema
+from kdbench.schema import Count, Schema, TaskKind
 
 Metric = Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"]
 TextColumns = Annotated[tuple[str, ...], Field(min_length=1, max_length=2)]

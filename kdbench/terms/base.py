@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from kdbench.features import Batch, Features, ModelShape, TaskKind
+from kdbench.features import Batch, Features, ModelShape
+from kdbench.schema import TaskKind
 from kdbench.terms.layer_maps import LayerMap
 
 

@@ -19,8 +19,8 @@ from kdbench.terms import base
 
 # A term under one of these names needs no `_target_`.
 BUILT_IN = {
-    "task": "kdbench.terms.outputs.TaskLoss",
-    "soft": "kdbench.terms.outputs.SoftTarget",
+    "task": "kdbench.terms.task.TaskLoss",
+    "soft": "kdbench.terms.soft.SoftTarget",
     "word_pair": "kdbench.terms.ckd.WordPair",
     "word_angle": "kdbench.terms.ckd.WordAngle",
     "layer_pair": "kdbench.terms.ckd.LayerPair",

@@ -43,4 +43,7 @@ class Batches:
             self._epoch, self._order = epoch, torch.randperm(len(self._labels), generator=generator)
         size = self._training.batch_size * self._training.train.accumulation
         chosen = self._order[position * size : (position + 1) * size]
-        return [Batch(rows, self._labels[rows].to(self._device)) for rows in chosen.split(self._training.batch_size)]
+        return [
+            Batch(rows, self._labels[rows].to(self._device))
+            for rows in chosen.split(self._training.batch_size)
+        ]

@@ -37,7 +37,9 @@ class Curve:
                 if math.isfinite(number):
                     self._window.setdefault(name, []).append(number)
                 elif name not in may_overflow:
-                    what = {"loss": "the weighted loss", "grad_norm": "the gradient"}.get(name, f"the term {name}")
+                    what = {"loss": "the weighted loss", "grad_norm": "the gradient"}.get(
+                        name, f"the term {name}"
+                    )
                     raise UserError(
                         f"{what} is not finite ({number}) at step {step}. Lower lr or the weights of the terms."
                     )

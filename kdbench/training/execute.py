@@ -41,7 +41,9 @@ def execute(spec: RunSpec) -> str | None:
 
 def _attempt(spec: RunSpec, folder: RunFolder) -> None:
     context = spec.context
-    write_text(folder.path / "config.yaml", yaml.safe_dump(context.config, sort_keys=False, allow_unicode=True))
+    write_text(
+        folder.path / "config.yaml", yaml.safe_dump(context.config, sort_keys=False, allow_unicode=True)
+    )
     headline = spec.headline()
     tracker = Tracker(
         context.wandb,

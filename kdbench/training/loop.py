@@ -52,9 +52,14 @@ class Loop:
     def run(self) -> None:
         """Trains to the end, and leaves the selected weights in the student."""
         progress, total = self.progress, self.batches.total_steps
-        with StopRequests() as stop, progress_bar("training", total, initial=progress.step, unit="step") as bar:
+        with (
+            StopRequests() as stop,
+            progress_bar("training", total, initial=progress.step, unit="step") as bar,
+        ):
             while progress.step < total:
-                ends_epoch = (progress.step + 1) % self.batches.steps_per_epoch == 0 or progress.step + 1 == total
+                ends_epoch = (
+                    progress.step + 1
+                ) % self.batches.steps_per_epoch == 0 or progress.step + 1 == total
                 if loss := self._take_step(ends_epoch):
                     bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
                 bar.update()
@@ -102,7 +107,9 @@ class Loop:
 
     def _save(self) -> None:
         self._check()
-        self.checkpoints.save(self.progress.step, {name: part.state_dict() for name, part in self._stateful().items()})
+        self.checkpoints.save(
+            self.progress.step, {name: part.state_dict() for name, part in self._stateful().items()}
+        )
 
     def _position(self) -> dict[str, float]:
         return {"step": self.progress.step, "epoch": self.progress.step / self.batches.steps_per_epoch}
@@ -112,4 +119,6 @@ class Loop:
 
 
 def describe_metrics(metrics: Metrics) -> str:
-    return ", ".join(f"{split} {name} {value:.4f}" for split in metrics for name, value in metrics[split].items())
+    return ", ".join(
+        f"{split} {name} {value:.4f}" for split in metrics for name, value in metrics[split].items()
+    )

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from kdbench.errors import UserError
 from kdbench.features import Batch, ModelShape
-from kdbench.terms.base import Context, Term
+from kdbench.terms.base import Context, Needs, Term
 from kdbench.terms.catalog import TermSpec
 from kdbench.terms.layer_maps import Alignment, align
 from kdbench.training.batches import Reader
@@ -50,7 +50,9 @@ class Objective(nn.Module):
             reseed(torch.device("cpu"), seed, "term", name)
             term = spec.build()
             term.prepare(context)
-            self.parts.append(Part(name, term, spec.weight, layers_of(term, context.student, context.teacher)))
+            self.parts.append(
+                Part(name, term, spec.weight, layers_of(term.needs, context.student, context.teacher))
+            )
             self.add_module(f"term_{name}", term)
 
     def forward(
@@ -58,7 +60,9 @@ class Objective(nn.Module):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and each term's value before its weight. `watch` adds the terms of weight 0."""
         # Those come last, so that their random draws cannot shift the others'.
-        parts = sorted((part for part in self.parts if part.weight or watch), key=lambda part: not part.weight)
+        parts = sorted(
+            (part for part in self.parts if part.weight or watch), key=lambda part: not part.weight
+        )
         taught = [part for part in parts if part.term.needs.teacher]
         summaries = teacher.summaries(taught, batch) if taught and teacher else {}
         activations = student.read(batch, states=any(part.layers.student for part in parts))
@@ -73,17 +77,20 @@ class Objective(nn.Module):
         return loss, {name: value.detach() for name, value in values.items()}
 
 
-def layers_of(term: Term, student: ModelShape, teacher: ModelShape | None) -> Alignment:
-    if term.needs.layers is None:
+def layers_of(needs: Needs, student: ModelShape, teacher: ModelShape | None) -> Alignment:
+    if needs.layers is None:
         return Alignment()
-    return align(term.needs.layers, student.layers, (teacher if teacher and term.needs.teacher else student).layers)
+    return align(needs.layers, student.layers, (teacher if teacher and needs.teacher else student).layers)
 
 
 def formula(specs: Mapping[str, TermSpec]) -> str:
     """Such as `0.5*task + 0.5*soft(temperature=5)`, with the options that are not at their defaults."""
 
     def spelled(name: str, spec: TermSpec) -> str:
-        options = (f"{key}={value:g}" if type(value) is float else f"{key}={value}" for key, value in spec.options.items())
+        options = (
+            f"{key}={value:g}" if type(value) is float else f"{key}={value}"
+            for key, value in spec.options.items()
+        )
         return f"{spec.weight:g}*{name}" + (f"({', '.join(options)})" if spec.options else "")
 
     return " + ".join(spelled(name, spec) for name, spec in specs.items())

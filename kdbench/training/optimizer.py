@@ -16,7 +16,9 @@ def schedule(options: TrainOptions, step: int, total_steps: int) -> float:
     if step < warmup:
         return step / warmup
     done = (step - warmup) / (total_steps - warmup)
-    return {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1.0}[options.schedule]
+    return {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1.0}[
+        options.schedule
+    ]
 
 
 class Optimizer:

@@ -59,7 +59,9 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
     model = _equip(classifier, blueprint, teacher.source.version, spec, data, device)
     key = (source.version, outputs, spec.context.hardware.precision)
     logits = {
-        name: predict_once(model.network, inputs, store.cache / "logits" / f"{digest_values(key, inputs.key)[:32]}.npy")
+        name: predict_once(
+            model.network, inputs, store.cache / "logits" / f"{digest_values(key, inputs.key)[:32]}.npy"
+        )
         for name, inputs in model.splits.items()
         if name in data.scored
     }
@@ -73,7 +75,12 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
         blueprint, folder, outputs = read_blueprint(source, key), fetch(source, key), None
     else:
         assert teacher is not None and spec.teacher is not None
-        blueprint, folder, outputs, source = teacher.blueprint, teacher.folder, teacher.outputs, spec.teacher.source
+        blueprint, folder, outputs, source = (
+            teacher.blueprint,
+            teacher.folder,
+            teacher.outputs,
+            spec.teacher.source,
+        )
     reseed(device, spec.training.seed, "head")
     classifier = load_classifier(
         blueprint,
@@ -101,5 +108,10 @@ def _equip(
     context, length = spec.context, spec.training.max_length
     network = Network(classifier, context.speed.pack, AUTOCAST[context.hardware.precision]).to(device)
     cache = Store(context.output_dir).cache
-    splits = {name: encode(split, blueprint.tokenizer, tokenizer_key, length, cache) for name, split in data.splits.items()}
-    return Model(blueprint, Reader(network, splits["train"], length if spec.padding == "include" else None), splits)
+    splits = {
+        name: encode(split, blueprint.tokenizer, tokenizer_key, length, cache)
+        for name, split in data.splits.items()
+    }
+    return Model(
+        blueprint, Reader(network, splits["train"], length if spec.padding == "include" else None), splits
+    )

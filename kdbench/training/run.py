@@ -3,8 +3,8 @@
 import platform
 import shutil
 import time
-from importlib.metadata import distributions
 from functools import cache
+from importlib.metadata import distributions
 from typing import Any
 
 from kdbench.console import log
@@ -61,7 +61,9 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
 
     logits = student_logits()
     for split in data.scored:
-        write_predictions(folder.predictions(split), data, split, logits[split], teacher and teacher.logits[split])
+        write_predictions(
+            folder.predictions(split), data, split, logits[split], teacher and teacher.logits[split]
+        )
     shutil.rmtree(folder.model, ignore_errors=True)
     save_classifier(student.network.model, student.blueprint, folder.model, spec.training.max_length)
     return {

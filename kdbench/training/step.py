@@ -14,7 +14,9 @@ from kdbench.training.settings import Training
 
 
 class Step:
-    def __init__(self, student: Reader, teacher: LiveTeacher | None, objective: Objective, training: Training) -> None:
+    def __init__(
+        self, student: Reader, teacher: LiveTeacher | None, objective: Objective, training: Training
+    ) -> None:
         self.student, self.teacher, self.objective, self.training = student, teacher, objective, training
         self.optimizer = Optimizer(
             [*student.network.parameters(), *objective.parameters()],

@@ -1,23 +1,11 @@
-"""Terms on the student's predictions."""
+"""The term on the teacher's predictions."""
 
 from torch import Tensor
 
 from kdbench.features import Batch, Features
 from kdbench.losses.soft import soft_target
 from kdbench.schema import Positive
-from kdbench.terms.base import Context, Needs, Term
-
-
-class TaskLoss(Term):
-    """The task's own loss against the labels."""
-
-    needs = Needs(teacher=False)
-
-    def prepare(self, context: Context) -> None:
-        self._task_loss = context.task_loss
-
-    def forward(self, student: Features, summary: None, batch: Batch) -> Tensor:
-        return self._task_loss(student.logits, batch.labels)
+from kdbench.terms.base import Term
 
 
 class SoftTarget(Term):

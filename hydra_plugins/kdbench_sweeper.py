@@ -1,0 +1,17 @@
+"""Hydra finds plugins only in this package, and imports them in every app, so this one stays light."""
+
+from typing import Any
+
+from hydra.plugins.sweeper import Sweeper
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig
+
+
+class KdbenchSweeper(Sweeper):
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self._setup = (hydra_context, task_function, config)
+
+    def sweep(self, arguments: list[str]) -> Any:
+        from kdbench.sweep.sweeper import sweep
+
+        return sweep(arguments, *self._setup)

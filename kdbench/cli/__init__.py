@@ -1,0 +1,44 @@
+"""The `kdbench` command."""
+
+import argparse
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from kdbench.console import log, show_messages
+from kdbench.errors import Interrupted, UserError
+
+# Each is a module here with a `main(arguments)`, imported only when it is called.
+_COMMANDS = {"run": "train one student or, with -m or sweep=NAME, a sweep"}
+
+REFUSED = 2  # the exit status after a user's mistake
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    command = _parser().parse_args(words[:1]).command
+    show_messages()
+    try:
+        status: int = pkgutil.resolve_name(f"kdbench.cli.{command}:main")(words[1:])
+    except UserError as error:
+        log.error(str(error))
+        return REFUSED
+    except KeyboardInterrupt as stop:
+        log.warning("stopped. The same command goes on from here.")
+        return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "kdbench",
+        description="Task-specific knowledge distillation of Transformers.",
+        epilog="`kdbench COMMAND --help` describes a command.",
+    )
+    parser.add_argument("--version", action="version", version=f"kdbench {version('kdbench')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in _COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    return parser

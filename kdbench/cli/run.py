@@ -1,0 +1,74 @@
+"""`kdbench run`: one run or a sweep, with Hydra's own flags."""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Sequence
+
+from hydra._internal.utils import _run_hydra, get_args_parser
+from rich.console import Console
+
+from kdbench.console import counted, log
+from kdbench.errors import UserError
+from kdbench.report.comparison import comparison_tables
+from kdbench.sweep.app import run_sweep
+from kdbench.sweep.jobs import run_job
+from kdbench.sweep.library import CONF, Library, explained, set_up_hydra
+from kdbench.sweep.sweeper import Outcome
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = get_args_parser()
+    parser.prog = "kdbench run"
+    flags = parser.parse_intermixed_args(arguments)
+    if flags.config_path or flags.experimental_rerun:
+        raise UserError(
+            "--config-path and --experimental-rerun do not apply here. Add files with --config-dir."
+        )
+    if flags.help or flags.hydra_help or flags.cfg or flags.info or flags.shell_completion:
+        return _ask_hydra(flags, parser)
+    if flags.resolve or flags.package:
+        raise UserError("--resolve and --package change what --cfg prints. Add --cfg job.")
+    outcome = run_sweep(
+        flags.overrides, Library.open(flags.config_dir, flags.config_name or "config"), flags.multirun
+    )
+    return _conclude(outcome) if outcome else 0
+
+
+def _ask_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
+    """The flags that only print."""
+    set_up_hydra()
+    flags.multirun = False
+    # A method's file names few of its terms' keys, but a run takes them all, with or without a +.
+    flags.overrides = [
+        f"++{text.lstrip('+')}" if text.lstrip("+").startswith("terms.") else text for text in flags.overrides
+    ]
+    try:
+        with explained(""):
+            _run_hydra(flags, parser, run_job, str(CONF), "config")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    return 0
+
+
+def _conclude(outcome: Outcome) -> int:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # a log file keeps each row on one line
+    for table in comparison_tables(outcome.manifest, outcome.store, outcome.failures):
+        with console.capture() as capture:
+            console.print(table)
+        log.info("\n" + "\n".join(line.rstrip() for line in capture.get().splitlines()))
+    log.info(f"\nModels, predictions and curves are in {outcome.store.run('RUN').path}")
+    if outcome.advice:
+        log.info(outcome.advice)
+    if not outcome.failures:
+        return 0
+    by_cause = defaultdict(list)
+    for run_id, cause in outcome.failures.items():
+        by_cause[cause].append(run_id)
+    causes = "".join(
+        f"\n  {', '.join(runs[:3])}{', ...' if len(runs) > 3 else ''}: {cause}"
+        for cause, runs in by_cause.items()
+    )
+    log.error(f"{counted(len(outcome.failures), 'run')} failed. The same command tries again.{causes}")
+    return 1

@@ -1,0 +1,115 @@
+"""The table that ends a sweep: each task's students beside their teachers."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from kdbench.runs.manifest import Manifest
+from kdbench.runs.store import Result, Store
+
+Metrics = dict[str, dict[str, float]]
+Row = dict[str, str]
+
+_MOST_ROWS = 60  # of a longer sweep, the best
+
+
+def comparison_tables(manifest: Manifest, store: Store, failed: Collection[str] = ()) -> Iterator[Table]:
+    by_task: dict[str, list[Result]] = defaultdict(list)
+    for run_id in (run for stage in manifest.stages if stage.role == "student" for run in stage.runs):
+        if run_id not in failed and (result := store.run(run_id).result()):
+            by_task[result["task"]].append(result)
+    for task, results in by_task.items():
+        shown = (
+            results if len(results) <= _MOST_ROWS else sorted(results, key=_score, reverse=True)[:_MOST_ROWS]
+        )
+        teachers = {
+            _teacher_name(result): _teacher_row(result, manifest) for result in shown if "teacher" in result
+        }
+        students = [_student_row(result, manifest) for result in shown]
+        cut = f"The best {len(shown)} of {len(results)} students. " if len(shown) < len(results) else ""
+        yield _table(task, cut + _caption(results), list(teachers.values()), students, manifest)
+
+
+def _table(task: str, caption: str, teachers: list[Row], students: list[Row], manifest: Manifest) -> Table:
+    rows = [*students, *teachers]
+    leading = ["run", "method", *(key for key in manifest.axes if key not in ("method", "task"))]
+    present = dict.fromkeys(column for row in rows for column in row)
+    trailing = [column for column in ("of teacher", "training") if column in present]
+    columns = [
+        column
+        for column in dict.fromkeys([*leading, *present])
+        if column in present and column not in trailing
+    ]
+    # Text, so that brackets in a user's values are not read as rich's markup.
+    table = Table(
+        title=Text(task, "bold"),
+        caption=Text(caption),
+        box=box.SIMPLE_HEAD,
+        title_justify="left",
+        caption_justify="left",
+    )
+    for column in (*columns, *trailing):
+        table.add_column(Text(column), justify="left" if column in leading else "right", overflow="fold")
+    for row in (*teachers, *students):
+        table.add_row(*(Text(row.get(column, "")) for column in (*columns, *trailing)))
+    return table
+
+
+def _student_row(result: Result, manifest: Manifest) -> Row:
+    row = _settings(manifest, result["id"]) | {"run": result["id"], "method": result["method"]}
+    row |= _size(result["model"]["layers"], result["parameters"]) | _scores(result["metrics"])
+    if (theirs := result.get("teacher_metrics", {}).get("dev", {}).get(result["primary_metric"], 0)) > 0:
+        row["of teacher"] = f"{_score(result) / theirs:.1%}"
+    minutes, seconds = divmod(round(result["train_seconds"]), 60)
+    return row | {"training": f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"}
+
+
+def _teacher_row(result: Result, manifest: Manifest) -> Row:
+    teacher = result["teacher"]
+    own = {
+        key: value for key, value in _settings(manifest, result["id"]).items() if key.startswith("teacher")
+    }
+    row = own | {"run": teacher["run"] or "(ready)", "method": "teacher"}
+    return row | _size(teacher["layers"], teacher["parameters"]) | _scores(result["teacher_metrics"])
+
+
+def _teacher_name(result: Result) -> str:
+    return json.dumps([result["teacher"], result["teacher_metrics"]])
+
+
+def _settings(manifest: Manifest, run_id: str) -> Row:
+    def shown(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+    return {key: shown(value) for key, value in manifest.settings[run_id].items() if key != "task"}
+
+
+def _size(layers: int, parameters: int) -> Row:
+    return {"layers": str(layers), "params": f"{parameters / 1e6:.1f}M"}
+
+
+def _scores(metrics: Metrics) -> Row:
+    return {
+        f"{split.removeprefix('dev').strip('_')} {name}".strip(): f"{100 * value:.2f}"
+        for split in metrics
+        for name, value in metrics[split].items()
+    }
+
+
+def _score(result: Result) -> float:
+    return float(result["metrics"]["dev"][result["primary_metric"]])
+
+
+def _caption(results: list[Result]) -> str:
+    def rows(split: str) -> str:
+        return " or ".join(f"{count:,}" for count in sorted({result["rows"][split] for result in results}))
+
+    caption = f"Scores x 100 on {rows('dev')} dev rows, after training on {rows('train')}."
+    if not all(all(result["complete"].values()) for result in results):
+        caption += " Not comparable with published scores."
+    return caption

@@ -1,0 +1,96 @@
+"""The whole config of one point, typed. Nothing past planning sees a Hydra or OmegaConf object."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from kdbench.runs.tracking import TrackingConfig
+from kdbench.schema import Count, LayerChoice, NonNegative, Schema
+from kdbench.tasks.config import DataSpec, TaskConfig
+from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Speed, Training
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().resolve())
+
+
+Folder = Annotated[Name, AfterValidator(_absolute)]
+
+
+class TeacherConfig(Training):
+    checkpoint: Name | None
+    revision: Name | None
+    finetune: bool
+    labels: tuple[str, ...] | None
+    force: bool
+
+    @model_validator(mode="after")
+    def _labels_have_a_head(self) -> Self:
+        if self.labels and self.finetune:
+            raise ValueError("has labels, which name the classes of a trained head. Set teacher=ready too")
+        return self
+
+
+class StudentConfig(Schema):
+    checkpoint: Name | None
+    revision: Name | None
+    from_teacher: bool
+    layers: LayerChoice | None
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if bool(self.checkpoint) == self.from_teacher:
+            raise ValueError("needs either student.checkpoint or student=from_teacher, and not both")
+        return self
+
+
+class MethodConfig(Schema):
+    name: str
+    meaning: dict[str, str] = Field(default_factory=dict)  # of knobs whose symbol other papers use too
+
+
+class TermConfig(Schema):
+    """Every other key is an option, which the term's class checks."""
+
+    model_config = ConfigDict(extra="allow")
+
+    weight: NonNegative
+    enabled: bool = True
+    target: Name | None = Field(None, alias="_target_")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+class Config(Training):
+    task: TaskConfig
+    teacher: TeacherConfig
+    student: StudentConfig
+    method: MethodConfig
+    terms: dict[Annotated[str, Field(pattern=r"^\w+$")], TermConfig]
+    padding: Padding
+    max_train: Count | None
+    max_eval: Count | None
+    data_dir: Folder | Literal[""] | None  # empty, as an environment variable may be, is unset
+    output_dir: Folder
+    force: bool | Literal["stale"]
+    dry_run: bool
+    hardware: Hardware
+    speed: Speed
+    checkpoint: CheckpointPolicy
+    log: LogPolicy
+    wandb: TrackingConfig
+
+    @property
+    def data(self) -> DataSpec:
+        folder = Path(self.data_dir) if self.data_dir else None
+        return DataSpec(task=self.task, data_dir=folder, max_train=self.max_train, max_eval=self.max_eval)
+
+
+def training_of(config: Training) -> Training:
+    """The training keys alone, of the student's config or the teacher's."""
+    return Training(**{name: getattr(config, name) for name in Training.model_fields})

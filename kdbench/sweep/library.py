@@ -1,0 +1,126 @@
+"""The YAML files on Hydra's search path: which there are, and what they say alone and composed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.default_element import ConfigDefault, GroupDefault
+from hydra.core.object_type import ObjectType
+from hydra.core.utils import JobRuntime, setup_globals
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from kdbench.errors import UserError, did_you_mean
+from kdbench.sweep.arithmetic import register_arithmetic
+
+Tree = dict[str, Any]
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds the folder inside the package, and a checkout beside it.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def set_up_hydra() -> None:
+    version.setbase("1.3")
+    setup_globals()
+    JobRuntime().set("name", "kdbench")
+    register_arithmetic()
+
+
+class Library:
+    def __init__(self, loader: ConfigLoaderImpl, config_name: str = "config") -> None:
+        self.loader, self.config_name = loader, config_name
+        self._composed: dict[tuple[str, ...], tuple[Tree, dict[str, Any]]] = {}
+
+    @classmethod
+    def open(cls, config_dir: str | None = None, config_name: str = "config") -> "Library":
+        set_up_hydra()
+        search_path = create_config_search_path(str(CONF))
+        if config_dir is not None:
+            if not Path(config_dir).is_dir():
+                raise UserError(
+                    f"--config-dir: {config_dir} is not a folder. Name the one that holds method/."
+                )
+            where = f"file://{Path(config_dir).resolve()}"
+            search_path.prepend("command-line", where, anchor=SearchPathQuery(provider="schema"))
+        return cls(ConfigLoaderImpl(search_path), config_name)
+
+    @property
+    def user_folders(self) -> list[str]:
+        return [source.path for source in self.loader.get_sources() if source.provider == "command-line"]
+
+    def is_group(self, key: str) -> bool:
+        return self.loader.repository.group_exists(key)
+
+    def options(self, group: str) -> list[str]:
+        """Nested ones too, such as glue/sst2, which Hydra's own listing leaves out."""
+        folders = self.loader.get_group_options(group, ObjectType.GROUP)
+        nested = [f"{folder}/{option}" for folder in folders for option in self.options(f"{group}/{folder}")]
+        return sorted({*self.loader.get_group_options(group, ObjectType.CONFIG), *nested})
+
+    def check_option(self, group: str, option: str) -> None:
+        options = self.options(group)
+        if option.removesuffix(".yaml") not in options:
+            same_name = [known for known in options if known.rpartition("/")[2] == option.lower()]
+            hint = did_you_mean(same_name[0] if same_name else option, options)
+            if not hint and group in ("teacher", "student"):
+                hint = f" To name a hub id or a folder, set {group}.checkpoint."
+            raise UserError(
+                f"{group}={option}: there is no such {group}.{hint}\nChoose from {', '.join(options)}."
+            )
+
+    def read(self, path: str) -> Tree:
+        """One file's top-level entries, with those of the files that it includes and the groups it picks."""
+        with explained(f"{path}.yaml"):
+            loaded = self.loader.repository.load_config(path)
+        if loaded is None:
+            return {}
+        entries: Tree = {}
+        for default in loaded.defaults_list or []:
+            if isinstance(default, GroupDefault) and default.group:
+                entries[default.group.lstrip("/")] = default.value
+            elif isinstance(default, ConfigDefault) and default.path and not default.is_self():
+                entries |= self.read(str(Path("/", path).parent / default.path).lstrip("/"))
+        own = OmegaConf.to_container(loaded.config)
+        if not isinstance(own, dict):
+            raise UserError(f"{path}.yaml should hold keys with their values, not a list.")
+        if own and loaded.header.get("package") != "_global_":
+            raise UserError(f"{path}.yaml sets top-level keys, so it must start with `# @package _global_`.")
+        return entries | cast(Tree, own)
+
+    @cached_property
+    def knobs(self) -> dict[str, set[str]]:
+        """The top-level keys of every method's file."""
+        return {method: set(self.read(f"method/{method}")) for method in self.options("method")}
+
+    def compose(self, overrides: Sequence[str]) -> DictConfig:
+        with explained(" ".join(overrides)):
+            return self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
+
+    def tree(self, groups: Sequence[str]) -> tuple[Tree, dict[str, Any]]:
+        """The unresolved config for a choice of groups, and every group's option. Composing is slow: 0.2 s."""
+        key = tuple(groups)
+        if key not in self._composed:
+            tree = cast(Tree, OmegaConf.to_container(self.compose(groups)))
+            self._composed[key] = tree, tree.pop("hydra")["runtime"]["choices"]
+        return self._composed[key]
+
+
+@contextmanager
+def explained(subject: str) -> Iterator[None]:
+    """Turns what Hydra, OmegaConf and YAML raise into a short message."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
+        gist = str(error).split("Config search path:")[0].split("See https://")[0].strip()
+        cause = f"\n{error.__cause__}" if isinstance(error.__cause__, OmegaConfBaseException) else ""
+        raise UserError(f"{subject}: {gist}{cause}".removeprefix(": ")) from error

@@ -1,0 +1,120 @@
+"""Holds a sweep's runs against the store: which are done, which are to do, and which are out of date."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from kdbench.console import counted
+from kdbench.models.sources import weight_files
+from kdbench.runs.identity import changed_terms
+from kdbench.runs.store import Result, Store
+from kdbench.sweep.config import Config
+from kdbench.training.spec import RunSpec
+
+State = Literal["new", "resume", "retry", "redo", "done", "not needed"]
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    spec: RunSpec
+    settings: dict[str, Any]  # its values on the axes that vary
+    state: State
+    result: Result | None  # as it stood at planning
+
+    @property
+    def is_pending(self) -> bool:
+        return self.state not in ("done", "not needed")
+
+    @property
+    def teacher_id(self) -> str | None:
+        return self.spec.teacher.run if self.spec.teacher else None
+
+    def redone(self) -> "PlannedRun":
+        if self.result is None:
+            return self
+        return replace(self, spec=self.spec.within(replaces=self.result["finished"]), state="redo")
+
+    def changed_terms(self) -> list[str]:
+        return changed_terms(self.result, self.spec.term_sources) if self.result else []
+
+
+@dataclass
+class Roster:
+    """Points that resolve to the same run share it."""
+
+    store: Store
+    _students: dict[str, PlannedRun] = field(default_factory=dict)
+    _teachers: dict[str, PlannedRun] = field(default_factory=dict)
+    _forced_teachers: set[str] = field(default_factory=set)
+
+    def add(
+        self, student: RunSpec, teacher: RunSpec | None, settings: dict[str, Any], config: Config
+    ) -> None:
+        if student.id not in self._students:
+            run = self._look_up(student, settings)
+            is_forced = config.force is True or (config.force == "stale" and run.changed_terms())
+            self._students[student.id] = run.redone() if is_forced else run
+        if teacher is not None:
+            if teacher.id not in self._teachers:
+                own = {key: value for key, value in settings.items() if key.startswith("teacher.")}
+                self._teachers[teacher.id] = self._look_up(teacher, own)
+            if config.teacher.force:
+                self._forced_teachers.add(teacher.id)
+
+    def students(self) -> list[PlannedRun]:
+        return list(self._students.values())
+
+    def teachers(self) -> list[PlannedRun]:
+        awaited = {run.teacher_id for run in self._students.values() if run.is_pending}
+
+        def settled(run: PlannedRun) -> PlannedRun:
+            run_id = run.spec.id
+            if run_id in self._forced_teachers:
+                return run.redone()
+            if run_id not in awaited:
+                return replace(run, state="not needed") if run.is_pending else run
+            return run if weight_files(self.store.run(run_id).model) else run.redone()
+
+        return [settled(run) for run in self._teachers.values()]
+
+    def warnings(self) -> list[str]:
+        reused = [run for run in self._students.values() if run.state == "done"]
+        teachers = {run.spec.id: run for run in self.teachers()}
+        found = []
+        for runs, remedy in ((reused, "force=stale"), (teachers.values(), "teacher.force=true")):
+            if stale := [run for run in runs if run.state == "done" and run.changed_terms()]:
+                terms = ", ".join(sorted({name for run in stale for name in run.changed_terms()}))
+                found.append(
+                    f"the source of the terms {terms} has changed since {_some(stale)} finished. "
+                    f"The stored results are reused. To train again, add {remedy}."
+                )
+        if orphans := [run for run in reused if _outlived(run, teachers.get(run.teacher_id or ""))]:
+            found.append(
+                f"{_some(orphans)} learnt from an earlier training of the teacher. "
+                "The stored results are reused. To train again, add force=true."
+            )
+        return found
+
+    def _look_up(self, spec: RunSpec, settings: dict[str, Any]) -> PlannedRun:
+        folder = self.store.run(spec.id)
+        result = folder.result()
+        state: State = "new"
+        if result is not None:
+            state = "done"
+        elif (folder.path / "failure.json").exists():
+            state = "retry"
+        elif any(folder.checkpoints.glob("step-*")):
+            state = "resume"
+        return PlannedRun(spec, settings, state, result)
+
+
+def _outlived(student: PlannedRun, teacher: PlannedRun | None) -> bool:
+    if teacher is None or student.result is None:
+        return False
+    if teacher.is_pending or teacher.result is None:
+        return teacher.is_pending
+    return bool(teacher.result["weights_digest"] != student.result["teacher"]["weights_digest"])
+
+
+def _some(runs: list[PlannedRun]) -> str:
+    ids = ", ".join(run.spec.id for run in runs[:3]) + (", ..." if len(runs) > 3 else "")
+    return f"{counted(len(runs), 'run')} ({ids})"
