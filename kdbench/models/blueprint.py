@@ -47,7 +47,7 @@ class Blueprint:
         if (layers if isinstance(layers, int) else max(layers)) > depth:
             raise UserError(
                 f"student.layers={layers if isinstance(layers, int) else list(layers)}: {name} has only "
-                f"{depth} layers. Give a count from 1 to {depth}, a list such as [1,{depth}], or null for all."
+                f"{depth} layers. Give a count up to {depth}, a list such as [1,{depth}], or null for all."
             )
         blocks = tuple(range(1, layers + 1)) if isinstance(layers, int) else layers
         if len(set(blocks)) < len(blocks):

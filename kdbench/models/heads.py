@@ -28,8 +28,8 @@ def output_order(
     if config.num_labels != len(classes or ["score"]):
         wanted = f"{len(classes)} classes ({', '.join(classes)})" if classes else "one score"
         raise UserError(
-            f"teacher.checkpoint: {name} has {config.num_labels} outputs ({', '.join(_output_names(config)[:10])}), "
-            f"but the task has {wanted}. {_FINE_TUNE_IT}"
+            f"teacher.checkpoint: {name} has {config.num_labels} outputs "
+            f"({', '.join(_output_names(config)[:10])}), but the task has {wanted}. {_FINE_TUNE_IT}"
         )
     if classes is None:
         return (0,)

@@ -80,7 +80,8 @@ def _download(checkpoint: str, revision: str | None, patterns: tuple[str, ...], 
             f"{key}: {checkpoint} is neither a folder nor a hub id such as owner/name."
         ) from error
     except Exception as error:  # the HTTP library's errors have no common base with the hub's
+        cause = first_line(error.__cause__ or error)
         raise UnavailableError(
-            f"{key}: cannot get {checkpoint} from the Hugging Face hub ({first_line(error.__cause__ or error)}). "
+            f"{key}: cannot get {checkpoint} from the Hugging Face hub ({cause}). "
             f"Check the name and the connection, or set {key} to a local folder."
         ) from error

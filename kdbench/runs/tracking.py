@@ -32,7 +32,9 @@ class TrackingConfig(Schema):
 class Tracker:
     """One W&B run. It keeps its id when the run resumes."""
 
-    def __init__(self, config: TrackingConfig, output_dir: Path, folder: RunFolder, **details: Any) -> None:
+    def __init__(
+        self, config: TrackingConfig, output_dir: Path, folder: RunFolder, /, **details: Any
+    ) -> None:
         """`details` go to `wandb.init`: name, group, job_type, tags and config."""
         self._run: Any = None
         self.id: str | None = None

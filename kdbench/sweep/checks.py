@@ -60,7 +60,7 @@ def check_pairing(name: str, needs: Needs, student: Candidate, teacher: Candidat
         raise UserError(
             f"terms.{name} compares the models token by token, but {teacher.blueprint.source.checkpoint} and "
             f"{student.blueprint.source.checkpoint} have different tokenizers. Choose a student with the "
-            "teacher's tokenizer, such as student=from_teacher, or a method on predictions, such as method=kd."
+            "teacher's tokenizer, such as student=from_teacher, or a method such as kd."
         )
     try:
         layers = layers_of(needs, student.shape, teacher.shape if teacher else None)

@@ -107,7 +107,7 @@ class Library:
             return self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
 
     def tree(self, groups: Sequence[str]) -> tuple[Tree, dict[str, Any]]:
-        """The unresolved config for a choice of groups, and every group's option. Composing is slow: 0.2 s."""
+        """The unresolved config for a choice of groups, and every group's option. It takes 0.2 s, once."""
         key = tuple(groups)
         if key not in self._composed:
             tree = cast(Tree, OmegaConf.to_container(self.compose(groups)))

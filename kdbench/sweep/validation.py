@@ -63,11 +63,7 @@ def _explain(
     wishes = dict.fromkeys(
         _wish(problem) for problem in problems if _locate(problem["loc"], values)[0] == path
     )
-    wish = (
-        "should " + ", or ".join(wish.removeprefix("should ") for wish in wishes)
-        if len(wishes) > 1
-        else [*wishes][0]
-    )
+    wish = ", or ".join(wishes).replace(", or should ", ", or ")
     if isinstance(value, dict):
         return f"{key} {wish}."
     if knobs := _knobs_behind([*inside, *path], point):

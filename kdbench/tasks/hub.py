@@ -31,7 +31,7 @@ def hub_source(task: TaskConfig, hub: HubLayout, split: str, cache_dir: Path) ->
 def _rows(
     rows: datasets.Dataset, hub: HubLayout, labels: tuple[str, ...] | None, labelled: bool
 ) -> Iterator[Row]:
-    theirs = getattr(rows.features[hub.label], "names", labels)
+    theirs = getattr(rows.features[hub.label], "names", labels or ())
     if labels and sorted(theirs) != sorted(labels):
         raise UserError(f"task.labels is {list(labels)}, but the classes of {hub.id} are {theirs}.")
     ours = {index: labels.index(name) for index, name in enumerate(theirs)} if labels else None
@@ -54,8 +54,9 @@ def _load(name: str, config: str | None, cache_dir: Path) -> datasets.DatasetDic
     try:
         return datasets.load_dataset(name, config, cache_dir=str(cache_dir / "datasets"))
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        cause = refusal or first_line(error)
         raise UnavailableError(
-            f"task: cannot get the data set {name} from the Hugging Face hub ({refusal or first_line(error)}). "
+            f"task: cannot get the data set {name} from the Hugging Face hub ({cause}). "
             "Check the connection, or set data_dir (or KDBENCH_DATA) to a folder with the original files."
         ) from error
     finally:

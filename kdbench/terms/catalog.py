@@ -38,7 +38,8 @@ class TermSpec(Schema):
     def build(self) -> base.Term:
         term_class = locate(self.target)
         options = options_schema(term_class).model_validate(self.options)
-        return term_class(**{name: value for name, value in options if name in self.options})
+        term: base.Term = term_class(**{name: value for name, value in options if name in self.options})
+        return term
 
     def identity(self) -> dict[str, Any]:
         """Names the class without its module, so that moving a file keeps a run's id."""
@@ -53,7 +54,8 @@ def allow_imports_from(folders: Iterable[str]) -> None:
     sys.path.extend(folder for folder in folders if folder not in sys.path)
 
 
-def locate(target: str) -> type[base.Term]:
+def locate(target: str) -> type:
+    """The subclass of `Term` that `target` names."""
     try:
         found = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:

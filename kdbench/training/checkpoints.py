@@ -17,7 +17,7 @@ _TRAINING_PER_SAVING = 20  # timed saves wait long enough to take a twentieth of
 
 class Checkpoints:
     def __init__(self, folder: Path, policy: CheckpointPolicy, fingerprint: str) -> None:
-        """`fingerprint` covers what can change under one run id: the teacher's weights and the terms' code."""
+        """`fingerprint` covers what can change under one id: the teacher's weights and the terms' code."""
         self._folder, self._policy, self._fingerprint = folder, policy, fingerprint
         self._last_saved, self._save_seconds = time.monotonic(), 0.0
 

@@ -41,7 +41,7 @@ class Curve:
                         name, f"the term {name}"
                     )
                     raise UserError(
-                        f"{what} is not finite ({number}) at step {step}. Lower lr or the weights of the terms."
+                        f"{what} is not finite ({number}) at step {step}. Lower lr or the terms' weights."
                     )
         self._unread.clear()
 

@@ -43,6 +43,11 @@ class Loop:
     log_every: int
     progress: Progress = field(default_factory=Progress)
 
+    @property
+    def epoch(self) -> int:
+        """That of the last step taken, counted from 1."""
+        return -(-self.progress.step // self.batches.steps_per_epoch)
+
     def resume(self) -> None:
         if state := self.checkpoints.latest():
             for name, part in self._stateful().items():
@@ -89,7 +94,7 @@ class Loop:
         progress, metrics = self.progress, self.evaluate()
         scores = {f"{split}/{name}": value for split in metrics for name, value in metrics[split].items()}
         self.curve.record(self._position() | scores)
-        epoch = -(-progress.step // self.batches.steps_per_epoch)
+        epoch = self.epoch
         log.info(f"  epoch {epoch}: {describe_metrics(metrics)}")
         score = next(iter(metrics["dev"].values()))
         if self.step.training.select == "last":

@@ -11,7 +11,7 @@ from kdbench.errors import UserError
 from kdbench.models.blueprint import Blueprint, read_blueprint
 from kdbench.models.loading import load_classifier
 from kdbench.models.network import Network
-from kdbench.models.sources import fetch, local_source, weight_files
+from kdbench.models.sources import ModelSource, fetch, local_source, weight_files
 from kdbench.runs.store import Store
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.encoding import Encoded, encode
@@ -39,6 +39,7 @@ class Model:
 
 @dataclass(frozen=True)
 class Teacher(Model):
+    origin: ModelSource  # the checkpoint, before any fine-tuning
     folder: Path
     outputs: tuple[int, ...]
     weights_digest: str
@@ -65,7 +66,9 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
         for name, inputs in model.splits.items()
         if name in data.scored
     }
-    return Teacher(blueprint, model.reader, model.splits, folder, outputs, weights_digest(folder), logits)
+    return Teacher(
+        blueprint, model.reader, model.splits, teacher.source, folder, outputs, weights_digest(folder), logits
+    )
 
 
 def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device: torch.device) -> Model:
@@ -74,12 +77,12 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
         key = f"{spec.role}.checkpoint"
         blueprint, folder, outputs = read_blueprint(source, key), fetch(source, key), None
     else:
-        assert teacher is not None and spec.teacher is not None
+        assert teacher is not None
         blueprint, folder, outputs, source = (
             teacher.blueprint,
             teacher.folder,
             teacher.outputs,
-            spec.teacher.source,
+            teacher.origin,
         )
     reseed(device, spec.training.seed, "head")
     classifier = load_classifier(

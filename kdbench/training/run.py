@@ -21,7 +21,7 @@ from kdbench.training.checkpoints import Checkpoints
 from kdbench.training.curve import Curve
 from kdbench.training.devices import choose_device, describe_hardware, use_threads
 from kdbench.training.evaluation import predict, score_splits, write_predictions
-from kdbench.training.loop import Loop, describe_metrics
+from kdbench.training.loop import Loop, Metrics, describe_metrics
 from kdbench.training.objective import LiveTeacher, Objective, formula
 from kdbench.training.participants import Model, Teacher, load_student, load_teacher, weights_digest
 from kdbench.training.spec import RunSpec
@@ -40,15 +40,18 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
     teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
     student = load_student(spec, teacher, data, device)
 
-    def student_logits() -> dict[str, Array]:
-        return {name: predict(student.network, student.splits[name]) for name in data.scored}
+    logits: dict[str, Array] = {}
+
+    def evaluate() -> Metrics:
+        logits.update({name: predict(student.network, student.splits[name]) for name in data.scored})
+        return score_splits(data, logits)
 
     term_sources = spec.term_sources
     fingerprint = digest_values(term_sources, teacher and teacher.weights_digest)
     loop = Loop(
         _step(spec, student, teacher),
         Batches(typed_labels(data.task, data.train.labels), spec.training, device),
-        evaluate=lambda: score_splits(data, student_logits()),
+        evaluate=evaluate,
         curve=Curve(folder.path / "metrics.jsonl", tracker.log),
         checkpoints=Checkpoints(folder.checkpoints, spec.context.checkpoint, fingerprint),
         log_every=spec.context.log.every,
@@ -59,10 +62,11 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
     earlier_seconds = loop.progress.seconds
     loop.run()
 
-    logits = student_logits()
+    if not logits or loop.progress.selected_epoch != loop.epoch:
+        evaluate()
     for split in data.scored:
         write_predictions(
-            folder.predictions(split), data, split, logits[split], teacher and teacher.logits[split]
+            folder.predictions(split), data, split, logits[split], teacher.logits[split] if teacher else None
         )
     shutil.rmtree(folder.model, ignore_errors=True)
     save_classifier(student.network.model, student.blueprint, folder.model, spec.training.max_length)
@@ -112,8 +116,9 @@ def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | Non
         log.info(f"  teacher: {_describe(teacher)}; {describe_metrics(score_splits(data, teacher.logits))}")
     log.info(f"  training: {_describe(student)}")
     log.info(
-        f"  {len(data.train)} rows, {student.splits['train'].truncated_share:.1%} cut to {spec.training.max_length} "
-        f"tokens; {loop.batches.total_steps} steps at lr {spec.training.lr:g} on {student.network.device}"
+        f"  {len(data.train)} rows, {student.splits['train'].truncated_share:.1%} of them cut to "
+        f"{spec.training.max_length} tokens; "
+        f"{loop.batches.total_steps} steps at lr {spec.training.lr:g} on {student.network.device}"
     )
 
 
