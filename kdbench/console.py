@@ -18,6 +18,17 @@ class _Console(logging.Handler):
             tqdm.write(f"{record.levelname.capitalize()}: {record.getMessage()}", file=sys.stderr)
 
 
+class _Lines:
+    """Stands in for a terminal: each state of a bar becomes a line of its own."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(f"  {text.strip()}", file=sys.stderr, flush=True)
+
+    def flush(self) -> None:
+        pass
+
+
 def show_messages() -> None:
     """Called once by every process that plans or trains; further calls do nothing."""
     if not any(isinstance(handler, _Console) for handler in log.handlers):
@@ -28,10 +39,10 @@ def show_messages() -> None:
 
 def progress_bar(description: str, total: int, **options: Any) -> "tqdm[Any]":
     """A bar with the time left. Short work shows none, and a log file gets a line twice a minute."""
-    interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(
-        desc=description, total=total, mininterval=interval, maxinterval=60, delay=2, leave=False, **options
-    )
+    if not sys.stderr.isatty():
+        options |= {"file": _Lines(), "mininterval": 30, "delay": 30, "position": 0}
+    defaults = {"mininterval": 0.2, "maxinterval": 60, "delay": 2, "leave": False}
+    return tqdm(desc=description, total=total, **defaults | options)
 
 
 def counted(number: int, noun: str) -> str:

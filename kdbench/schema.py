@@ -23,6 +23,7 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Integer = Annotated[int, BeforeValidator(_refuse_switch)]
 Count = Annotated[Integer, Field(ge=1)]
+Name = Annotated[str, Field(min_length=1)]
 
 # How many blocks to keep from the bottom, or which ones, counted from 1.
 LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_length=1)]

@@ -58,7 +58,8 @@ def _conclude(outcome: Outcome) -> int:
         with console.capture() as capture:
             console.print(table)
         log.info("\n" + "\n".join(line.rstrip() for line in capture.get().splitlines()))
-    log.info(f"\nModels, predictions and curves are in {outcome.store.run('RUN').path}")
+    if len(outcome.failures) < len(outcome.manifest.settings):
+        log.info(f"\nModels, predictions and curves are in {outcome.store.run('RUN').path}")
     if outcome.advice:
         log.info(outcome.advice)
     if not outcome.failures:

@@ -6,11 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from kdbench.runs.tracking import TrackingConfig
-from kdbench.schema import Count, LayerChoice, NonNegative, Schema
+from kdbench.schema import Count, LayerChoice, Name, NonNegative, Schema
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Speed, Training
-
-Name = Annotated[str, Field(min_length=1)]
 
 
 def _absolute(path: str) -> str:

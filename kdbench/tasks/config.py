@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from kdbench.schema import Count, Schema, TaskKind
+from kdbench.schema import Count, Name, Schema, TaskKind
 
 Metric = Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"]
 TextColumns = Annotated[tuple[str, ...], Field(min_length=1, max_length=2)]
@@ -34,7 +34,7 @@ class FileLayout(Schema):
 
 
 class TaskConfig(Schema):
-    name: str
+    name: Name
     labels: Annotated[tuple[str, ...], Field(min_length=2)] | None  # in id order; None for regression
     metrics: Annotated[tuple[Metric, ...], Field(min_length=1)]  # the first one ranks and selects
     files: FileLayout
