@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from tests.support import tiny
+from tests.support.launching import Bench
+
+REAL_DATA = os.getenv("KDBENCH_DATA")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch):
+    """No test sees the developer's store, data or W&B account."""
+    for name in list(os.environ):
+        if name.startswith(("KDBENCH_", "WANDB_")) and name != "WANDB_SERVICE":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not REAL_DATA:
+        pytest.skip("set KDBENCH_DATA to a folder with GLUE's files")
+    return Path(REAL_DATA)
+
+
+@pytest.fixture(scope="session")
+def toys(tmp_path_factory):
+    root = tmp_path_factory.mktemp("toys")
+    return SimpleNamespace(
+        data=tiny.write_glue(root / "data"),
+        teacher=tiny.save_encoder(root / "teacher", layers=4),
+        student=tiny.save_encoder(root / "student", layers=2, seed=1),
+        narrow=tiny.save_encoder(root / "narrow", layers=2, width=16, heads=2, seed=2),
+        ready=tiny.save_fine_tuned(root / "ready", ["negative", "positive"]),
+    )
+
+
+@pytest.fixture
+def bench(toys, tmp_path, capsys):
+    defaults = [
+        f"data_dir={toys.data}",
+        f"teacher.checkpoint={toys.teacher}",
+        f"student.checkpoint={toys.student}",
+        "student.layers=null",
+        "teacher.epochs=1",
+        "teacher.lr=1e-3",
+        "teacher.batch_size=16",
+        "epochs=1",
+        "batch_size=16",
+        "max_length=32",
+        "hardware.device=cpu",
+        "hardware.threads=1",
+        "wandb.mode=disabled",
+    ]
+    return Bench(tmp_path / "outputs", defaults, capsys)

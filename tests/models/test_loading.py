@@ -1,0 +1,85 @@
+import json
+import pathlib
+import shutil
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from kdbench.errors import UserError
+from kdbench.models.blueprint import read_blueprint
+from kdbench.models.families import FAMILIES
+from kdbench.models.heads import output_order
+from kdbench.models.loading import load_classifier
+from kdbench.models.sources import pin
+from tests.support import tiny
+
+NLI = ("entailment", "neutral", "contradiction")
+
+
+def blueprint_of(folder):
+    return read_blueprint(pin(str(folder), None, "key"), "key")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_cut_model_has_the_chosen_blocks(family, tmp_path):
+    blueprint = blueprint_of(tiny.save_encoder(tmp_path, family))
+    whole, cut = (load_classifier(blueprint, tmp_path, NLI, blocks=blocks) for blocks in (None, (2, 4)))
+    before, after = (model.base_model.get_submodule(FAMILIES[family].blocks) for model in (whole, cut))
+    assert cut.config.num_hidden_layers == 2
+    assert_close([block.state_dict() for block in after], [before[1].state_dict(), before[3].state_dict()])
+
+
+@pytest.mark.parametrize(("layers", "blocks"), [(2, (1, 2)), ("half", (1, 2)), ((4, 1), (4, 1)), (4, None)])
+def test_layer_choices(toys, layers, blocks):
+    assert blueprint_of(toys.teacher).choose_blocks(layers) == blocks
+
+
+@pytest.mark.parametrize(
+    ("saved", "given"),
+    [
+        (["CONTRADICTION", "Entailment", "neutral"], None),
+        (["LABEL_0", "LABEL_1", "LABEL_2"], ("contradiction", "entailment", "neutral")),
+    ],
+)
+def test_a_ready_head_is_aligned_by_class_name(tmp_path, saved, given):
+    blueprint, ids = blueprint_of(tiny.save_fine_tuned(tmp_path, saved)), tiny.tokens([5, 5]).ids
+    as_saved = load_classifier(blueprint, tmp_path, NLI, trained_outputs=(0, 1, 2))
+    aligned = load_classifier(blueprint, tmp_path, NLI, trained_outputs=output_order(blueprint, NLI, given))
+    assert_close(aligned(ids).logits, as_saved(ids).logits[:, [1, 2, 0]])
+
+
+def test_half_precision_checkpoints_train_in_fp32(tmp_path):
+    blueprint = blueprint_of(tiny.save(tiny.classifier().half(), tmp_path))
+    assert load_classifier(blueprint, tmp_path, NLI).dtype == torch.float32
+
+
+def test_a_pickle_with_code_is_not_run(toys, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return pathlib.Path.touch, (tmp_path / "ran",)
+
+    folder = shutil.copytree(toys.student, tmp_path / "model")
+    (folder / "model.safetensors").unlink()
+    torch.save({"weight": Payload()}, folder / "pytorch_model.bin")
+    with pytest.raises(UserError, match="cannot load the weights"):
+        load_classifier(blueprint_of(folder), folder, NLI)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_models_own_code_is_not_run(toys, tmp_path):
+    folder = shutil.copytree(toys.student, tmp_path / "model")
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (folder / "config.json").write_text(
+        json.dumps({"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}})
+    )
+    with pytest.raises(UserError, match="without custom code"):
+        blueprint_of(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_weights_that_do_not_fit_the_config_are_refused(toys, tmp_path):
+    folder = shutil.copytree(toys.teacher, tmp_path / "model")
+    shutil.copy(toys.student / "model.safetensors", folder)
+    with pytest.raises(UserError, match="do not fit"):
+        load_classifier(blueprint_of(folder), folder, NLI)

@@ -1,0 +1,106 @@
+"""Real launches, in this process or in a new one, and readers of what they store."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from kdbench.cli import main
+from kdbench.sweep.library import Library
+from kdbench.sweep.plan import plan
+
+ROOT = Path(__file__).parents[2]
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+
+@dataclass
+class Run:
+    folder: Path
+
+    @property
+    def result(self):
+        return json.loads((self.folder / "result.json").read_text())
+
+    @property
+    def curve(self):
+        return [json.loads(line) for line in (self.folder / "metrics.jsonl").read_text().splitlines()]
+
+    @property
+    def weights(self):
+        return load_file(self.folder / "model" / "model.safetensors")
+
+    def values(self, key):
+        return [record[key] for record in self.curve if key in record]
+
+
+@dataclass
+class Bench:
+    """kdbench with tiny models, toy data and a store of its own. Later overrides win."""
+
+    output_dir: Path
+    defaults: list[str]
+    capture: object
+
+    def elsewhere(self, name):
+        return Bench(self.output_dir.with_name(name), self.defaults, self.capture)
+
+    def arguments(self, *overrides):
+        return [f"output_dir={self.output_dir}", *self.defaults, *map(str, overrides)]
+
+    def attempt(self, *overrides):
+        self.capture.readouterr()
+        status = main(["run", *self.arguments(*overrides)])
+        return Finished(status, *self.capture.readouterr())
+
+    def launch(self, *overrides):
+        finished = self.attempt(*overrides)
+        assert finished.status == 0, finished.err
+        return finished
+
+    def train(self, *overrides):
+        """Launches one student, and gives its run."""
+        before = {run.folder for run in self.students()}
+        self.launch(*overrides)
+        (run,) = (run for run in self.students() if run.folder not in before)
+        return run
+
+    def refusal(self, *overrides):
+        """The message, which must be short and come before any training."""
+        finished = self.attempt(*overrides)
+        assert finished.status == 2, finished
+        assert "Traceback" not in finished.err
+        assert len(finished.err.splitlines()) <= 5
+        assert not (self.output_dir / "runs").exists()
+        return finished.err
+
+    def plan(self, *overrides, config_dir=None):
+        return plan(self.arguments(*overrides), Library.open(config_dir and str(config_dir)))
+
+    def process(self, *overrides):
+        command = [sys.executable, str(ROOT / "launch.py"), *self.arguments(*overrides)]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def runs(self, role):
+        runs = [Run(path.parent) for path in self.output_dir.glob("runs/*/result.json")]
+        return sorted((run for run in runs if run.result["role"] == role), key=lambda r: r.result["finished"])
+
+    def students(self):
+        return self.runs("student")
+
+    def teachers(self):
+        return self.runs("teacher")
+
+
+def same_weights(first, second):
+    ours, theirs = first.weights, second.weights
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
