@@ -1,0 +1,51 @@
+"""Terms with which tests watch or disturb a run from the inside."""
+
+import os
+import signal
+
+import torch
+from torch import nn
+
+from kdbench import Needs, Term
+
+
+class Projected(Term):
+    """Owns parameters and draws random numbers, as a checkpoint must get right."""
+
+    needs = Needs(layers="last", shared_tokenizer=True)
+
+    def prepare(self, context):
+        self.projection = nn.Linear(context.student.width, context.teacher.width)
+
+    def forward(self, student, summary, batch):
+        return nn.functional.dropout(self.projection(student.hidden) - summary, 0.5).square().mean()
+
+
+class Signal(Term):
+    """Sends its own process the signal in STOP_WITH, in the step that STOP_AT counts to."""
+
+    needs = Needs(teacher=False)
+    calls = 0
+
+    def forward(self, student, summary, batch):
+        self.calls += 1
+        if str(self.calls) == os.getenv("STOP_AT"):
+            signal.raise_signal(signal.Signals[os.environ["STOP_WITH"]])
+        return 0 * student.logits.sum()
+
+
+class Reciprocal(Term):
+    needs = Needs(teacher=False)
+
+    def __init__(self, of: float = 1):
+        super().__init__()
+        self.of = of
+
+    def forward(self, student, summary, batch):
+        return student.logits.square().mean() / torch.tensor(self.of)
+
+
+def adding(name, weight=1):
+    """The overrides that add one of these terms."""
+    key = f"+terms.{name.lower()}"
+    return f"{key}._target_={__name__}.{name}", f"{key}.weight={weight}"

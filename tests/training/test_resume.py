@@ -1,0 +1,53 @@
+import signal
+
+import pytest
+
+from tests.support.launching import ROOT, same_weights
+from tests.support.probes import adding
+
+# Three steps an epoch.
+RUN = ("method=ckd", "epochs=3", "lr=1e-3", "log.every=2", *adding("Projected"), *adding("Signal"))
+
+
+def stop(bench, monkeypatch, *overrides, at, name="SIGTERM"):
+    with monkeypatch.context() as patch:
+        patch.setenv("STOP_AT", str(at))
+        patch.setenv("STOP_WITH", name)
+        if name != "SIGKILL":
+            return bench.attempt(*overrides).status
+        patch.chdir(ROOT)
+        process = bench.process(*overrides)
+        process.communicate(timeout=300)
+        return process.returncode
+
+
+def assert_ends_as_unbroken(bench, *overrides, after):
+    assert not bench.students()
+    assert f"resuming after step {after} of 9" in bench.launch(*overrides).out
+    (resumed,), unbroken = bench.students(), bench.elsewhere("unbroken").train(*overrides)
+    assert same_weights(resumed, unbroken)
+    assert resumed.curve == unbroken.curve
+    assert resumed.result["metrics"] == unbroken.result["metrics"]
+
+
+def test_a_run_killed_in_mid_epoch_ends_as_an_unbroken_one(bench, monkeypatch):
+    run = (*RUN, "select=last", "checkpoint.every_steps=4")
+    assert stop(bench, monkeypatch, *run, at=6, name="SIGKILL") == -signal.SIGKILL
+    assert_ends_as_unbroken(bench, *run, after=4)
+
+
+@pytest.mark.parametrize(
+    ("name", "at", "select"), [("SIGINT", 5, "last"), ("SIGTERM", 6, "best"), ("SIGTERM", 9, "last")]
+)
+def test_a_signal_saves_the_step_that_it_came_in(bench, monkeypatch, name, at, select):
+    run = (*RUN, f"select={select}")
+    assert stop(bench, monkeypatch, *run, at=at, name=name) == 128 + signal.Signals[name]
+    assert_ends_as_unbroken(bench, *run, after=at)
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(bench, monkeypatch):
+    run = (*RUN, "select=last", "checkpoint.every_steps=1")
+    stop(bench, monkeypatch, *run, at=5)
+    newest = max(bench.output_dir.glob("runs/*/checkpoints/*.pt"))
+    newest.write_bytes(newest.read_bytes()[:1000])
+    assert_ends_as_unbroken(bench, *run, after=4)
