@@ -56,9 +56,11 @@ def owners_of(knob: str, library: Library) -> list[str]:
 
 
 def suggestion(key: str, knobs: set[str], library: Library) -> str:
-    nested = [f"train.{name}" for name in Config.model_fields["train"].default.model_dump()]
+    for section in ("train", "hardware"):
+        if key in getattr(Config.model_fields[section].annotation, "model_fields", ()):
+            return f" Did you mean {section}.{key}?"
     return (
-        did_you_mean(key, {*knobs, *FRAMEWORK_KEYS, *nested, "preset"})
+        did_you_mean(key, {*knobs, *FRAMEWORK_KEYS, "preset"})
         or did_you_mean(key, set().union(*library.knobs.values()))
         or " `--help` lists the keys."
     )

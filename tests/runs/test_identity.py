@@ -5,10 +5,10 @@ import pytest
 from kdbench.models.sources import ModelSource
 
 PINNED = {
-    "method=finetune": "",
-    "method=kd": "",
-    "method=ckd lambda_wr=0.1": "",
-    "method=ckd relation=cosine_kl train.warmup=0.1 max_train=100 teacher.lr=3e-5": "",
+    "method=finetune": "89b489a12aa802e2",
+    "method=kd": "727f7b1940b4ef05",
+    "method=ckd lambda_wr=0.1": "294378dfc2c739db",
+    "method=ckd relation=cosine_kl train.warmup=0.1 max_train=100 teacher.lr=3e-5": "f63b5fe7fb98099f",
 }
 
 

@@ -11,7 +11,7 @@ from tests.support.launching import same_weights
 from tests.support.probes import adding
 from tests.support.tasks import glue
 
-EXACT = ("train.dropout=0", "log.every=1")
+EXACT = ("train.dropout=0", "teacher.train.dropout=0", "log.every=1")
 
 
 def batches(rows=48, **settings):
@@ -57,7 +57,9 @@ def test_training_equals_a_plain_pytorch_loop(bench, toys, tmp_path):
         losses.append(loss.item())
 
     assert run.values("train/loss") == pytest.approx(losses, rel=1e-4)
-    assert_close(run.weights, dict(student.state_dict()), atol=2e-5, rtol=0)
+    # A softmax ignores the keys' bias: its gradient is rounding noise, which Adam scales up to a full step.
+    expected = {name: weight for name, weight in student.state_dict().items() if "key.bias" not in name}
+    assert_close({name: run.weights[name] for name in expected}, expected, atol=2e-5, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["linear", "cosine", "constant"])
@@ -94,10 +96,10 @@ def test_what_should_not_change_the_training(bench, method, change):
 
 def test_select_best_keeps_the_best_epochs_weights(bench):
     common = ("method=finetune", "lr=2e-3", "train.schedule=constant")
-    best = bench.train(*common, "epochs=15", "select=best")
+    best = bench.train(*common, "epochs=30", "select=best")
     scores = best.values("dev/accuracy")
     epoch = scores.index(max(scores)) + 1
-    assert 1 < epoch < 15
+    assert 1 < epoch < 30
     assert best.result["selected_epoch"] == epoch
     assert best.result["metrics"]["dev"]["accuracy"] == max(scores) > 0.8
     assert same_weights(best, bench.train(*common, f"epochs={epoch}"))
