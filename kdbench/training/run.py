@@ -49,7 +49,7 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
     term_sources = spec.term_sources
     fingerprint = digest_values(term_sources, teacher and teacher.weights_digest)
     loop = Loop(
-        _step(spec, student, teacher),
+        build_step(spec, student, teacher),
         Batches(typed_labels(data.task, data.train.labels), spec.training, device),
         evaluate=evaluate,
         curve=Curve(folder.path / "metrics.jsonl", tracker.log),
@@ -92,7 +92,7 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
     }
 
 
-def _step(spec: RunSpec, student: Model, teacher: Teacher | None) -> Step:
+def build_step(spec: RunSpec, student: Model, teacher: Teacher | None) -> Step:
     context = Context(
         student=student.network.shape,
         teacher=teacher.network.shape if teacher else None,
