@@ -55,6 +55,7 @@ student:
   revision: null
   from_teacher: false
   layers: null
+  first_token: own
 
 max_train: null
 max_eval: null

@@ -41,7 +41,7 @@ def progress_bar(description: str, total: int, **options: Any) -> "tqdm[Any]":
     """A bar with the time left. Short work shows none, and a log file gets a line twice a minute."""
     if not sys.stderr.isatty():
         options |= {"file": _Lines(), "mininterval": 30, "delay": 30, "position": 0}
-    defaults = {"mininterval": 0.2, "maxinterval": 60, "delay": 2, "leave": False}
+    defaults: dict[str, Any] = {"mininterval": 0.2, "maxinterval": 60, "delay": 2, "leave": False}
     return tqdm(desc=description, total=total, **defaults | options)
 
 

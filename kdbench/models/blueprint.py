@@ -54,12 +54,16 @@ class Blueprint:
             raise UserError(f"student.layers={list(blocks)} names a layer twice. Name each one once.")
         if blocks == tuple(range(1, depth + 1)):
             return None
+        self.require_family("student.layers", "Set student.layers=null to keep it whole.")
+        return blocks
+
+    def require_family(self, key: str, remedy: str) -> None:
+        """For what has to reach inside a model."""
         if family_of(self.config) is None:
             raise UserError(
-                f"student.layers: layers can be cut from {', '.join(FAMILIES)} models, but {name} is "
-                f"{self.config.model_type}. Set student.layers=null to keep it whole."
+                f"{key} works on {', '.join(FAMILIES)} models, but {self.source.checkpoint} is "
+                f"{self.config.model_type}. {remedy}"
             )
-        return blocks
 
 
 def shape_of(config: PreTrainedConfig, layers: int | None = None) -> ModelShape:

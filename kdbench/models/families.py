@@ -13,6 +13,7 @@ class Family:
     """An architecture whose tokens meet only in attention, so that examples can share a row."""
 
     blocks: str  # the path of the list of blocks, from the base model
+    qkv: tuple[str, str, str]  # the paths of the query, key and value layers, from a block
     head: Callable[[Any, Tensor], Tensor]  # (model, first tokens [B, 1, D]) -> logits [B, C]
     first_position: Callable[[PreTrainedConfig], int] = lambda config: 0
 
@@ -27,11 +28,16 @@ def _distilbert_head(model: Any, first: Tensor) -> Tensor:
     return logits
 
 
+_BERT_QKV = ("attention.self.query", "attention.self.key", "attention.self.value")
+
 FAMILIES = {
-    "bert": Family("encoder.layer", _bert_head),
-    "distilbert": Family("transformer.layer", _distilbert_head),
+    "bert": Family("encoder.layer", _BERT_QKV, _bert_head),
+    "distilbert": Family(
+        "transformer.layer", ("attention.q_lin", "attention.k_lin", "attention.v_lin"), _distilbert_head
+    ),
     "roberta": Family(
         "encoder.layer",
+        _BERT_QKV,
         head=lambda model, first: model.classifier(first),
         first_position=lambda config: config.pad_token_id + 1,
     ),

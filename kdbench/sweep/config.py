@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from kdbench.runs.tracking import TrackingConfig
-from kdbench.schema import Count, LayerChoice, Name, NonNegative, Schema
+from kdbench.schema import Count, FirstToken, LayerChoice, Name, NonNegative, Schema
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Speed, Training
 
@@ -37,6 +37,7 @@ class StudentConfig(Schema):
     revision: Name | None
     from_teacher: bool
     layers: LayerChoice | None
+    first_token: FirstToken
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:

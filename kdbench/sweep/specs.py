@@ -91,9 +91,12 @@ class SpecMaker:
             blocks = (
                 tuple(range(1, layers + 1)) if isinstance(layers, int) else () if layers == "half" else layers
             )
-            return ModelSpec(source=source, blocks=blocks), None
+            return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), None
         check_length(blueprint, config.max_length, "max_length")
-        return ModelSpec(source=source, blocks=blueprint.choose_blocks(student.layers)), blueprint
+        blocks = blueprint.choose_blocks(student.layers)
+        if student.first_token != "own":
+            blueprint.require_family("student.first_token=mean", "Set student.first_token=own.")
+        return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), blueprint
 
     def _context(self, point: Point, config: Config, resolved: Tree) -> RunContext:
         overrides = [axis.override(value) for axis, value in point.choices if axis.key not in _NOT_REPEATED]

@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 from kdbench.digests import digest_files, digest_values
 from kdbench.errors import UserError
 from kdbench.models.blueprint import Blueprint, read_blueprint
+from kdbench.models.first_token import average_into_first_token
 from kdbench.models.loading import load_classifier
 from kdbench.models.network import Network
 from kdbench.models.sources import ModelSource, fetch, local_source, weight_files
@@ -93,6 +94,8 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
         blocks=spec.model.blocks,
         dropout=spec.training.train.dropout,
     )
+    if spec.model.first_token == "mean":
+        average_into_first_token(classifier, blueprint)
     return _equip(classifier, blueprint, source.version, spec, data, device)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from kdbench.models.sources import ModelSource
 from kdbench.runs.identity import run_id
 from kdbench.runs.tracking import TrackingConfig
-from kdbench.schema import Schema
+from kdbench.schema import FirstToken, Schema
 from kdbench.tasks.config import DataSpec
 from kdbench.terms.catalog import TermSpec
 from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Speed, Training
@@ -18,6 +18,7 @@ class ModelSpec(Schema):
 
     source: ModelSource | None  # None: start from the teacher's weights
     blocks: tuple[int, ...] | None = None
+    first_token: FirstToken = "own"
 
 
 class TeacherSpec(Schema):
@@ -76,6 +77,7 @@ class RunSpec(Schema):
                 "blocks": self.model.blocks,
                 "teacher": self.teacher.identity() if self.teacher else None,
             }
+            | self.model.model_dump(include={"first_token"}, exclude_defaults=True)
         )
 
     @property

@@ -1,3 +1,4 @@
+import copy
 import json
 import pathlib
 import shutil
@@ -9,6 +10,7 @@ from torch.testing import assert_close
 from kdbench.errors import UserError
 from kdbench.models.blueprint import read_blueprint
 from kdbench.models.families import FAMILIES
+from kdbench.models.first_token import average_into_first_token
 from kdbench.models.heads import output_order
 from kdbench.models.loading import load_classifier
 from kdbench.models.sources import pin
@@ -83,3 +85,21 @@ def test_weights_that_do_not_fit_the_config_are_refused(toys, tmp_path):
     shutil.copy(toys.student / "model.safetensors", folder)
     with pytest.raises(UserError, match="do not fit"):
         load_classifier(blueprint_of(folder), folder, NLI)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_averaging_first_token_attends_evenly_and_only_one_matrix_changes(family, tmp_path):
+    blueprint = blueprint_of(tiny.save_encoder(tmp_path, family))
+    model = load_classifier(blueprint, tmp_path, NLI, blocks=(1,))  # so that the first token enters unchanged
+    before = copy.deepcopy(model.state_dict())
+    average_into_first_token(model, blueprint)
+
+    model.set_attn_implementation("eager")
+    ids = blueprint.tokenizer("a very good film", return_tensors="pt")["input_ids"]
+    attention = model(ids, output_attentions=True).attentions[-1][0]  # [H, N, N]
+    (change,) = (
+        new - before[name] for name, new in model.state_dict().items() if not new.equal(before[name])
+    )
+    assert_close(attention[:, 0], torch.full((4, 6), 1 / 6))
+    assert attention[:, 1].std() > 0.01
+    assert torch.linalg.matrix_rank(change, atol=1e-5) == 1
