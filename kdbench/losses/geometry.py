@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from kdbench.losses.numerics import Criterion, masked_mean, mismatch, pair_mask, safe_rsqrt
+from kdbench.losses.numerics import Criterion, masked_mean, mismatch, pair_mask, safe_rsqrt, safe_sqrt
 
 # |a|² + |b|² - 2ab cancels. Below this share of |a|² + |b|², fp32 leaves only rounding noise.
 _GRAM_RESOLUTION = 1e-5
@@ -29,12 +29,28 @@ def cosine_matrix(points: Tensor, members: Tensor) -> Tensor:
     return gram * inverse_lengths.unsqueeze(-1) * inverse_lengths.unsqueeze(-2)
 
 
+def centred_gram(points: Tensor, members: Tensor) -> Tensor:
+    """[..., P, D] -> [..., P, P]. Zero, with no gradient, for a set whose points cannot be told apart."""
+    centred, centre = _centre(points, members)
+    gram = centred @ centred.mT
+    spread = masked_mean(gram.detach().diagonal(dim1=-2, dim2=-1), members, -1)  # [...]
+    return gram.masked_fill((spread <= _INPUT_RESOLUTION * centre.square().sum((-2, -1)))[..., None, None], 0)
+
+
+def distances_between(points: Tensor, others: Tensor) -> Tensor:
+    """[P, D], [Q, D] -> [P, Q], guarded as `squared_distances` is."""
+    centre = others.detach().mean(0)
+    points, others = points - centre, others - centre
+    scale = points.square().sum(-1, keepdim=True) + others.square().sum(-1)
+    squared = scale - 2 * points @ others.T
+    noise = _GRAM_RESOLUTION * scale.detach() + _INPUT_RESOLUTION * centre.square().sum()
+    return safe_sqrt(squared.masked_fill(squared <= noise, 0))
+
+
 def squared_distances(points: Tensor, members: Tensor) -> Tensor:
     """[..., P, D] -> [..., P, P]. Distances too small to resolve are exactly 0, with no gradient."""
-    counted = members.unsqueeze(-1)
     # Distances do not depend on the centre, so it needs no gradient.
-    centre = masked_mean(points.detach(), counted, -2).unsqueeze(-2)  # [..., 1, D]
-    centred = (points - centre).where(counted, 0)
+    centred, centre = _centre(points, members, detach=True)
     gram = centred @ centred.mT
     lengths = gram.diagonal(dim1=-2, dim2=-1)  # [..., P], squared
     scale = lengths.unsqueeze(-1) + lengths.unsqueeze(-2)
@@ -76,6 +92,13 @@ def angle_mismatch(
         ]
         total = torch.stack(errors).sum()
     return total / triples.clamp_min(1)
+
+
+def _centre(points: Tensor, members: Tensor, detach: bool = False) -> tuple[Tensor, Tensor]:
+    """The points around their mean, zero where they do not count, and that mean [..., 1, D]."""
+    counted = members.unsqueeze(-1)
+    centre = masked_mean(points.detach() if detach else points, counted, -2).unsqueeze(-2)
+    return (points - centre).where(counted, 0), centre
 
 
 def _windows(size: int, delta: int, device: torch.device) -> tuple[Tensor, Tensor]:

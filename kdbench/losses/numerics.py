@@ -1,7 +1,9 @@
 """Precision and masking rules that every loss follows. What is undefined contributes 0."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from typing import Literal, ParamSpec
 
@@ -11,6 +13,18 @@ from torch.nn import functional
 
 Arguments = ParamSpec("Arguments")
 Criterion = Literal["l1", "l2", "huber"]
+
+_teacher_learns = ContextVar("teacher_learns", default=False)
+
+
+@contextmanager
+def gradients_to_teacher() -> Iterator[None]:
+    """Within it the losses do not detach the teacher, which a method that trains its teacher needs."""
+    token = _teacher_learns.set(True)
+    try:
+        yield
+    finally:
+        _teacher_learns.reset(token)
 
 
 def precise(loss: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
@@ -22,7 +36,8 @@ def precise(loss: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
         bound = signature.bind(*args, **kwargs)
         (first, student), (second, teacher), *_ = bound.arguments.items()
         dtype = torch.promote_types(torch.promote_types(student.dtype, teacher.dtype), torch.float32)
-        bound.arguments.update({first: student.to(dtype), second: teacher.detach().to(dtype)})
+        teacher = teacher if _teacher_learns.get() else teacher.detach()
+        bound.arguments.update({first: student.to(dtype), second: teacher.to(dtype)})
         with torch.autocast(student.device.type, enabled=False):
             return loss(*bound.args, **bound.kwargs)
 
@@ -34,6 +49,16 @@ def token_mask(mask: Tensor | None, states: Tensor) -> Tensor:
     if mask is None:
         return states.new_ones(states.shape[0], states.shape[-2], dtype=torch.bool)
     return mask.bool()
+
+
+def zero_pads(states: Tensor, mask: Tensor | None) -> Tensor:
+    """states: [B, N, D]. Whatever the pads held, NaN too, is gone from the value and the gradient."""
+    return states.where(token_mask(mask, states).unsqueeze(-1), 0)
+
+
+def all_rows(points: Tensor) -> Tensor:
+    """The mask [..., P] by which all of the points [..., P, D] count."""
+    return points.new_ones(points.shape[:-1], dtype=torch.bool)
 
 
 def pair_mask(members: Tensor) -> Tensor:
@@ -65,6 +90,14 @@ def masked_kl(student: Tensor, teacher: Tensor, mask: Tensor) -> Tensor:
     log_student = student.where(mask, lowest).log_softmax(-1)
     log_teacher = teacher.where(mask, lowest).log_softmax(-1)
     return (log_teacher.exp() * (log_teacher - log_student).where(mask, 0)).sum(-1)
+
+
+def require_equal_widths(student: Tensor, teacher: Tensor) -> None:
+    if student.shape[-1] != teacher.shape[-1]:
+        raise ValueError(
+            f"this loss matches units one by one, but the student has {student.shape[-1]} and the teacher "
+            f"{teacher.shape[-1]}. Pass the student through a linear layer first."
+        )
 
 
 def mismatch(student: Tensor, teacher: Tensor, criterion: Criterion) -> Tensor:

@@ -1,0 +1,105 @@
+"""Feature Correlation Distillation (Huang et al., 2023): relations between tokens, and between examples.
+
+student, teacher: [B, L, N, D], widths may differ. mask: [B, N].
+Both losses are summed over layers, which keeps them near the task loss in size.
+"""
+
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from kdbench.losses.geometry import squared_distances, unit_vectors
+from kdbench.losses.numerics import masked_kl, masked_mean, pair_mask, precise, token_mask
+
+Distance = Literal["pearson", "mse", "kl"]
+Normalization = Literal["l2", "layer", "softmax", "none"]
+
+_FEWEST_EXAMPLES = 3  # the relations of two always correlate perfectly
+_RESOLUTION = 1e-11  # relations that vary by less than this share of their size are rounding noise
+
+
+@precise
+def token_correlation(
+    student: Tensor,
+    teacher: Tensor,
+    mask: Tensor | None = None,
+    distance: Distance = "pearson",
+    normalization: Normalization = "l2",
+    temperature: float = 10.0,
+) -> Tensor:
+    """Eq. 8: 1 - Pearson between an example's token cosine matrices, averaged over examples."""
+    members = token_mask(mask, student).unsqueeze(1)  # [B, 1, N]
+    ours, theirs = (relations(states, members, distance, normalization) for states in (student, teacher))
+    return relation_mismatch(ours, theirs, members, distance, temperature).mean(0).sum().to(student.dtype)
+
+
+@precise
+def sample_correlation(
+    student: Tensor,
+    teacher: Tensor,
+    mask: Tensor | None = None,
+    distance: Distance = "pearson",
+    normalization: Normalization = "l2",
+    temperature: float = 10.0,
+) -> Tensor:
+    """Eq. 9: the same between the examples that are real at a position, averaged over positions with 3."""
+    members = token_mask(mask, student).T.unsqueeze(1)  # [N, 1, B]
+    ours, theirs = (
+        relations(states.transpose(0, 2), members, distance, normalization) for states in (student, teacher)
+    )
+    errors = relation_mismatch(ours, theirs, members, distance, temperature)  # [N, L]
+    return masked_mean(errors, members.sum(-1) >= _FEWEST_EXAMPLES, 0).sum().to(student.dtype)
+
+
+def relations(points: Tensor, members: Tensor, distance: Distance, normalization: Normalization) -> Tensor:
+    """Products of normalised points, [..., P, D] -> [..., P, P]. For Pearson, shifted and scaled."""
+    for name, value, kind in (
+        ("distance", distance, Distance),
+        ("normalization", normalization, Normalization),
+    ):
+        if value not in get_args(kind):
+            raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
+    points = points.where(members.unsqueeze(-1), 0)
+    # Pearson ignores scale, so it magnifies the rounding of products that barely differ.
+    if distance == "pearson" and normalization in ("softmax", "none"):
+        points = points.double()
+    if normalization == "softmax":
+        points = points.softmax(-1)
+    elif normalization == "layer":
+        points = unit_vectors(points - points.mean(-1, keepdim=True))
+    elif normalization == "l2":
+        points = unit_vectors(points)
+    if distance == "pearson" and normalization in ("l2", "layer"):
+        return -0.5 * squared_distances(points, members)  # cosine - 1, to full precision near 0
+    products = points @ points.mT
+    return products * points.shape[-1] if normalization == "layer" else products
+
+
+def relation_mismatch(
+    student: Tensor, teacher: Tensor, members: Tensor, distance: Distance, temperature: float
+) -> Tensor:
+    """Compares two results of `relations`, [..., P, P] -> [...]."""
+    pairs = pair_mask(members).expand_as(student)
+    if distance == "mse":
+        return masked_mean(functional.mse_loss(student, teacher, reduction="none"), pairs, (-2, -1))
+    if distance == "kl":
+        # At a high temperature both softmaxes are nearly flat, and fp32 cannot resolve their KL.
+        rows = masked_kl(student.double() / temperature, teacher.double() / temperature, pairs)  # [..., P]
+        return temperature**2 * masked_mean(rows, members, -1)
+    ours, theirs = (_standardised(matrix.flatten(-2), pairs.flatten(-2)) for matrix in (student, teacher))
+    # For unit vectors this is 1 - their product, without the cancellation near a perfect match.
+    return (0.5 * (ours - theirs).square().sum(-1)).where(ours.any(-1) & theirs.any(-1), 0)
+
+
+def _standardised(values: Tensor, counted: Tensor) -> Tensor:
+    """Centred and of length 1, or zero if constant."""
+    mean = masked_mean(values, counted, -1).unsqueeze(-1)
+    centred = (values - mean).where(counted, 0)
+    varies = (
+        torch.linalg.vector_norm(centred.detach(), torch.inf, -1, keepdim=True) > _RESOLUTION * mean.abs()
+    )
+    # Over its mean size first, since the squares of tiny relations would underflow.
+    size = centred.detach().abs().mean(-1, keepdim=True)
+    return unit_vectors(centred.where(varies, 0) / size.where(varies, 1))

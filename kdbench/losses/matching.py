@@ -1,0 +1,37 @@
+"""Direct matches of hidden states: FitNets' MSE, DistilBERT's cosine, and PKD (Sun et al., 2019).
+
+student, teacher: [B, N, D] or [B, L, N, D]. mask: [B, N].
+"""
+
+from torch import Tensor
+
+from kdbench.losses.geometry import unit_vectors
+from kdbench.losses.numerics import masked_mean, precise, require_equal_widths, token_mask
+
+
+@precise
+def hidden_mse(student: Tensor, teacher: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The mean squared difference over the elements of real tokens."""
+    ours, theirs, real = _real_tokens(student, teacher, mask)
+    return masked_mean((ours - theirs).square().mean(-1), real)
+
+
+@precise
+def hidden_cosine(student: Tensor, teacher: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The mean of 1 - cosine over real tokens."""
+    ours, theirs, real = _real_tokens(student, teacher, mask)
+    return masked_mean(1 - (unit_vectors(ours) * unit_vectors(theirs)).sum(-1), real)
+
+
+@precise
+def patient(student: Tensor, teacher: Tensor) -> Tensor:
+    """PKD: the mean squared difference over the elements of L2-normalised vectors [..., D]."""
+    require_equal_widths(student, teacher)
+    return (unit_vectors(student) - unit_vectors(teacher)).square().mean()
+
+
+def _real_tokens(student: Tensor, teacher: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    require_equal_widths(student, teacher)
+    real = token_mask(mask, student)
+    real = real.unsqueeze(1) if student.ndim == 4 else real
+    return student.where(real.unsqueeze(-1), 0), teacher.where(real.unsqueeze(-1), 0), real

@@ -1,0 +1,27 @@
+"""Relational Knowledge Distillation (Park et al., 2019): distances and angles between a batch's examples.
+
+student, teacher: [B, D], widths may differ.
+"""
+
+from torch import Tensor
+
+from kdbench.losses.ckd import pair_mismatch
+from kdbench.losses.geometry import angle_mismatch, squared_distances
+from kdbench.losses.numerics import all_rows, precise
+
+
+@precise
+def rkd_distance(student: Tensor, teacher: Tensor) -> Tensor:
+    """Huber's error of the distances over their off-diagonal mean, averaged over all B² pairs."""
+    members = all_rows(student)
+    ours, theirs = squared_distances(student, members), squared_distances(teacher, members)
+    off_diagonal = pair_mismatch(ours, theirs, members, None, "distance", True, "huber")
+    return off_diagonal * (len(student) - 1) / len(student)
+
+
+@precise
+def rkd_angle(student: Tensor, teacher: Tensor) -> Tensor:
+    """Huber's error of the angles' cosines, averaged over all B³ triples."""
+    members = all_rows(student)
+    ours, theirs = squared_distances(student, members), squared_distances(teacher, members)
+    return angle_mismatch(ours, theirs, members, None, "huber")
