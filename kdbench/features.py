@@ -7,6 +7,7 @@ Layer 0 is the embedding output; layer l is the output of block l.
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 
@@ -36,6 +37,10 @@ class Batch:
     labels: Tensor  # [B]: class ids, or scores
 
 
+def _nothing() -> Tensor:
+    return torch.empty(0)
+
+
 @dataclass(frozen=True)
 class Features:
     """What a model hands to a term: only the layers that the term asked for, in fp32 or better."""
@@ -43,6 +48,12 @@ class Features:
     mask: Tensor  # [B, N], True at the positions that count
     logits: Tensor  # [B, C]; C is 1 for regression
     hidden: Tensor  # [B, L, N, D], zero where `mask` is False. L is 0 for a term with no layers
+    # Each [B, L, N, D], before the split into heads and before any dropout. Empty unless asked for.
+    query: Tensor = field(default_factory=_nothing)
+    key: Tensor = field(default_factory=_nothing)
+    value: Tensor = field(default_factory=_nothing)
+    heads: int = 1
+    real: Tensor | None = None  # [B, N]: the real tokens, where `mask` counts pads too; else None
     _derived: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def once(self, key: Hashable, compute: Callable[[], Tensor]) -> Tensor:

@@ -29,4 +29,4 @@ Name = Annotated[str, Field(min_length=1)]
 LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_length=1)]
 # `mean`: in its last block, the student's first token starts by attending evenly to all tokens.
 FirstToken = Literal["own", "mean"]
-TaskKind = Literal["classification", "regression"]
+TaskKind = Literal["classification", "regression", "span"]

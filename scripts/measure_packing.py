@@ -10,11 +10,9 @@ import time
 from kdbench.runs.store import Store
 from kdbench.sweep.plan import plan
 from kdbench.tasks.data import load_task
-from kdbench.tasks.scoring import typed_labels
-from kdbench.training.batches import Batches
 from kdbench.training.devices import choose_device
 from kdbench.training.participants import load_student, load_teacher
-from kdbench.training.run import build_step
+from kdbench.training.run import set_up
 
 STEPS = 12  # after one to warm up
 
@@ -26,8 +24,7 @@ def main(overrides: list[str]) -> None:
     data = load_task(spec.data, Store(spec.context.output_dir).cache)
     teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
     student = load_student(spec, teacher, data, device)
-    step = build_step(spec, student, teacher)
-    batches = Batches(typed_labels(data.task, data.train.labels), spec.training, device)
+    step, timeline = set_up(spec, student, teacher, data)
 
     seconds: dict[bool, list[float]] = {True: [], False: []}
     for number in range(STEPS + 1):
@@ -35,7 +32,7 @@ def main(overrides: list[str]) -> None:
             for model in filter(None, (student, teacher)):
                 model.network.pack = pack
             started = time.perf_counter()
-            step(number, batches.at(number), lr_share=1, watch=False)["loss"].item()
+            step(timeline.at(number))["loss"].item()
             times.append(time.perf_counter() - started)
     packed, padded = (statistics.fmean(times[1:]) for times in seconds.values())
     print(f"padded {padded:.3f} s, packed {packed:.3f} s a step: {padded / packed:.2f} times as fast")

@@ -34,6 +34,14 @@ class Blueprint:
         """Equal for two tokenizers that cut text into the same tokens, whatever their class."""
         return digest_values(self.tokenizer.get_vocab(), self.tokenizer(*_PROBE)["input_ids"])
 
+    @property
+    def architecture(self) -> tuple[object, ...] | None:
+        """Equal for two models whose weights can stand in for each other. None outside the known families."""
+        sizes = ("hidden_size", "num_attention_heads", "intermediate_size", "hidden_dim", "vocab_size")
+        tables = ("max_position_embeddings", "type_vocab_size")
+        settings = (getattr(self.config, name, None) for name in ("model_type", *sizes, *tables))
+        return (*settings, self.tokenization) if family_of(self.config) else None
+
     def shape(self, blocks: tuple[int, ...] | None = None) -> ModelShape:
         return shape_of(self.config, len(blocks) if blocks else None)
 
@@ -64,6 +72,18 @@ class Blueprint:
                 f"{key} works on {', '.join(FAMILIES)} models, but {self.source.checkpoint} is "
                 f"{self.config.model_type}. {remedy}"
             )
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model that a run would use."""
+
+    blueprint: Blueprint
+    shape: ModelShape
+
+    def __str__(self) -> str:
+        kind, shape = self.blueprint.config.model_type, self.shape
+        return f"{self.blueprint.source.checkpoint} ({kind}, {shape.layers} layers, {shape.width} wide)"
 
 
 def shape_of(config: PreTrainedConfig, layers: int | None = None) -> ModelShape:

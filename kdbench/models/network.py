@@ -1,6 +1,11 @@
 """Runs a stock Hugging Face classifier, packed or padded, and hands out its features."""
 
-from dataclasses import dataclass, field
+import copy
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +16,8 @@ from kdbench.models.blueprint import shape_of
 from kdbench.models.families import Family, family_of
 from kdbench.models.packing import pack
 
+_QKV = ("query", "key", "value")
+
 
 @dataclass
 class Activations:
@@ -20,14 +27,23 @@ class Activations:
     states: tuple[Tensor, ...]  # each layer's [R, T, D]; empty if none was asked for
     slots: Tensor  # [B, N]: where each position lies in the flattened rows
     counted: Tensor  # [B, N]
-    _features: dict[tuple[int, ...], Features] = field(default_factory=dict)
+    real: Tensor | None = None  # [B, N], if pads are counted
+    heads: int = 1
+    qkv: dict[tuple[str, int], Tensor] = field(default_factory=dict)  # [R, T, D], by kind and layer
+    _features: dict[tuple[tuple[int, ...], bool], Features] = field(default_factory=dict)
 
-    def features(self, layers: tuple[int, ...] = ()) -> Features:
-        """Terms that ask for the same layers get the same object."""
-        if layers not in self._features:
-            hidden = self._by_example([self.states[layer] for layer in layers])
-            self._features[layers] = Features(self.counted, _at_least_fp32(self.logits), hidden)
-        return self._features[layers]
+    def features(self, layers: tuple[int, ...] = (), attention: bool = False) -> Features:
+        """Terms that ask for the same get the same object."""
+        if (layers, attention) not in self._features:
+            if attention:
+                query, key, value = (self._by_example([self.qkv[kind, n] for n in layers]) for kind in _QKV)
+                features = replace(self.features(layers), query=query, key=key, value=value)
+            else:
+                hidden = self._by_example([self.states[layer] for layer in layers])
+                logits = _at_least_fp32(self.logits)
+                features = Features(self.counted, logits, hidden, heads=self.heads, real=self.real)
+            self._features[layers, attention] = features
+        return self._features[layers, attention]
 
     def _by_example(self, layers: list[Tensor]) -> Tensor:
         """L of [R, T, D] -> [B, L, N, D], in one gather. Positions that do not count read a row of zeros."""
@@ -60,12 +76,55 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.model.device
 
-    def forward(self, tokens: Tokens, states: bool = False, count_padding: bool = False) -> Activations:
-        """`states` keeps every layer's output. `count_padding` lets terms see the pad positions too."""
-        with torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None):
+    @property
+    def blocks(self) -> nn.ModuleList:
+        return cast(nn.ModuleList, self.model.base_model.get_submodule(self._known_family.blocks))
+
+    def frozen_head(self) -> Callable[[Tensor], Tensor]:
+        """A copy of the head as it is now, without dropout: first tokens [B, D] -> logits [B, C]."""
+        left_out = {id(part): None for part in (self.blocks, self.model.base_model.embeddings)}
+        model, head = copy.deepcopy(self.model, left_out), self._known_family.head
+        model.eval().requires_grad_(False)
+        return lambda first: head(model, first.unsqueeze(1))
+
+    def forward(
+        self,
+        tokens: Tokens,
+        states: bool = False,
+        count_padding: bool = False,
+        attention: Collection[int] = (),
+    ) -> Activations:
+        """`states` keeps every layer's output, and `attention` the Q, K and V of those layers.
+
+        `count_padding` lets terms see the pad positions too.
+        """
+        autocast = torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None)
+        with autocast, self._capturing(attention) as qkv:
             if self.pack and self.family and not count_padding:
-                return self._packed(tokens, self.family, states)
-            return self._padded(tokens, states, count_padding)
+                activations = self._packed(tokens, self.family, states)
+            else:
+                activations = self._padded(tokens, states, count_padding)
+        return replace(activations, qkv=qkv, heads=self.shape.heads)
+
+    @property
+    def _known_family(self) -> Family:
+        assert self.family is not None, "planning refuses what would reach inside other models"
+        return self.family
+
+    @contextmanager
+    def _capturing(self, layers: Collection[int]) -> Iterator[dict[tuple[str, int], Tensor]]:
+        """Takes Q, K and V from their linear layers, since fused attention gives out nothing."""
+        qkv: dict[tuple[str, int], Tensor] = {}
+
+        def keep(key: tuple[str, int], _module: nn.Module, _inputs: object, output: Tensor) -> None:
+            qkv[key] = output
+
+        with ExitStack() as hooks:
+            for layer in layers:
+                for kind, path in zip(_QKV, self._known_family.qkv, strict=True):
+                    linear = self.blocks[layer - 1].get_submodule(path)
+                    hooks.enter_context(linear.register_forward_hook(partial(keep, (kind, layer))))
+            yield qkv
 
     def _padded(self, tokens: Tokens, states: bool, count_padding: bool) -> Activations:
         inputs = self._on_device(
@@ -74,7 +133,8 @@ class Network(nn.Module):
         mask = inputs["attention_mask"]
         output = self.model(**inputs | {"attention_mask": mask.long()}, output_hidden_states=states)
         slots = torch.arange(mask.numel(), device=self.device).view_as(mask)
-        return Activations(output.logits, output.hidden_states or (), slots, mask | count_padding)
+        real = mask if count_padding else None
+        return Activations(output.logits, output.hidden_states or (), slots, mask | count_padding, real)
 
     def _packed(self, tokens: Tokens, family: Family, states: bool) -> Activations:
         packing = pack(tokens, self.shape.width)

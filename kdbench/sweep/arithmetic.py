@@ -1,7 +1,7 @@
-"""`${mul:a,b}` and `${sub:a,b}`, with which a method file writes its weights in its paper's symbols."""
+"""A method file's arithmetic: `${mul:a,b}`, `${sub:a,b}` and `${pick:key,{a:1,b:2},default}`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,13 @@ _OPERATIONS: dict[str, Callable[[Sequence[float]], float]] = {
 def register_arithmetic() -> None:
     for name, operation in _OPERATIONS.items():
         OmegaConf.register_new_resolver(name, partial(_calculate, operation), replace=True)
+    OmegaConf.register_new_resolver("pick", _pick, replace=True)
+
+
+def _pick(key: Any, options: Mapping[Any, Any], *default: Any) -> Any:
+    if str(key) not in options and not default:
+        raise ValueError(f"{key} is not one of {', '.join(options)}")
+    return options.get(str(key), *default)
 
 
 def _calculate(operation: Callable[[Sequence[float]], float], *operands: Any) -> Any:

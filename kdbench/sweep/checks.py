@@ -1,45 +1,60 @@
-"""Whether a point's terms are sound, and suit its task and its two models."""
+"""Whether a point's terms and step are sound, and suit its task and its two models."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
+from kdbench.console import counted
 from kdbench.errors import UserError, did_you_mean, first_line
-from kdbench.features import ModelShape
-from kdbench.models.blueprint import Blueprint
+from kdbench.models.blueprint import Blueprint, Candidate
 from kdbench.sweep.config import Config, TermConfig
 from kdbench.sweep.grid import Point
 from kdbench.sweep.validation import validate
-from kdbench.terms.base import Needs
-from kdbench.terms.catalog import BUILT_IN, TermSpec, locate, options_schema
-from kdbench.training.objective import layers_of
-
-_RESERVED = ("loss", "grad_norm")  # names in a run's curve
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A model that a run would use."""
-
-    blueprint: Blueprint
-    shape: ModelShape
+from kdbench.terms.base import Needs, Term
+from kdbench.terms.catalog import BUILT_IN, ComponentSpec, TermSpec, locate, options_schema
+from kdbench.training.curve import STEP_VALUES
+from kdbench.training.parts import layers_of
+from kdbench.training.steps import catalog as steps
 
 
-def plan_terms(config: Config, point: Point) -> tuple[dict[str, TermSpec], dict[str, Needs]]:
-    specs, needs = {}, {}
-    for name, term in config.terms.items():
-        if term.enabled:
-            specs[name] = _term_spec(name, term, point)
-            try:
-                needs[name] = specs[name].build().needs
-            except Exception as error:  # a user's constructor may refuse its options in any way
-                raise UserError(f"terms.{name}: {first_line(error)}") from error
-            if config.task.kind not in needs[name].task_kinds:
-                raise UserError(
-                    f"terms.{name} cannot work on {config.task.name}, a {config.task.kind} task. "
-                    f"Choose another method, or switch it off with terms.{name}.enabled=false."
-                )
-    if not any(spec.weight for spec in specs.values()):
-        raise UserError("terms: no term has a weight above 0, so nothing would be learnt. Raise a weight.")
-    return specs, needs
+def plan_terms(config: Config, point: Point) -> tuple[dict[str, TermSpec], dict[str, Term]]:
+    specs = {name: _term_spec(name, term, point) for name, term in config.terms.items() if term.enabled}
+    built, phases = {}, config.method.phases
+    for name, spec in specs.items():
+        with _about(f"terms.{name}"):
+            built[name] = spec.build()
+        kinds = built[name].needs.task_kinds
+        if kinds is not None and config.task.kind not in kinds:
+            raise UserError(
+                f"terms.{name} cannot work on {config.task.name}, a {config.task.kind} task, only on "
+                f"{' or '.join(kinds)}. Choose another method, or {_switch_off(name)}."
+            )
+        if spec.phase is not None and spec.phase not in phases:
+            raise UserError(
+                f"terms.{name}.phase={spec.phase}: method.phases has {', '.join(phases) or 'no phases'}. "
+                "Name one of those, or null for the main phase."
+            )
+    for phase in (*phases, None):
+        if not any(spec.weight for spec in specs.values() if spec.phase == phase):
+            which = f" of the {phase or 'main'} phase" if phases else ""
+            raise UserError(
+                f"terms: no term{which} has a weight above 0, so nothing would be learnt. Raise one."
+            )
+    return specs, built
+
+
+def plan_step(config: Config, point: Point) -> ComponentSpec | None:
+    if (step := config.method.step) is None:
+        return None
+    if step.name not in steps.BUILT_IN:
+        raise UserError(f"method.step.name={step.name}: choose from {', '.join(steps.BUILT_IN)}.")
+    target = steps.BUILT_IN[step.name]
+    spec = ComponentSpec(
+        target=target, options=_options(locate(target), step.options, point, "method", "step")
+    )
+    with _about("method.step"):
+        spec.instantiate()
+    return spec
 
 
 def check_length(blueprint: Blueprint, max_length: int, key: str) -> None:
@@ -50,43 +65,87 @@ def check_length(blueprint: Blueprint, max_length: int, key: str) -> None:
         )
 
 
-def check_pairing(name: str, needs: Needs, student: Candidate, teacher: Candidate | None) -> None:
-    switch_off = f"switch it off with terms.{name}.enabled=false"
-    if (
-        teacher
-        and needs.shared_tokenizer
-        and student.blueprint.tokenization != teacher.blueprint.tokenization
-    ):
+def check_pairing(name: str, term: Term, student: Candidate, teacher: Candidate | None) -> None:
+    needs = term.needs
+    teacher = teacher if needs.teacher else None
+    _check_layers(name, needs, student, teacher)
+    remedy = f"Choose another model, or {_switch_off(name)}."
+    if needs.attention:
+        student.blueprint.require_family(f"terms.{name}", remedy)
+    if teacher is None:
+        return
+    if needs.attention or needs.teacher_head:
+        teacher.blueprint.require_family(f"terms.{name}", remedy)
+    if needs.shared_tokenizer and student.blueprint.tokenization != teacher.blueprint.tokenization:
         raise UserError(
             f"terms.{name} compares the models token by token, but {teacher.blueprint.source.checkpoint} and "
             f"{student.blueprint.source.checkpoint} have different tokenizers. Choose a student with the "
             "teacher's tokenizer, such as student=from_teacher, or a method such as kd."
         )
-    try:
+    if needs.equal_heads and student.shape.heads != teacher.shape.heads:
+        raise UserError(
+            f"terms.{name} compares attention head by head, but the student has {student.shape.heads} heads "
+            f"and the teacher {teacher.shape.heads}. Choose a student with {teacher.shape.heads}, such as "
+            "student=from_teacher, or method=minilm_v2, which takes any."
+        )
+    with _about(f"terms.{name}"):
+        term.check(student.shape, teacher.shape)
+
+
+def _check_layers(name: str, needs: Needs, student: Candidate, teacher: Candidate | None) -> None:
+    with _about(f"terms.{name}.layers"):
         layers = layers_of(needs, student.shape, teacher.shape if teacher else None)
-    except UserError as error:
-        raise UserError(f"terms.{name}.layers: {error}") from error
     if needs.layers is not None and len(layers.student) < needs.min_layers:
         raise UserError(
             f"terms.{name} needs {needs.min_layers} aligned layers, but has only {layers}. "
-            f"Use a deeper student or another layer map, or {switch_off}."
+            f"Use a deeper student or another layer map, or {_switch_off(name)}."
+        )
+    if needs.max_layers is not None and len(layers.student) > needs.max_layers:
+        raise UserError(
+            f"terms.{name}.layers gives {layers}, but the term takes {counted(needs.max_layers, 'pair')} "
+            "at most. Choose a map such as last."
+        )
+    if needs.attention and (not layers.student or 0 in (*layers.student, *layers.teacher)):
+        raise UserError(
+            f"terms.{name}.layers gives {str(layers) or 'no layers'}, but only blocks have attention, and "
+            "layer 0 is the embedding output. Choose a map such as uniform."
         )
 
 
 def _term_spec(name: str, term: TermConfig, point: Point) -> TermSpec:
-    if name in _RESERVED:
-        raise UserError(f"terms.{name}: the curves use that name already. Give the term another.")
+    if name in (*STEP_VALUES, "step"):
+        raise UserError(f"terms.{name}: a run's records use that name already. Give the term another.")
     target = term.target or BUILT_IN.get(name)
     if target is None:
-        hint = did_you_mean(name, BUILT_IN) or f" The built-in terms are {', '.join(BUILT_IN)}."
+        longer = [known for known in BUILT_IN if name in known.split("_")]
+        hint = f" Did you mean {' or '.join(longer)}?" if longer else did_you_mean(name, BUILT_IN)
+        hint = hint or f" The built-in terms are {', '.join(BUILT_IN)}."
         raise UserError(
             f"terms.{name}: there is no such term.{hint} For your own, set terms.{name}._target_."
         )
-    try:
-        schema = options_schema(locate(target))
-    except UserError as error:
-        raise UserError(f"terms.{name}._target_: {error}") from error
-    options = validate(schema, term.options, point, inside=("terms", name))
+    with _about(f"terms.{name}._target_"):
+        component = locate(BUILT_IN.get(target, target), Term)
+        options_schema(component)
+    options = _options(component, term.options, point, "terms", name)
     return TermSpec(
-        target=target, weight=term.weight, options=options.model_dump(mode="json", exclude_defaults=True)
+        target=BUILT_IN.get(target, target), weight=term.weight, options=options, phase=term.phase
     )
+
+
+def _options(component: type, given: dict[str, Any], point: Point, *inside: str) -> dict[str, Any]:
+    options = validate(options_schema(component), given, point, inside)
+    return options.model_dump(mode="json", exclude_defaults=True)
+
+
+def _switch_off(name: str) -> str:
+    return f"switch the term off with terms.{name}.enabled=false"
+
+
+@contextmanager
+def _about(key: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{key}: {error}") from error
+    except Exception as error:  # a user's class may refuse in any way
+        raise UserError(f"{key}: {first_line(error)}") from error

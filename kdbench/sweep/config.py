@@ -8,7 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.schema import Count, FirstToken, LayerChoice, Name, NonNegative, Schema
 from kdbench.tasks.config import DataSpec, TaskConfig
-from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Speed, Training
+from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Phase, Speed, Training
 
 
 def _absolute(path: str) -> str:
@@ -46,23 +46,32 @@ class StudentConfig(Schema):
         return self
 
 
-class MethodConfig(Schema):
-    name: str
-    meaning: dict[str, str] = Field(default_factory=dict)  # of knobs whose symbol other papers use too
-
-
-class TermConfig(Schema):
-    """Every other key is an option, which the term's class checks."""
+class _WithOptions(Schema):
+    """Every other key is an option, which the named class checks."""
 
     model_config = ConfigDict(extra="allow")
-
-    weight: NonNegative
-    enabled: bool = True
-    target: Name | None = Field(None, alias="_target_")
 
     @property
     def options(self) -> dict[str, Any]:
         return self.model_extra or {}
+
+
+class StepConfig(_WithOptions):
+    name: Name
+
+
+class MethodConfig(Schema):
+    name: str
+    step: StepConfig | None = None
+    phases: dict[str, Phase] = Field(default_factory=dict)
+    meaning: dict[str, str] = Field(default_factory=dict)  # of knobs whose symbol other papers use too
+
+
+class TermConfig(_WithOptions):
+    weight: NonNegative
+    enabled: bool = True
+    phase: Name | None = None
+    target: Name | None = Field(None, alias="_target_")
 
 
 class Config(Training):

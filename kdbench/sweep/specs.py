@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kdbench.errors import UserError
-from kdbench.models.blueprint import Blueprint
+from kdbench.models.blueprint import Blueprint, Candidate
 from kdbench.models.heads import output_order
 from kdbench.sweep.axes import spell
-from kdbench.sweep.checks import Candidate, check_length, check_pairing, plan_terms
+from kdbench.sweep.checks import check_length, check_pairing, plan_step, plan_terms
 from kdbench.sweep.config import Config, training_of
 from kdbench.sweep.grid import Point
 from kdbench.sweep.inputs import Inputs
 from kdbench.sweep.library import Tree
 from kdbench.terms.catalog import BUILT_IN, TermSpec
 from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
+from kdbench.training.steps.catalog import build_step
 
 _FINE_TUNING = {"task": TermSpec(target=BUILT_IN["task"], weight=1, options={})}
 _SHARED_WITH_TEACHER = ("task", "teacher", "max_train", "max_eval", "data_dir", "output_dir", "hardware")
@@ -28,22 +29,32 @@ class SpecMaker:
     import_paths: tuple[str, ...]
 
     def make(self, point: Point, config: Config, resolved: Tree) -> tuple[RunSpec, RunSpec | None]:
-        terms, needs = plan_terms(config, point)
+        terms, built = plan_terms(config, point)
+        needs = {name: term.needs for name, term in built.items()}
+        step_spec = plan_step(config, point)
+        step = build_step(step_spec)
         context = self._context(point, config, resolved)
         data_digest = self.inputs.data(config.data)[0]
         teacher, teacher_run, teacher_blueprint = None, None, None
-        if config.student.from_teacher or any(need.teacher for need in needs.values()):
+        if config.student.from_teacher or step.needs_teacher or any(need.teacher for need in needs.values()):
             teacher, teacher_run, teacher_blueprint = self._teacher(config, context, data_digest)
         model, blueprint = self._student(config, teacher_blueprint)
         if blueprint and (teacher_blueprint or not teacher):
             ours = Candidate(blueprint, blueprint.shape(model.blocks))
             theirs = Candidate(teacher_blueprint, teacher_blueprint.shape()) if teacher_blueprint else None
-            for name, need in needs.items():
-                check_pairing(name, need, ours, theirs)
+            for name, term in built.items():
+                check_pairing(name, term, ours, theirs)
+            if theirs:
+                step.check(ours, theirs, needs)
+            if theirs and step.starts_from_teacher:  # the chosen student says only which blocks
+                blocks = theirs.blueprint.choose_blocks(model.blocks or ours.shape.layers)
+                model = ModelSpec(source=None, blocks=blocks)
         student_run = RunSpec(
             role="student",
             method=config.method.name,
             terms=terms,
+            step=step_spec,
+            phases=config.method.phases,
             training=training_of(config),
             padding=config.padding if any(need.layers for need in needs.values()) else "mask",
             data=config.data,

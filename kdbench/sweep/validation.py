@@ -96,6 +96,8 @@ def _wish(problem: Any) -> str:
 
 def _keys_of(schema: type[BaseModel], path: Sequence[str]) -> list[str]:
     for name in path:
+        if name not in schema.model_fields:
+            continue  # the key of a dict, whose values' schema has been reached already
         annotation = schema.model_fields[name].annotation
         members = (annotation, *get_args(annotation))
         schema = next(kind for kind in members if isinstance(kind, type) and issubclass(kind, BaseModel))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor, nn
 
@@ -18,9 +18,32 @@ class Needs:
     teacher: bool = True
     layers: LayerMap | None = None  # a named map, or [student, teacher] pairs
     min_layers: int = 1  # with fewer aligned layers the term is constant
+    max_layers: int | None = None
+    attention: bool = False  # Q, K and V of those layers
+    equal_heads: bool = False
+    equal_widths: bool = False  # where they differ, it sees the student through a trained projection
+    projection: bool = False  # it sees the student through that projection at equal widths too
+    teacher_head: bool = False  # it calls `FrozenTeacher.head`
     shared_tokenizer: bool = False  # it compares the two models token by token
-    task_kinds: tuple[TaskKind, ...] = ("classification", "regression")
+    task_kinds: tuple[TaskKind, ...] | None = None  # None: all
     couples_examples: bool = False  # its value depends on which examples share a batch
+
+
+class FrozenTeacher(Protocol):
+    """The teacher on the training set, for a term's one-time work."""
+
+    @property
+    def rows(self) -> int:
+        """The number of training examples."""
+
+    def read(self, rows: Tensor) -> Features:
+        """The term's layers for those examples [B]."""
+
+    def head(self) -> Callable[[Tensor], Tensor]:
+        """A frozen copy of the teacher's head: first tokens [B, D] -> logits [B, C]."""
+
+    def stored(self, key: Any, build: Callable[[], Tensor]) -> Tensor:
+        """`build()` on the CPU, kept for all runs with this teacher, data, layers, term and `key`."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +55,12 @@ class Context:
     task_kind: TaskKind
     task_loss: Callable[[Tensor, Tensor], Tensor]  # (logits [B, C], labels [B]) -> scalar
     max_length: int
+    view: FrozenTeacher | None = None
+
+    def frozen_teacher(self) -> FrozenTeacher:
+        if self.view is None:
+            raise ValueError("this run has no teacher: the term must leave `needs.teacher` on")
+        return self.view
 
 
 class Term(nn.Module):
@@ -41,7 +70,10 @@ class Term(nn.Module):
     that a term owns are trained and checkpointed with the student, and left out of the saved model.
     """
 
-    needs = Needs()
+    needs = Needs()  # or set in the constructor
+
+    def check(self, student: ModelShape, teacher: ModelShape) -> None:
+        """Before launch: raises ValueError, with the remedy, for sizes that `needs` cannot rule out."""
 
     def prepare(self, context: Context) -> None:
         """One-time work before the first step, such as creating parameters."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_type_hints
+from typing import Any, cast, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, create_model
 
@@ -25,28 +25,55 @@ BUILT_IN = {
     "word_angle": "kdbench.terms.ckd.WordAngle",
     "layer_pair": "kdbench.terms.ckd.LayerPair",
     "layer_angle": "kdbench.terms.ckd.LayerAngle",
+    "logit_mse": "kdbench.terms.soft.LogitMse",
+    "intra_cka": "kdbench.terms.fsd.IntraCka",
+    "local_cka": "kdbench.terms.fsd.LocalCka",
+    "global_structure": "kdbench.terms.fsd.GlobalStructure",
+    "token_correlation": "kdbench.terms.fcd.TokenCorrelation",
+    "sample_correlation": "kdbench.terms.fcd.SampleCorrelation",
+    "one_to_one": "kdbench.terms.one_to_one.OneToOne",
+    "intra_class_knn": "kdbench.terms.knn.IntraClassKnn",
+    "mse": "kdbench.terms.matching.HiddenMse",
+    "cosine": "kdbench.terms.matching.HiddenCosine",
+    "pkd": "kdbench.terms.matching.Patient",
+    "teacher_head": "kdbench.terms.matching.TeacherHead",
+    "rkd_distance": "kdbench.terms.rkd.RkdDistance",
+    "rkd_angle": "kdbench.terms.rkd.RkdAngle",
+    "attention_kl": "kdbench.terms.attention.AttentionKl",
+    "attention_mse": "kdbench.terms.attention.AttentionMse",
+    "query_relation": "kdbench.terms.attention.QueryRelation",
+    "key_relation": "kdbench.terms.attention.KeyRelation",
+    "value_relation": "kdbench.terms.attention.ValueRelation",
 }
 
 
-class TermSpec(Schema):
-    """One term of an objective, as planned."""
+class ComponentSpec(Schema):
+    """A class with its options, as planned."""
 
     target: str
-    weight: float
     options: dict[str, Any]  # only those that differ from the constructor's defaults
 
-    def build(self) -> base.Term:
-        term_class = locate(self.target)
-        options = options_schema(term_class).model_validate(self.options)
-        term: base.Term = term_class(**{name: value for name, value in options if name in self.options})
-        return term
+    def instantiate(self) -> object:
+        component = locate(self.target)
+        options = options_schema(component).model_validate(self.options)
+        return component(**{name: value for name, value in options if name in self.options})
 
     def identity(self) -> dict[str, Any]:
         """Names the class without its module, so that moving a file keeps a run's id."""
-        return {"class": locate(self.target).__name__, "weight": self.weight, "options": self.options}
+        return {"class": locate(self.target).__name__} | self.model_dump(
+            exclude={"target"}, exclude_defaults=True
+        )
 
     def source_digest(self) -> str:
         return source_digest(locate(self.target))
+
+
+class TermSpec(ComponentSpec):
+    weight: float
+    phase: str | None = None  # None is the main phase
+
+    def build(self) -> base.Term:
+        return cast(base.Term, self.instantiate())
 
 
 def allow_imports_from(folders: Iterable[str]) -> None:
@@ -54,8 +81,8 @@ def allow_imports_from(folders: Iterable[str]) -> None:
     sys.path.extend(folder for folder in folders if folder not in sys.path)
 
 
-def locate(target: str) -> type:
-    """The subclass of `Term` that `target` names."""
+def locate(target: str, kind: type = object) -> type:
+    """The subclass of `kind` that `target` names."""
     try:
         found = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
@@ -63,8 +90,8 @@ def locate(target: str) -> type:
             f"cannot import {target}: {first_line(error)}. Give it as module.Class, with the module "
             "installed, in the working folder, or in the folder given to --config-dir."
         ) from error
-    if not (isinstance(found, type) and issubclass(found, base.Term)):
-        raise UserError(f"{target} is not a subclass of kdbench.Term.")
+    if not (isinstance(found, type) and issubclass(found, kind)):
+        raise UserError(f"{target} is not a subclass of kdbench.{kind.__name__}.")
     return found
 
 

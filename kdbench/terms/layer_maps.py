@@ -8,7 +8,8 @@ from typing import Literal
 from kdbench.errors import UserError, did_you_mean
 from kdbench.schema import Integer
 
-LayerMap = Literal["gcd", "uniform", "last"] | Sequence[tuple[Integer, Integer]]
+MapName = Literal["gcd", "uniform", "full", "top", "bottom", "skip", "below_last", "last", "penultimate"]
+LayerMap = MapName | Sequence[tuple[Integer, Integer]]
 Pairs = list[tuple[int, int]]
 
 
@@ -32,6 +33,10 @@ def _uniform(student: int, teacher: int) -> Pairs:
     return [(block, max(1, int(block * teacher / student + 0.5))) for block in range(1, student + 1)]
 
 
+def _top(student: int, teacher: int) -> Pairs:
+    return [(block, teacher - student + block) for block in range(1, student + 1)]
+
+
 def _common_divisor(student: int, teacher: int) -> Pairs:
     """CKD's alignment: the embeddings, then both stacks in equally many equal strides."""
     strides = gcd(student, teacher)
@@ -41,7 +46,13 @@ def _common_divisor(student: int, teacher: int) -> Pairs:
 _NAMED: dict[str, Callable[[int, int], Pairs]] = {
     "gcd": _common_divisor,
     "uniform": _uniform,
+    "full": lambda student, teacher: [(0, 0), *_uniform(student, teacher)],
+    "top": _top,
+    "bottom": lambda student, teacher: _top(student, student),
+    "skip": lambda student, teacher: _uniform(student, teacher)[:-1],
+    "below_last": lambda student, teacher: _top(student, teacher)[:-1],
     "last": lambda student, teacher: [(student, teacher)],
+    "penultimate": lambda student, teacher: [(student - 1, teacher - 1)],
 }
 
 
@@ -54,13 +65,13 @@ def align(layers: LayerMap, student: int, teacher: int) -> Alignment:
         raise UserError(f"there is no layer map {layers}.{did_you_mean(layers, _NAMED)}")
     elif layers == "gcd" and gcd(student, teacher) == 1 and student > 1:
         # Two layers have one distance and no angle, so CKD's layer terms would vanish.
-        pairs = [(0, 0), *_uniform(student, teacher)]
+        pairs = _NAMED["full"](student, teacher)
         note = f"evenly spaced, because {student} and {teacher} layers have no common divisor"
     else:
         pairs = _NAMED[layers](student, teacher)
 
     if not pairs:
-        raise UserError(f"the layer map {layers} is empty for a student of {student} layers. Choose another.")
+        raise UserError(f"the layer map {layers} is empty for a student of {student} layers. Try uniform.")
     for ours, theirs in pairs:
         if not (0 <= ours <= student and 0 <= theirs <= teacher):
             raise UserError(

@@ -1,6 +1,7 @@
-"""The term on the teacher's predictions."""
+"""The terms on the teacher's predictions."""
 
 from torch import Tensor
+from torch.nn import functional
 
 from kdbench.features import Batch, Features
 from kdbench.losses.soft import soft_target
@@ -18,3 +19,10 @@ class SoftTarget(Term):
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         return soft_target(student.logits, summary, self.temperature, self.t_squared)
+
+
+class LogitMse(Term):
+    """The teacher's logits as they are."""
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        return functional.mse_loss(student.logits, summary)

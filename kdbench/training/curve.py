@@ -15,6 +15,9 @@ from kdbench.files import write_text
 
 Record = dict[str, Any]
 
+# What a step reports besides its terms.
+STEP_VALUES = {"loss": "the weighted loss", "grad_norm": "the gradient", "quiz_loss": "the quiz loss"}
+
 
 class Curve:
     """Values wait on the device until they are needed, so that a step never waits for the GPU."""
@@ -37,9 +40,7 @@ class Curve:
                 if math.isfinite(number):
                     self._window.setdefault(name, []).append(number)
                 elif name not in may_overflow:
-                    what = {"loss": "the weighted loss", "grad_norm": "the gradient"}.get(
-                        name, f"the term {name}"
-                    )
+                    what = STEP_VALUES.get(name, f"the term {name}")
                     raise UserError(
                         f"{what} is not finite ({number}) at step {step}. Lower lr or the terms' weights."
                     )
@@ -68,4 +69,4 @@ class Curve:
 
 
 def _key(name: str) -> str:
-    return f"train/{name}" if name in ("loss", "grad_norm") else f"terms/{name}"
+    return f"train/{name}" if name in STEP_VALUES else f"terms/{name}"

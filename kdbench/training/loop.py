@@ -8,12 +8,11 @@ from typing import Any
 from torch import Tensor
 
 from kdbench.console import log, progress_bar
-from kdbench.training.batches import Batches
 from kdbench.training.checkpoints import Checkpoints
 from kdbench.training.curve import Curve
-from kdbench.training.optimizer import schedule
 from kdbench.training.signals import StopRequests
-from kdbench.training.step import Step
+from kdbench.training.steps.base import Step
+from kdbench.training.timeline import Moment, Timeline
 
 Metrics = dict[str, dict[str, float]]  # by split, then by name; the primary metric comes first
 
@@ -36,73 +35,66 @@ class Progress:
 @dataclass
 class Loop:
     step: Step
-    batches: Batches
+    timeline: Timeline
     evaluate: Callable[[], Metrics]
     curve: Curve
     checkpoints: Checkpoints
     log_every: int
     progress: Progress = field(default_factory=Progress)
 
-    @property
-    def epoch(self) -> int:
-        """That of the last step taken, counted from 1."""
-        return -(-self.progress.step // self.batches.steps_per_epoch)
-
     def resume(self) -> None:
         if state := self.checkpoints.latest():
             for name, part in self._stateful().items():
                 part.load_state_dict(state[name])
-            log.info(f"  resuming after step {self.progress.step} of {self.batches.total_steps}")
+            log.info(f"  resuming after step {self.progress.step} of {self.timeline.total_steps}")
 
     def run(self) -> None:
         """Trains to the end, and leaves the selected weights in the student."""
-        progress, total = self.progress, self.batches.total_steps
+        progress, total = self.progress, self.timeline.total_steps
         with (
             StopRequests() as stop,
             progress_bar("training", total, initial=progress.step, unit="step") as bar,
         ):
             while progress.step < total:
-                ends_epoch = (
-                    progress.step + 1
-                ) % self.batches.steps_per_epoch == 0 or progress.step + 1 == total
-                if loss := self._take_step(ends_epoch):
+                moment = self.timeline.at(progress.step)
+                if loss := self._take_step(moment):
                     bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
                 bar.update()
-                if ends_epoch:
-                    self._end_epoch()
+                if moment.ends_epoch and moment.phase is None:
+                    self._end_epoch(moment)
+                elif moment.ends_epoch:  # an earlier phase need not train the head, so it is not scored
+                    log.info(f"  {moment.phase} epoch {moment.epoch}: loss {loss:.4g}")
                 if stop.pending or (self.checkpoints.due(progress.step) and progress.step < total):
                     self._save()
                     stop.honour()
         if progress.best_weights:
             self.step.student.network.load_state_dict(progress.best_weights)
 
-    def _take_step(self, ends_epoch: bool) -> float | None:
+    def _take_step(self, moment: Moment) -> float | None:
         """Gives the recent loss at the steps that are logged."""
-        started, number, training = time.monotonic(), self.progress.step, self.step.training
-        logged = ends_epoch or number == 0 or (number + 1) % self.log_every == 0
-        lr_share = schedule(training.train, number, self.batches.total_steps)
-        self.curve.observe(number + 1, self.step(number, self.batches.at(number), lr_share, watch=logged))
+        started = time.monotonic()
+        logged = moment.ends_epoch or moment.starts_phase or (moment.step + 1) % self.log_every == 0
+        self.curve.observe(moment.step + 1, self.step(moment, watch=logged))
         self.progress.step += 1
         loss = None
         if logged:
             self._check()
-            loss = self.curve.close_window(**self._position(), lr=training.lr * lr_share)["train/loss"]
+            loss = self.curve.close_window(**_position(moment), lr=moment.lr)["train/loss"]
         self.progress.seconds += time.monotonic() - started
         return loss
 
-    def _end_epoch(self) -> None:
+    def _end_epoch(self, moment: Moment) -> None:
         progress, metrics = self.progress, self.evaluate()
         scores = {f"{split}/{name}": value for split in metrics for name, value in metrics[split].items()}
-        self.curve.record(self._position() | scores)
-        epoch = self.epoch
-        log.info(f"  epoch {epoch}: {describe_metrics(metrics)}")
+        self.curve.record(_position(moment) | scores)
+        log.info(f"  epoch {moment.epoch}: {describe_metrics(metrics)}")
         score = next(iter(metrics["dev"].values()))
-        if self.step.training.select == "last":
-            progress.selected_epoch = epoch
+        if self.step.cast.training.select == "last":
+            progress.selected_epoch = moment.epoch
         elif progress.best_score is None or score > progress.best_score:  # a tie keeps the earlier epoch
             weights = self.step.student.network.state_dict()
             progress.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
-            progress.best_score, progress.selected_epoch = score, epoch
+            progress.best_score, progress.selected_epoch = score, moment.epoch
 
     def _check(self) -> None:
         harmless = {part.name for part in self.step.objective.parts if not part.weight}
@@ -116,11 +108,12 @@ class Loop:
             self.progress.step, {name: part.state_dict() for name, part in self._stateful().items()}
         )
 
-    def _position(self) -> dict[str, float]:
-        return {"step": self.progress.step, "epoch": self.progress.step / self.batches.steps_per_epoch}
-
     def _stateful(self) -> dict[str, Any]:
         return {"progress": self.progress, "curve": self.curve, **self.step.stateful()}
+
+
+def _position(moment: Moment) -> dict[str, float]:
+    return {"step": moment.step + 1, "epoch": moment.epochs_done}
 
 
 def describe_metrics(metrics: Metrics) -> str:

@@ -1,86 +1,75 @@
 """A method: the weighted sum of its terms."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from kdbench.errors import UserError
-from kdbench.features import Batch, ModelShape
-from kdbench.terms.base import Context, Needs, Term
+from kdbench.features import Batch, Features
+from kdbench.terms.base import Context
 from kdbench.terms.catalog import TermSpec
-from kdbench.terms.layer_maps import Alignment, align
-from kdbench.training.batches import Reader
 from kdbench.training.devices import reseed
+from kdbench.training.parts import Part, is_projected, layers_of, read_features
+from kdbench.training.reader import Reader
+from kdbench.training.teacher import LiveTeacher, TeacherView
 
-
-@dataclass(frozen=True)
-class Part:
-    """A term in its place in an objective."""
-
-    name: str
-    term: Term
-    weight: float
-    layers: Alignment
-
-
-class LiveTeacher:
-    """Gives the terms' summaries by running a frozen teacher."""
-
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
-        reader.network.eval().requires_grad_(False)
-
-    @torch.no_grad()
-    def summaries(self, parts: Sequence[Part], batch: Batch) -> dict[str, Any]:
-        activations = self.reader.read(batch, states=any(part.layers.teacher for part in parts))
-        return {part.name: part.term.summarize(activations.features(part.layers.teacher)) for part in parts}
+_CPU = torch.device("cpu")
 
 
 class Objective(nn.Module):
-    """Its parameters are those that the terms own."""
+    """Its parameters are those that the terms own, and the projection that they share."""
 
-    def __init__(self, specs: Mapping[str, TermSpec], context: Context, seed: int) -> None:
+    def __init__(
+        self, specs: Mapping[str, TermSpec], context: Context, teacher: LiveTeacher | None, seed: int
+    ) -> None:
         super().__init__()
         self.parts: list[Part] = []
         # By name, so that the order in a YAML file, which is not in the id, cannot change a sum's rounding.
         for name, spec in sorted(specs.items()):
-            reseed(torch.device("cpu"), seed, "term", name)
+            reseed(_CPU, seed, "term", name)
             term = spec.build()
-            term.prepare(context)
-            self.parts.append(
-                Part(name, term, spec.weight, layers_of(term.needs, context.student, context.teacher))
-            )
+            shapes = (term.needs, context.student, context.teacher)
+            part = Part(name, term, spec.weight, spec.phase, layers_of(*shapes), is_projected(*shapes))
+            term.prepare(replace(context, view=TeacherView(teacher, part) if teacher else None))
+            self.parts.append(part)
             self.add_module(f"term_{name}", term)
+        if context.teacher and any(part.projected for part in self.parts):
+            reseed(_CPU, seed, "projection")
+            self.projection = nn.Linear(context.student.width, context.teacher.width)
 
     def forward(
-        self, student: Reader, teacher: LiveTeacher | None, batch: Batch, watch: bool = False
+        self,
+        student: Reader,
+        teacher: LiveTeacher | None,
+        batch: Batch,
+        phase: str | None = None,
+        watch: bool = False,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and each term's value before its weight. `watch` adds the terms of weight 0."""
-        # Those come last, so that their random draws cannot shift the others'.
-        parts = sorted(
-            (part for part in self.parts if part.weight or watch), key=lambda part: not part.weight
-        )
+        parts = [part for part in self.parts if part.phase == phase and (part.weight or watch)]
+        parts.sort(
+            key=lambda part: not part.weight
+        )  # those last, so that their draws cannot shift the others'
         taught = [part for part in parts if part.term.needs.teacher]
         summaries = teacher.summaries(taught, batch) if taught and teacher else {}
-        activations = student.read(batch, states=any(part.layers.student for part in parts))
+        wishes = [(part.layers.student, part.term.needs) for part in parts]
         values = {}
-        for part in parts:
+        for part, features in zip(parts, read_features(student, batch.rows, wishes), strict=True):
             with torch.set_grad_enabled(bool(part.weight)):
-                value = part.term(activations.features(part.layers.student), summaries.get(part.name), batch)
+                seen = self._project(features) if part.projected else features
+                value = part.term(seen, summaries.get(part.name), batch)
             if not isinstance(value, Tensor) or value.ndim:
                 raise UserError(f"the term {part.name} must return a scalar tensor. Take a mean or a sum.")
             values[part.name] = value
         loss = torch.stack([part.weight * values[part.name] for part in parts if part.weight]).sum()
         return loss, {name: value.detach() for name, value in values.items()}
 
-
-def layers_of(needs: Needs, student: ModelShape, teacher: ModelShape | None) -> Alignment:
-    if needs.layers is None:
-        return Alignment()
-    return align(needs.layers, student.layers, (teacher if teacher and needs.teacher else student).layers)
+    def _project(self, features: Features) -> Features:
+        counted = features.mask[:, None, :, None]
+        hidden = features.once(self.projection, lambda: self.projection(features.hidden).where(counted, 0))
+        return replace(features, hidden=hidden)
 
 
 def formula(specs: Mapping[str, TermSpec]) -> str:
@@ -93,4 +82,8 @@ def formula(specs: Mapping[str, TermSpec]) -> str:
         )
         return f"{spec.weight:g}*{name}" + (f"({', '.join(options)})" if spec.options else "")
 
-    return " + ".join(spelled(name, spec) for name, spec in specs.items())
+    def of_phase(phase: str | None) -> str:
+        return " + ".join(spelled(name, spec) for name, spec in specs.items() if spec.phase == phase)
+
+    earlier = dict.fromkeys(spec.phase for spec in specs.values() if spec.phase)
+    return "; then ".join([*(f"{phase}: {of_phase(phase)}" for phase in earlier), of_phase(None)])

@@ -22,34 +22,41 @@ def schedule(options: TrainOptions, step: int, total_steps: int) -> float:
 
 
 class Optimizer:
-    def __init__(
-        self, parameters: Iterable[nn.Parameter], lr: float, options: TrainOptions, scale_loss: bool = False
-    ) -> None:
+    def __init__(self, parameters: Iterable[Tensor], options: TrainOptions, scale_loss: bool = False) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self.peak_lr, self.clip = lr, options.clip
+        self.clip = options.clip
         # As in BERT's own training, biases and layer norms do not decay.
         groups = [
             {"params": [p for p in self.parameters if p.ndim > 1], "weight_decay": options.weight_decay},
             {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self.adamw = torch.optim.AdamW(groups, lr=lr, fused=True)
+        self.adamw = torch.optim.AdamW(groups, fused=True)
         self.scaler = torch.amp.GradScaler(self.parameters[0].device.type, enabled=scale_loss)
 
     def backward(self, loss: Tensor) -> None:
-        self.scaler.scale(loss).backward()
+        """Adds to the gradients of this optimiser's parameters, and of no others."""
+        if loss.requires_grad:  # a step may run none of them
+            self.scaler.scale(loss).backward(inputs=self.parameters)
 
-    def update(self, lr_share: float) -> Tensor:
+    def update(self, lr: float) -> Tensor:
         """Applies and clears the gradients. Gives their norm before clipping."""
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        if not gradients:
+            return self.parameters[0].new_zeros(())
         for group in self.adamw.param_groups:
-            group["lr"] = self.peak_lr * lr_share
+            group["lr"] = lr
         self.scaler.unscale_(self.adamw)
-        norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
+        norm = nn.utils.get_total_norm(gradients)
         if self.clip is not None:
             nn.utils.clip_grads_with_norm_(self.parameters, self.clip, norm)
         self.scaler.step(self.adamw)
         self.scaler.update()
         self.adamw.zero_grad()
         return norm
+
+    def forget(self) -> None:
+        """Drops Adam's moments, as a new optimiser would have none."""
+        self.adamw.state.clear()
 
     def state_dict(self) -> dict[str, Any]:
         return {"adamw": self.adamw.state_dict(), "scaler": self.scaler.state_dict()}

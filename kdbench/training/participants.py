@@ -17,9 +17,9 @@ from kdbench.runs.store import Store
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.encoding import Encoded, encode
 from kdbench.tasks.scoring import Array
-from kdbench.training.batches import Reader
 from kdbench.training.devices import AUTOCAST, reseed
 from kdbench.training.evaluation import predict_once
+from kdbench.training.reader import Reader
 from kdbench.training.spec import RunSpec, TeacherSpec
 
 
@@ -44,6 +44,7 @@ class Teacher(Model):
     folder: Path
     outputs: tuple[int, ...]
     weights_digest: str
+    identity: tuple[object, ...]  # all that its outputs depend on, given the tokens
     logits: dict[str, Array]  # of the scored splits
 
 
@@ -68,7 +69,15 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
         if name in data.scored
     }
     return Teacher(
-        blueprint, model.reader, model.splits, teacher.source, folder, outputs, weights_digest(folder), logits
+        blueprint,
+        model.reader,
+        model.splits,
+        teacher.source,
+        folder,
+        outputs,
+        weights_digest(folder),
+        key,
+        logits,
     )
 
 

@@ -16,16 +16,18 @@ from kdbench.runs.tracking import Tracker
 from kdbench.tasks.data import TaskData, load_task
 from kdbench.tasks.scoring import Array, task_loss, typed_labels
 from kdbench.terms.base import Context
-from kdbench.training.batches import Batches
 from kdbench.training.checkpoints import Checkpoints
 from kdbench.training.curve import Curve
 from kdbench.training.devices import choose_device, describe_hardware, use_threads
 from kdbench.training.evaluation import predict, score_splits, write_predictions
 from kdbench.training.loop import Loop, Metrics, describe_metrics
-from kdbench.training.objective import LiveTeacher, Objective, formula
+from kdbench.training.objective import Objective, formula
 from kdbench.training.participants import Model, Teacher, load_student, load_teacher, weights_digest
 from kdbench.training.spec import RunSpec
-from kdbench.training.step import Step
+from kdbench.training.steps.base import Cast, Step
+from kdbench.training.steps.catalog import build_step
+from kdbench.training.teacher import LiveTeacher
+from kdbench.training.timeline import Timeline
 
 _LIBRARIES = ("kdbench", "torch", "transformers", "tokenizers", "datasets", "hydra-core", "wandb", "numpy")
 
@@ -48,9 +50,10 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
 
     term_sources = spec.term_sources
     fingerprint = digest_values(term_sources, teacher and teacher.weights_digest)
+    step, timeline = set_up(spec, student, teacher, data)
     loop = Loop(
-        build_step(spec, student, teacher),
-        Batches(typed_labels(data.task, data.train.labels), spec.training, device),
+        step,
+        timeline,
         evaluate=evaluate,
         curve=Curve(folder.path / "metrics.jsonl", tracker.log),
         checkpoints=Checkpoints(folder.checkpoints, spec.context.checkpoint, fingerprint),
@@ -62,7 +65,7 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
     earlier_seconds = loop.progress.seconds
     loop.run()
 
-    if not logits or loop.progress.selected_epoch != loop.epoch:
+    if not logits or loop.progress.selected_epoch != timeline.at(timeline.total_steps - 1).epoch:
         evaluate()
     for split in data.scored:
         write_predictions(
@@ -92,7 +95,7 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
     }
 
 
-def build_step(spec: RunSpec, student: Model, teacher: Teacher | None) -> Step:
+def set_up(spec: RunSpec, student: Model, teacher: Teacher | None, data: TaskData) -> tuple[Step, Timeline]:
     context = Context(
         student=student.network.shape,
         teacher=teacher.network.shape if teacher else None,
@@ -100,8 +103,12 @@ def build_step(spec: RunSpec, student: Model, teacher: Teacher | None) -> Step:
         task_loss=task_loss,
         max_length=spec.training.max_length,
     )
-    objective = Objective(spec.terms, context, spec.training.seed).to(student.network.device)
-    return Step(student.reader, LiveTeacher(teacher.reader) if teacher else None, objective, spec.training)
+    cache, device = Store(spec.context.output_dir).cache, student.network.device
+    live = LiveTeacher(teacher.reader, cache, teacher.identity) if teacher else None
+    objective = Objective(spec.terms, context, live, spec.training.seed).to(device)
+    step, labels = build_step(spec.step), typed_labels(data.task, data.train.labels)
+    step.attach(Cast(student.reader, live, objective, spec.training, labels))
+    return step, Timeline(step.training_rows(), labels, spec.training, spec.phases, device)
 
 
 def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | None, data: TaskData) -> None:
@@ -112,13 +119,20 @@ def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | Non
             by_layers.setdefault(str(part.layers), []).append(part.name)
     for layers, names in by_layers.items():
         log.info(f"  layer pairs (student<-teacher) of {', '.join(names)}: {layers}")
+    if teacher and (projected := [part.name for part in loop.step.objective.parts if part.projected]):
+        widths = f"{student.network.shape.width} to {teacher.network.shape.width} units"
+        log.info(f"  a trained linear projection of the student, {widths}, feeds {', '.join(projected)}")
+    for note in loop.step.notes():
+        log.info(f"  {note}")
     if teacher:
         log.info(f"  teacher: {_describe(teacher)}; {describe_metrics(score_splits(data, teacher.logits))}")
     log.info(f"  training: {_describe(student)}")
+    steps = loop.timeline.steps
+    phases = [f"{steps[name]} steps at lr {phase.lr:g}" for name, phase in loop.timeline.phases.items()]
     log.info(
         f"  {len(data.train)} rows, {student.splits['train'].truncated_share:.1%} of them cut to "
         f"{spec.training.max_length} tokens; "
-        f"{loop.batches.total_steps} steps at lr {spec.training.lr:g} on {student.network.device}"
+        f"{', then '.join(phases)} on {student.network.device}"
     )
 
 

@@ -9,12 +9,13 @@ from kdbench.schema import Count, Integer, NonNegative, Positive, Schema, Share
 
 Precision = Literal["fp32", "bf16", "fp16"]
 Padding = Literal["mask", "include"]
+Schedule = Literal["linear", "cosine", "constant"]
 
 
 class TrainOptions(Schema):
     """The keys under `train`."""
 
-    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    schedule: Schedule = "linear"
     warmup: Share = 0  # of all steps
     weight_decay: NonNegative = 0
     clip: Positive | None = 1
@@ -40,6 +41,19 @@ class Training(Schema):
     def total_steps(self, rows: int) -> int:
         steps = self.epochs * self.steps_per_epoch(rows)
         return min(steps, self.train.max_steps or steps)
+
+
+class Phase(Schema):
+    """Training that comes before the main phase, on terms of its own and with a fresh optimiser."""
+
+    epochs: Count
+    lr: Positive
+    schedule: Schedule = "linear"
+    warmup: Share = 0
+
+    def of(self, main: Training) -> Training:
+        train = main.train.model_copy(update={"schedule": self.schedule, "warmup": self.warmup})
+        return main.model_copy(update={"epochs": self.epochs, "lr": self.lr, "train": train})
 
 
 class Hardware(Schema):

@@ -4,13 +4,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from kdbench.models.sources import ModelSource
 from kdbench.runs.identity import run_id
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.schema import FirstToken, Schema
 from kdbench.tasks.config import DataSpec
-from kdbench.terms.catalog import TermSpec
-from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Speed, Training
+from kdbench.terms.catalog import ComponentSpec, TermSpec
+from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Phase, Speed, Training
 
 
 class ModelSpec(Schema):
@@ -51,6 +53,8 @@ class RunSpec(Schema):
     role: Literal["teacher", "student"]
     method: str
     terms: dict[str, TermSpec]
+    step: ComponentSpec | None = None  # None: the plain one
+    phases: dict[str, Phase] = Field(default_factory=dict)  # those before the main one, in order
     training: Training
     padding: Padding = "mask"
     data: DataSpec
@@ -63,6 +67,13 @@ class RunSpec(Schema):
     def id(self) -> str:
         """A key added here must be left out at the value that gives the old behaviour."""
         task = self.data.task
+        optional = {
+            "step": self.step and self.step.identity(),
+            "phases": [
+                (name, phase.model_dump(exclude_defaults=True)) for name, phase in self.phases.items()
+            ],
+            **self.model.model_dump(include={"first_token"}, exclude_defaults=True),
+        }
         return run_id(
             {
                 "role": self.role,
@@ -77,12 +88,13 @@ class RunSpec(Schema):
                 "blocks": self.model.blocks,
                 "teacher": self.teacher.identity() if self.teacher else None,
             }
-            | self.model.model_dump(include={"first_token"}, exclude_defaults=True)
+            | {key: value for key, value in optional.items() if value}
         )
 
     @property
     def term_sources(self) -> dict[str, str]:
-        return {name: term.source_digest() for name, term in self.terms.items()}
+        components = self.terms | ({"step": self.step} if self.step else {})
+        return {name: component.source_digest() for name, component in components.items()}
 
     def headline(self) -> dict[str, Any]:
         """What both result.json and failure.json start with."""

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from kdbench.losses import attention_scores
 from kdbench.models.families import FAMILIES
 from kdbench.models.network import Network
 from kdbench.models.packing import pack
@@ -62,3 +63,43 @@ def test_packing_keeps_every_token_and_leaves_few_slots_empty(seed):
     assert len(slots.unique()) == sum(lengths)
     assert torch.equal(packing.ids.flatten()[slots], tokens.ids[tokens.mask])
     assert packing.ids.numel() <= 1.1 * sum(lengths)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("packed", [True, False])
+def test_captured_queries_and_keys_give_the_models_own_attention(family, packed):
+    model, tokens = tiny.classifier(family).eval(), tiny.tokens(LENGTHS)
+    features = Network(model, pack=packed)(tokens, True, attention={1, 3}).features((1, 3), attention=True)
+    scores = attention_scores(features.query, features.key, features.heads)
+    probabilities = scores.masked_fill(~tokens.mask[:, None, None, None], -torch.inf).softmax(-1)
+
+    model.set_attn_implementation("eager")
+    types = {} if family == "distilbert" else {"token_type_ids": tokens.types}
+    stock = model(tokens.ids, tokens.mask.long(), output_attentions=True, output_hidden_states=True, **types)
+    value = Network(model).blocks[2].get_submodule(FAMILIES[family].qkv[2])(stock.hidden_states[2])
+    queries = tokens.mask[:, None, None, :, None]
+    assert_close(probabilities * queries, torch.stack(stock.attentions[0:3:2], 1) * queries)
+    assert_close(features.value[:, 1], value * tokens.mask.unsqueeze(-1))
+
+
+def test_captured_attention_holds_no_dropout_and_leaves_no_hooks():
+    model = tiny.classifier(hidden_dropout_prob=0, attention_probs_dropout_prob=0.9)
+    network, tokens = Network(model), tiny.tokens(LENGTHS)
+    training, evaluating = (
+        network.train(mode)(tokens, True, attention={1}).features((1,), attention=True)
+        for mode in (True, False)
+    )
+    assert not torch.allclose(training.hidden, evaluating.hidden)
+    assert_close(
+        (training.query, training.key, training.value), (evaluating.query, evaluating.key, evaluating.value)
+    )
+    assert not network.blocks[0].attention.self.query._forward_hooks
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_frozen_head_gives_the_logits_that_the_model_gave(family):
+    network = Network(tiny.classifier(family).train())
+    head = network.frozen_head()
+    features = network.eval()(tiny.tokens(LENGTHS), states=True).features((4,))
+    torch.nn.init.zeros_(next(network.model.classifier.parameters()))
+    assert_close(head(features.hidden[:, 0, 0]), features.logits)

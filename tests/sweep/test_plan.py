@@ -108,6 +108,7 @@ def test_an_id_covers_all_that_can(bench, toys, tmp_path):
         "seed=0 seed=1 lr=1 epochs=9 batch_size=2 max_length=9 select=last delta=3 alpha=0.3 max_train=9"
     )
     changes += " max_eval=9 train.accumulation=2 train.clip=null hardware.precision=bf16 padding=include"
-    changes += f" student.first_token=mean teacher.seed=1 student.layers=[2,1] data_dir={data} student.checkpoint={toys.narrow}"
+    changes += " student.first_token=mean teacher.seed=1 student.layers=[2,1]"
+    changes += f" data_dir={data} student.checkpoint={toys.narrow}"
     ids = [student_id(bench, "method=ckd", change) for change in changes.split()]
     assert len(set(ids)) == len(ids)

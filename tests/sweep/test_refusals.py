@@ -5,6 +5,7 @@ import socket
 import pytest
 from huggingface_hub import constants
 
+from kdbench.tasks.config import TaskConfig
 from tests.support import tiny
 
 MISTAKES = {
@@ -15,6 +16,27 @@ MISTAKES = {
     "method=ckd relation=cosine": "should be 'distance' or 'cosine_kl'",
     "method=ckd layer_map=[[0,0],[3,4]]": "[3,4] is out of range",
     "method=ckd student.layers=1": "needs 3 aligned layers",
+    "method=one_to_one_masked mask_p=0": "mask_p=0: terms.one_to_one.mask_p should be greater than 0",
+    "method=one_to_one_masked mask_p=1.5": "mask_p=1.5: terms.one_to_one.mask_p should be less than or equal",
+    "method=knn k=0": "k=0: terms.intra_class_knn.k should be greater than or equal to 1",
+    "method=fcd layer_map=[[1,5]]": "the teacher 0 to 4",
+    "method=fcd layer_map=upper": "layer_map=upper",
+    "method=mobilebert layer_map=gcd": "only blocks have attention",
+    "method=pkd student.layers=1": "is empty for a student of 1 layers",
+    "method=fsd terms.global_structure.layers=uniform": "takes 1 pair at most",
+    "method=minilm_v2": "relation_heads=48 must divide both widths, 32 and 32. Choose from 1, 2, 4,",
+    "method=srrl feature_loss=l1": "l1 is not one of mse, one_to_one",
+    "method=tinybert terms.soft.weight=0": "no term of the main phase",
+    "method=tinybert intermediate_epochs=0": "intermediate_epochs=0",
+    "method=tinybert +method.phases.intermediate.rate=1": "has no key rate",
+    "+terms.mse.weight=1 +terms.mse.phase=first": "method.phases has no phases",
+    "method=theseus replace_p=0 replace_slope=0": "no block would ever be replaced",
+    "method=theseus +terms.attention_kl.weight=1": "Theseus runs only some of its blocks",
+    "method=metadistil quiz_share=1": "quiz_share=1",
+    "method=reptile layer_map=gcd": "should tie blocks from 1 on",
+    "+terms.knn.weight=1": "Did you mean intra_class_knn?",
+    "-m method=fcd,one_to_one alpha=0.5": "alpha means different things",
+    "-m method=fsd,pkd beta=1": "beta means different things",
     "temperature=0": "temperature=0: terms.soft.temperature should be greater than 0",
     "alpha=2": "alpha=2: terms.soft.weight should be",
     "task=glue/sst": "Did you mean glue/sst2?",
@@ -119,3 +141,29 @@ def test_different_tokenizers_allow_soft_targets_but_no_token_level_term(bench, 
     student = f"student.checkpoint={tiny.save_encoder(tmp_path / 'other', layers=2, vocabulary=vocabulary)}"
     assert "have different tokenizers" in bench.refusal("method=ckd", student)
     assert bench.train("method=kd", student).values("terms/soft")[0] > 0
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("method=minilm", "the student has 2 heads and the teacher 4"),
+        ("method=mobilebert", "or method=minilm_v2"),
+        ("method=tinybert", "compares attention head by head"),
+        ("method=theseus", "Use student=from_teacher"),
+        ("method=reptile", "Use student=from_teacher"),
+        ("method=fsd memory_init=teacher", "needs equal widths"),
+    ],
+)
+def test_what_a_narrower_student_rules_out(bench, toys, overrides, message):
+    assert message in bench.refusal(f"student.checkpoint={toys.narrow}", *overrides.split())
+
+
+@pytest.mark.parametrize(("method", "role"), [("minilm", "student"), ("srrl", "teacher")])
+def test_terms_that_reach_inside_a_model_need_a_known_family(bench, tmp_path, method, role):
+    folder = tiny.save_encoder(tmp_path / "electra", "electra")
+    assert "is electra" in bench.refusal(f"method={method}", f"{role}.checkpoint={folder}")
+
+
+def test_knn_is_refused_on_spans(bench, monkeypatch):
+    monkeypatch.setattr(TaskConfig, "kind", "span")
+    assert "terms.intra_class_knn cannot work on glue/sst2, a span task" in bench.refusal("method=knn")

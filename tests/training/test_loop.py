@@ -4,9 +4,9 @@ import transformers
 from torch.testing import assert_close
 
 from kdbench.tasks.data import load_split
-from kdbench.training.batches import Batches
 from kdbench.training.optimizer import schedule
 from kdbench.training.settings import Training, TrainOptions
+from kdbench.training.timeline import Timeline
 from tests.support.launching import same_weights
 from tests.support.probes import adding
 from tests.support.tasks import glue
@@ -14,16 +14,11 @@ from tests.support.tasks import glue
 EXACT = ("train.dropout=0", "teacher.train.dropout=0", "log.every=1")
 
 
-def batches(rows=48, **settings):
-    settings = {
-        "seed": 0,
-        "lr": 1,
-        "epochs": 2,
-        "batch_size": 16,
-        "max_length": 32,
-        "select": "last",
-    } | settings
-    return Batches(torch.arange(rows), Training(**settings), torch.device("cpu"))
+def timeline(rows=48, **changes):
+    settings = {"seed": 0, "lr": 1, "epochs": 2, "batch_size": 16, "max_length": 32, "select": "last"}
+    return Timeline(
+        torch.arange(rows), torch.zeros(rows), Training(**settings | changes), {}, torch.device("cpu")
+    )
 
 
 def test_training_equals_a_plain_pytorch_loop(bench, toys, tmp_path):
@@ -43,7 +38,7 @@ def test_training_equals_a_plain_pytorch_loop(bench, toys, tmp_path):
     optimizer = torch.optim.AdamW(groups, lr=1e-3)
     scheduler, losses = transformers.get_linear_schedule_with_warmup(optimizer, 2, 6), []
     for step in range(6):
-        rows = examples[batches().at(step)[0].rows.tolist()]
+        rows = examples[timeline().at(step).batches[0].rows.tolist()]
         inputs = tokenizer([text for (text,) in rows["texts"]], padding=True, return_tensors="pt")
         output = student(**inputs, labels=torch.tensor(rows["label"]).long())
         target = (teacher(**inputs).logits / 2).softmax(-1).detach()
@@ -74,9 +69,9 @@ def test_schedules_are_those_of_transformers(name, warmup):
 
 
 def test_each_epoch_sees_every_row_once_in_a_new_order():
-    source = batches(rows=37, batch_size=4, train={"accumulation": 3})
+    source = timeline(rows=37, batch_size=4, train={"accumulation": 3})
     first, second = (
-        [row for step in steps for batch in source.at(step) for row in batch.rows.tolist()]
+        [row for step in steps for batch in source.at(step).batches for row in batch.rows.tolist()]
         for steps in (range(4), range(4, 8))
     )
     assert source.total_steps == 8
@@ -107,7 +102,7 @@ def test_select_best_keeps_the_best_epochs_weights(bench):
 
 def test_a_term_of_weight_zero_is_logged_and_changes_nothing(bench):
     watched = bench.train("method=finetune", *adding("Projected", weight=0))
-    assert all(value > 0 for value in watched.values("terms/projected") or [0])
+    assert min(watched.values("terms/projected")) > 0
     assert same_weights(watched, bench.train("method=finetune"))
 
 

@@ -1,3 +1,4 @@
+import shutil
 import signal
 
 import pytest
@@ -23,7 +24,7 @@ def stop(bench, monkeypatch, *overrides, at, name="SIGTERM"):
 
 def assert_ends_as_unbroken(bench, *overrides, after):
     assert not bench.students()
-    assert f"resuming after step {after} of 9" in bench.launch(*overrides).out
+    assert f"resuming after step {after} of" in bench.launch(*overrides).out
     (resumed,), unbroken = bench.students(), bench.elsewhere("unbroken").train(*overrides)
     assert same_weights(resumed, unbroken)
     assert resumed.curve == unbroken.curve
@@ -51,3 +52,24 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(bench, monkeypatch):
     newest = max(bench.output_dir.glob("runs/*/checkpoints/*.pt"))
     newest.write_bytes(newest.read_bytes()[:1000])
     assert_ends_as_unbroken(bench, *run, after=4)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "at"),
+    [
+        ("method=fsd gamma_g=5 gamma_m=0.01 memory_size=5", 4),
+        ("method=one_to_one_masked", 4),
+        ("method=tinybert intermediate_epochs=2 +terms.signal.phase=intermediate", 4),
+        ("method=tinybert intermediate_epochs=2 +terms.signal.phase=intermediate", 6),
+        ("method=tinybert intermediate_epochs=2", 1),
+        ("method=reptile meta_lr=1e-3", 8),
+        ("method=metadistil meta_lr=1e-3", 8),
+        ("method=theseus", 4),
+    ],
+)
+def test_every_kind_of_state_resumes_exactly(bench, monkeypatch, overrides, at):
+    run = ("epochs=3", "lr=1e-3", *adding("Signal"), *overrides.split())
+    assert stop(bench, monkeypatch, *run, at=at) == 128 + signal.SIGTERM
+    (checkpoint,) = bench.output_dir.glob("runs/*/checkpoints/*.pt")
+    shutil.rmtree(bench.output_dir / "cache")
+    assert_ends_as_unbroken(bench, *run, after=int(checkpoint.stem.removeprefix("step-")))

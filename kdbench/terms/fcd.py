@@ -1,0 +1,45 @@
+"""FCD's two terms."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from kdbench.features import Batch, Features
+from kdbench.losses.fcd import Distance, Normalization, relation_mismatch, relations, sample_correlation
+from kdbench.schema import Positive
+from kdbench.terms.base import Needs, Term
+from kdbench.terms.layer_maps import LayerMap
+
+
+class _Correlation(Term):
+    def __init__(
+        self,
+        layers: LayerMap = "uniform",
+        distance: Distance = "pearson",
+        normalization: Normalization = "l2",
+        temperature: Positive = 10.0,
+    ) -> None:
+        super().__init__()
+        self.needs = replace(self.needs, layers=layers, shared_tokenizer=True)
+        self.distance: Distance = distance
+        self.normalization: Normalization = normalization
+        self.temperature = temperature
+
+
+class TokenCorrelation(_Correlation):
+    def summarize(self, features: Features) -> Tensor:
+        """[B, L, N, N]"""
+        return relations(features.hidden, features.mask.unsqueeze(1), self.distance, self.normalization)
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        members = student.mask.unsqueeze(1)
+        errors = relation_mismatch(self.summarize(student), summary, members, self.distance, self.temperature)
+        return errors.mean(0).sum().to(student.hidden.dtype)
+
+
+class SampleCorrelation(_Correlation):
+    needs = Needs(couples_examples=True)
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        options = (self.distance, self.normalization, self.temperature)
+        return sample_correlation(student.hidden, summary, student.mask, *options)

@@ -1,0 +1,89 @@
+"""FSD's three terms."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from kdbench.console import log
+from kdbench.features import Batch, Features, ModelShape
+from kdbench.losses.fsd import gram_of_rows, local_cka, negative_log_cka, relate_to_memory, relation_mismatch
+from kdbench.losses.geometry import centred_gram
+from kdbench.schema import Count, Share
+from kdbench.terms.base import Context, Needs, Term
+from kdbench.terms.clustering import cluster
+from kdbench.terms.layer_maps import LayerMap
+from kdbench.terms.states import StatesTerm
+
+
+class IntraCka(Term):
+    def __init__(self, layers: LayerMap = "penultimate") -> None:
+        super().__init__()
+        self.needs = Needs(layers=layers, shared_tokenizer=True)
+
+    def summarize(self, features: Features) -> Tensor:
+        """[B, L, N, N]"""
+        return centred_gram(features.hidden, features.mask.unsqueeze(1))
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        return negative_log_cka(self.summarize(student), summary).mean()
+
+
+class LocalCka(StatesTerm):
+    def __init__(self, layers: LayerMap = "penultimate") -> None:
+        super().__init__(layers, couples_examples=True)
+
+    def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
+        return local_cka(student, teacher, mask)
+
+
+class GlobalStructure(Term):
+    """Holds two memories [C, max_length, D]: centroids of the teacher's states, and a trained one."""
+
+    teacher_memory: Tensor
+    teacher_gram: Tensor
+
+    def __init__(
+        self,
+        gamma_m: Share = 1e-6,
+        memory_size: Count = 100,
+        memory_init: Literal["random", "teacher"] = "random",
+        layers: LayerMap = "penultimate",
+    ) -> None:
+        super().__init__()
+        self.needs = Needs(layers=layers, max_layers=1, shared_tokenizer=True)
+        self.gamma_m, self.memory_size, self.memory_init = gamma_m, memory_size, memory_init
+
+    def check(self, student: ModelShape, teacher: ModelShape) -> None:
+        if self.memory_init == "teacher" and student.width != teacher.width:
+            raise ValueError(
+                f"memory_init=teacher needs equal widths, but the student's is {student.width} and the "
+                f"teacher's {teacher.width}. Set memory_init=random."
+            )
+
+    def prepare(self, context: Context) -> None:
+        teacher = context.frozen_teacher()
+        size = min(self.memory_size, teacher.rows)
+        if size < self.memory_size:
+            log.info(f"  FSD's memory has {size} centroids, one for each training row")
+
+        def read(rows: Tensor) -> Tensor:
+            return teacher.read(rows).hidden[:, 0]
+
+        memory = teacher.stored(
+            ("centroids", size), lambda: cluster(read, teacher.rows, size, context.max_length)
+        )
+        # Left out of checkpoints, since the store has them.
+        self.register_buffer("teacher_memory", memory, persistent=False)
+        self.register_buffer("teacher_gram", gram_of_rows(memory), persistent=False)
+        shape = (size, context.max_length, context.student.width)
+        self.memory = nn.Parameter(memory.clone() if self.memory_init == "teacher" else torch.randn(shape))
+
+    def summarize(self, features: Features) -> Tensor:
+        """[B, 2, C]"""
+        return relate_to_memory(features.hidden[:, 0], self.teacher_memory, features.mask)
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        ours = relate_to_memory(student.hidden[:, 0], self.memory, student.mask)
+        memories = negative_log_cka(gram_of_rows(self.memory), self.teacher_gram)
+        return relation_mismatch(ours, summary, self.gamma_m) + memories

@@ -1,0 +1,33 @@
+"""The intra-class KNN term."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from kdbench.features import Batch
+from kdbench.losses.knn import intra_class_knn
+from kdbench.schema import Count, Positive
+from kdbench.terms.layer_maps import LayerMap
+from kdbench.terms.states import Project, StatesTerm, Tokens
+
+
+class IntraClassKnn(StatesTerm):
+    """In regression, equal scores make a class, or with `bin_width` the scores of one bin."""
+
+    def __init__(
+        self,
+        k: Count = 3,
+        layers: LayerMap = "last",
+        tokens: Tokens = "all",
+        bin_width: Positive | None = None,
+        project: Project = "auto",
+    ) -> None:
+        super().__init__(layers, tokens, project=project, couples_examples=True)
+        self.needs = replace(self.needs, task_kinds=("classification", "regression"))  # a span is no class
+        self.k, self.bin_width = k, bin_width
+
+    def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
+        labels = batch.labels
+        if self.bin_width and labels.is_floating_point():
+            labels = (labels / self.bin_width + 1e-4).floor()  # else 0.6 / 0.2 could round into the bin below
+        return intra_class_knn(student, teacher, labels, mask, self.k)

@@ -1,0 +1,58 @@
+"""Terms that match the student's states to the teacher's, unit by unit."""
+
+from torch import Tensor
+from torch.nn import functional
+
+from kdbench.features import Batch, Features
+from kdbench.losses.matching import hidden_cosine, hidden_mse, patient
+from kdbench.terms.base import Context, Needs, Term
+from kdbench.terms.layer_maps import LayerMap
+from kdbench.terms.states import OverLayers, Project, StatesTerm, Tokens
+
+
+class HiddenMse(StatesTerm):
+    def __init__(
+        self,
+        layers: LayerMap = "last",
+        tokens: Tokens = "all",
+        over_layers: OverLayers = "mean",
+        project: Project = "auto",
+    ) -> None:
+        super().__init__(layers, tokens, over_layers, project)
+
+    def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
+        return hidden_mse(student, teacher, mask)
+
+
+class HiddenCosine(HiddenMse):
+    def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
+        return hidden_cosine(student, teacher, mask)
+
+
+class Patient(StatesTerm):
+    """PKD's normalised first tokens. As in its paper, `last` means the blocks just below the last."""
+
+    def __init__(self, layers: LayerMap = "skip", project: Project = "auto") -> None:
+        super().__init__("below_last" if layers == "last" else layers, "first", project=project)
+
+    def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
+        return patient(student, teacher)
+
+
+class TeacherHead(Term):
+    """SRRL: the teacher's frozen head should give the teacher's logits from the student's first token."""
+
+    def __init__(self, project: Project = "always") -> None:
+        super().__init__()
+        self.needs = Needs(
+            layers="last", equal_widths=True, projection=project == "always", teacher_head=True
+        )
+
+    def prepare(self, context: Context) -> None:
+        self._head = context.frozen_teacher().head()
+
+    def summarize(self, features: Features) -> Tensor:
+        return features.logits
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        return functional.mse_loss(self._head(student.hidden[:, 0, 0]), summary)

@@ -1,0 +1,62 @@
+"""The base of the terms that compare hidden states one pair of layers at a time."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from kdbench.features import Batch, Features
+from kdbench.losses.numerics import masked_mean
+from kdbench.terms.base import Needs, Term
+from kdbench.terms.layer_maps import LayerMap
+
+# What stands for an example: all of its tokens, its first token, or their mean.
+Tokens = Literal["all", "first", "mean"]
+OverLayers = Literal["mean", "sum"]
+# `always` projects the student's states at equal widths too.
+Project = Literal["auto", "always"]
+
+
+class StatesTerm(Term):
+    def __init__(
+        self,
+        layers: LayerMap,
+        tokens: Tokens = "all",
+        over_layers: OverLayers = "mean",
+        project: Project | None = None,
+        couples_examples: bool = False,
+    ) -> None:
+        """`project` is None for a loss that takes any two widths."""
+        super().__init__()
+        self.tokens: Tokens = tokens
+        self.over_layers = over_layers
+        self.needs = Needs(
+            layers=layers,
+            shared_tokenizer=tokens == "all",
+            equal_widths=project is not None,
+            projection=project == "always",
+            couples_examples=couples_examples,
+        )
+
+    def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
+        """The loss of one pair of layers. student, teacher: [B, N, D]. mask: [B, N]."""
+        raise NotImplementedError
+
+    def summarize(self, features: Features) -> Tensor:
+        return select_tokens(features, self.tokens)[0]
+
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        states, mask = select_tokens(student, self.tokens)
+        pairs = zip(states.unbind(1), summary.unbind(1), strict=True)
+        values = torch.stack([self.compare(ours, theirs, mask, batch) for ours, theirs in pairs])
+        return values.sum() if self.over_layers == "sum" else values.mean()
+
+
+def select_tokens(features: Features, tokens: Tokens) -> tuple[Tensor, Tensor]:
+    """States [B, L, N, D] and their mask [B, N], where N is 1 for `first` and `mean`."""
+    if tokens == "all":
+        return features.hidden, features.mask
+    if tokens == "first":
+        return features.hidden[:, :, :1], features.mask[:, :1]
+    mean = masked_mean(features.hidden, features.mask[:, None, :, None], 2)
+    return mean.unsqueeze(2), features.mask.any(1, keepdim=True)

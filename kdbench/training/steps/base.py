@@ -1,0 +1,100 @@
+"""One update of the student."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kdbench.errors import UserError
+from kdbench.models.blueprint import Candidate
+from kdbench.models.families import FAMILIES
+from kdbench.terms.base import Needs
+from kdbench.training.devices import reseed
+from kdbench.training.objective import Objective
+from kdbench.training.optimizer import Optimizer
+from kdbench.training.reader import Reader
+from kdbench.training.settings import Training
+from kdbench.training.teacher import LiveTeacher
+from kdbench.training.timeline import Moment
+
+
+@dataclass(frozen=True)
+class Cast:
+    """All that a step works on."""
+
+    student: Reader
+    teacher: LiveTeacher | None
+    objective: Objective
+    training: Training
+    labels: Tensor  # of the whole training set, on the CPU
+
+
+class Step:
+    """A subclass's constructor takes its options under `method.step`. Planning builds it to check them."""
+
+    needs_teacher = False  # even if no term does
+    starts_from_teacher = False  # the student is cut from the fine-tuned teacher
+
+    def check(self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs]) -> None:
+        """Raises UserError if the step cannot work on these models or with these terms."""
+
+    def attach(self, cast: Cast) -> None:
+        self.cast, self.student, self.objective = cast, cast.student, cast.objective
+        self.optimizer = self.optimizer_of(self.student.network, self.objective)
+
+    def training_rows(self) -> Tensor:
+        """The rows that the student learns from."""
+        return torch.arange(len(self.cast.labels))
+
+    def notes(self) -> list[str]:
+        """What the run says of its step when it starts."""
+        return []
+
+    def __call__(self, moment: Moment, watch: bool = False) -> dict[str, Tensor]:
+        """Gives each term's value, `loss` and `grad_norm`, still on the device."""
+        if moment.starts_phase:
+            self.optimizer.forget()
+        means = self.accumulate(self.student, self.optimizer, moment, "step", watch)
+        return means | {"grad_norm": self.optimizer.update(moment.lr)}
+
+    def stateful(self) -> dict[str, Any]:
+        """What a checkpoint must hold: objects with `state_dict` and `load_state_dict`."""
+        return {"student": self.student.network, "terms": self.objective, "optimizer": self.optimizer}
+
+    def accumulate(
+        self, student: Reader, optimizer: Optimizer, moment: Moment, purpose: str, watch: bool = False
+    ) -> dict[str, Tensor]:
+        """Leaves the objective's gradient, averaged over the moment's batches, with `optimizer`."""
+        student.network.train()
+        means: dict[str, Tensor] = {}
+        for index, batch in enumerate(moment.batches):
+            self.reseed(purpose, moment.step, index)
+            loss, values = self.objective(student, self.cast.teacher, batch, moment.phase, watch)
+            optimizer.backward(loss / len(moment.batches))
+            for name, value in (values | {"loss": loss.detach()}).items():
+                means[name] = means.get(name, 0) + value / len(moment.batches)
+        return means
+
+    def optimizer_of(self, *modules: nn.Module) -> Optimizer:
+        parameters = (parameter for module in modules for parameter in module.parameters())
+        return Optimizer(parameters, self.cast.training.train, self.student.network.autocast == torch.float16)
+
+    def reseed(self, *purpose: Any) -> None:
+        reseed(self.student.network.device, self.cast.training.seed, *purpose)
+
+    @property
+    def teacher(self) -> LiveTeacher:
+        assert self.cast.teacher is not None, "only for a step that sets `needs_teacher`"
+        return self.cast.teacher
+
+
+def require_one_architecture(student: Candidate, teacher: Candidate, why: str) -> None:
+    ours, theirs = student.blueprint.architecture, teacher.blueprint.architecture
+    if ours is None or ours != theirs or student.shape.layers > teacher.shape.layers:
+        raise UserError(
+            f"method.step: {why}, so both need one architecture ({', '.join(FAMILIES)}), width and "
+            f"tokenizer, and the student may not be deeper. The teacher is {teacher}, the student "
+            f"{student}. Use student=from_teacher."
+        )

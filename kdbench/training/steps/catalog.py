@@ -1,0 +1,16 @@
+"""The steps that a method can name under `method.step`."""
+
+from typing import cast
+
+from kdbench.terms.catalog import ComponentSpec
+from kdbench.training.steps.base import Step
+
+BUILT_IN = {
+    "theseus": "kdbench.training.steps.theseus.Theseus",
+    "metadistil": "kdbench.training.steps.metadistil.MetaDistil",
+    "reptile": "kdbench.training.steps.reptile.Reptile",
+}
+
+
+def build_step(spec: ComponentSpec | None) -> Step:
+    return cast(Step, spec.instantiate()) if spec else Step()

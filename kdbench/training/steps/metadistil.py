@@ -1,0 +1,88 @@
+"""MetaDistil (Zhou et al., 2022): the teacher learns from how its lesson changes the student."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from kdbench.errors import UserError
+from kdbench.features import Batch
+from kdbench.models.blueprint import Candidate
+from kdbench.schema import Positive
+from kdbench.tasks.scoring import task_loss
+from kdbench.terms.base import Needs
+from kdbench.training.steps.base import Cast, Step
+from kdbench.training.timeline import Moment
+
+
+class MetaDistil(Step):
+    """`quiz_share` of the training rows are held out, to test the student on."""
+
+    needs_teacher = True
+
+    def __init__(
+        self, teacher_lr: Positive = 1e-5, quiz_share: Annotated[Positive, Field(lt=1)] = 0.1
+    ) -> None:
+        self.teacher_lr, self.quiz_share = teacher_lr, quiz_share
+
+    def check(self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs]) -> None:
+        if not any(needs.teacher for needs in terms.values()):
+            raise UserError(
+                "terms: MetaDistil trains its teacher through the terms, but none reads the teacher."
+            )
+
+    def attach(self, cast: Cast) -> None:
+        super().attach(cast)
+        self.teacher_optimizer = self.optimizer_of(self.teacher.reader.network.requires_grad_(True))
+        rows = len(cast.labels)
+        if rows < 2:
+            raise UserError(
+                "MetaDistil holds some training rows out, so it needs at least 2. Raise max_train."
+            )
+        # The same rows for every seed, as a split is.
+        order = torch.randperm(rows, generator=torch.Generator().manual_seed(0))
+        held_out = min(max(1, round(self.quiz_share * rows)), rows - 1)
+        self.quiz_rows, self._training_rows = order[:held_out], order[held_out:]
+
+    def training_rows(self) -> Tensor:
+        return self._training_rows
+
+    def notes(self) -> list[str]:
+        return [
+            f"the teacher learns at lr {self.teacher_lr:g} from a quiz on {len(self.quiz_rows)} held-out rows"
+        ]
+
+    def __call__(self, moment: Moment, watch: bool = False) -> dict[str, Tensor]:
+        quiz_losses = []
+        for index, batch in enumerate(moment.batches):
+            self.reseed("virtual step", moment.step, index)
+            quiz_loss = self.quiz_loss(batch, moment)
+            self.teacher_optimizer.backward(quiz_loss / len(moment.batches))
+            quiz_losses.append(quiz_loss.detach())
+        self.teacher_optimizer.update(self.teacher_lr * moment.lr_share)
+        return super().__call__(moment, watch) | {"quiz_loss": torch.stack(quiz_losses).mean()}
+
+    def quiz_loss(self, batch: Batch, moment: Moment) -> Tensor:
+        """The task loss of a student that has taken one SGD step on `batch`, as a function of the teacher."""
+        network = self.student.network.train()
+        weights = dict(network.named_parameters())
+        # The fused attention kernels have no second derivative.
+        with self.teacher.learning(), sdpa_kernel(SDPBackend.MATH):
+            loss, _ = self.objective(self.student, self.teacher, batch, moment.phase)
+        gradients = torch.autograd.grad(
+            loss, list(weights.values()), create_graph=True, materialize_grads=True
+        )
+        virtual = {
+            name: weight.detach() - moment.peak_lr * gradient
+            for (name, weight), gradient in zip(weights.items(), gradients, strict=True)
+        }
+        rows = self.quiz_rows[torch.randperm(len(self.quiz_rows))[: self.cast.training.batch_size]]
+        logits = self.student.read(rows, weights=virtual).features().logits
+        return task_loss(logits, self.cast.labels[rows].to(network.device))
+
+    def stateful(self) -> dict[str, Any]:
+        teacher = {"teacher": self.teacher.reader.network, "teacher_optimizer": self.teacher_optimizer}
+        return super().stateful() | teacher

@@ -1,0 +1,77 @@
+"""ReptileDistil (Ma et al., 2022): the teacher moves towards where the student is about to go."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from kdbench.errors import UserError
+from kdbench.models.blueprint import Candidate
+from kdbench.models.network import Network
+from kdbench.schema import Positive
+from kdbench.terms.base import Needs
+from kdbench.terms.layer_maps import LayerMap, align
+from kdbench.training.optimizer import Optimizer
+from kdbench.training.steps.base import Cast, Step, require_one_architecture
+from kdbench.training.timeline import Moment
+
+
+class Reptile(Step):
+    """`layers` ties the student's blocks to the teacher's. The embeddings and the heads are always tied."""
+
+    needs_teacher = True
+
+    def __init__(self, teacher_lr: Positive = 5e-5, layers: LayerMap = "uniform") -> None:
+        self.teacher_lr, self.layers = teacher_lr, layers
+
+    def check(self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs]) -> None:
+        require_one_architecture(
+            student, teacher, "Reptile subtracts the student's weights from the teacher's"
+        )
+        pairs = align(self.layers, student.shape.layers, teacher.shape.layers)
+        if 0 in (*pairs.student, *pairs.teacher) or len(set(pairs.teacher)) < len(pairs.teacher):
+            raise UserError(
+                f"method.step.layers: {pairs} should tie blocks from 1 on, each of the teacher's once."
+            )
+
+    def attach(self, cast: Cast) -> None:
+        super().attach(cast)
+        self._scout = replace(self.student, network=copy.deepcopy(self.student.network))
+        self._scout_optimizer = self.optimizer_of(self._scout.network)
+        scout, teacher = self._scout.network, self.teacher.reader.network
+        self._pairs = align(self.layers, scout.shape.layers, teacher.shape.layers)
+        self._ties = list(
+            zip(_tied(teacher, self._pairs.teacher), _tied(scout, self._pairs.student), strict=True)
+        )
+        self.teacher_optimizer = Optimizer(
+            (theirs.requires_grad_() for theirs, _ in self._ties), cast.training.train
+        )
+
+    def notes(self) -> list[str]:
+        return [
+            f"the teacher learns at lr {self.teacher_lr:g}; tied blocks (student<-teacher): {self._pairs}"
+        ]
+
+    def __call__(self, moment: Moment, watch: bool = False) -> dict[str, Tensor]:
+        self._scout.network.load_state_dict(self.student.network.state_dict())
+        self.accumulate(self._scout, self._scout_optimizer, moment, "scout")
+        # A new optimiser at the peak rate each time, as in the authors' code.
+        self._scout_optimizer.update(moment.peak_lr)
+        self._scout_optimizer.forget()
+        for theirs, ours in self._ties:
+            theirs.grad = theirs.detach() - ours.detach()
+        self.teacher_optimizer.update(self.teacher_lr * moment.lr_share)
+        return super().__call__(moment, watch)
+
+    def stateful(self) -> dict[str, Any]:
+        optimizers = {"teacher_optimizer": self.teacher_optimizer, "scout_optimizer": self._scout_optimizer}
+        return super().stateful() | {"teacher": self.teacher.reader.network} | optimizers
+
+
+def _tied(network: Network, blocks: tuple[int, ...]) -> list[nn.Parameter]:
+    """All the parameters outside the blocks, then those of the given blocks."""
+    inside = set(network.blocks.parameters())
+    outside = [parameter for parameter in network.parameters() if parameter not in inside]
+    return outside + [parameter for block in blocks for parameter in network.blocks[block - 1].parameters()]
