@@ -55,7 +55,7 @@ student:
   revision: null
   from_teacher: false
   layers: null
-  first_token: own
+  first_token: auto
 
 max_train: null
 max_eval: null

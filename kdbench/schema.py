@@ -28,5 +28,6 @@ Name = Annotated[str, Field(min_length=1)]
 # How many blocks to keep from the bottom, or which ones, counted from 1.
 LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_length=1)]
 # `mean`: in its last block, the student's first token starts by attending evenly to all tokens.
-FirstToken = Literal["own", "mean"]
+# `auto`: only where its own is an attention sink.
+FirstToken = Literal["auto", "own", "mean"]
 TaskKind = Literal["classification", "regression", "span"]

@@ -1,4 +1,3 @@
 # The first 2 layers of all-MiniLM-L6-v2 (384 wide).
 checkpoint: sentence-transformers/all-MiniLM-L6-v2
 layers: 2
-first_token: mean  # its own is the same for every text at this depth

@@ -26,7 +26,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         log.error(str(error))
         return REFUSED
     except KeyboardInterrupt as stop:
-        log.warning("stopped. The same command goes on from here.")
+        forced = " ".join(word for word in words if word.endswith("force=true"))
+        caveat = (
+            f", without {forced}; forced runs that had not begun then keep their results" if forced else ""
+        )
+        log.warning(f"stopped. The same command goes on from here{caveat}.")
         return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
     return status
 

@@ -11,6 +11,7 @@ from kdbench.console import counted, log
 from kdbench.errors import UserError
 from kdbench.report.comparison import comparison_tables
 from kdbench.sweep.app import run_sweep
+from kdbench.sweep.grid import expand
 from kdbench.sweep.jobs import run_job
 from kdbench.sweep.library import CONF, Library, explained, set_up_hydra
 from kdbench.sweep.sweeper import Outcome
@@ -28,9 +29,7 @@ def main(arguments: Sequence[str]) -> int:
         return _ask_hydra(flags, parser)
     if flags.resolve or flags.package:
         raise UserError("--resolve and --package change what --cfg prints. Add --cfg job.")
-    outcome = run_sweep(
-        flags.overrides, Library.open(flags.config_dir, flags.config_name or "config"), flags.multirun
-    )
+    outcome = run_sweep(flags.overrides, _library(flags), flags.multirun)
     return _conclude(outcome) if outcome else 0
 
 
@@ -38,6 +37,8 @@ def _ask_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> in
     """The flags that only print."""
     set_up_hydra()
     flags.multirun = False
+    if flags.cfg and _is_a_grid(flags):
+        raise UserError("--cfg prints one run's config. Give each key one value, or use dry_run=true.")
     # A method's file names few of its terms' keys, but a run takes them all, with or without a +.
     flags.overrides = [
         f"++{text.lstrip('+')}" if text.lstrip("+").startswith("terms.") else text for text in flags.overrides
@@ -48,6 +49,16 @@ def _ask_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> in
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0
+
+
+def _library(flags: argparse.Namespace) -> Library:
+    return Library.open(flags.config_dir, flags.config_name or "config")
+
+
+def _is_a_grid(flags: argparse.Namespace) -> bool:
+    """Also refuses unknown keys, as a run would."""
+    points = expand(flags.overrides, _library(flags))
+    return any(len(axis.values) > 1 and axis.file is None for axis, _ in points[0].choices)
 
 
 def _conclude(outcome: Outcome) -> int:

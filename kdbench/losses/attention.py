@@ -7,6 +7,7 @@ Both losses are means over layers and heads.
 
 import math
 
+import torch
 from torch import Tensor
 
 from kdbench.losses.numerics import masked_kl, masked_mean, pair_mask, precise, token_mask
@@ -14,8 +15,10 @@ from kdbench.losses.numerics import masked_kl, masked_mean, pair_mask, precise, 
 
 def attention_scores(queries: Tensor, keys: Tensor, heads: int) -> Tensor:
     """QK'/√d for each of `heads` equal slices of the width. [B, L, N, D] each -> [B, L, H, N, N]."""
-    queries, keys = (vectors.unflatten(-1, (heads, -1)).transpose(-3, -2) for vectors in (queries, keys))
-    return queries / math.sqrt(queries.shape[-1]) @ keys.mT
+    dtype = torch.promote_types(queries.dtype, torch.float32)
+    queries, keys = (x.to(dtype).unflatten(-1, (heads, -1)).transpose(-3, -2) for x in (queries, keys))
+    with torch.autocast(queries.device.type, enabled=False):
+        return queries / math.sqrt(queries.shape[-1]) @ keys.mT
 
 
 @precise

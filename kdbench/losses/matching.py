@@ -20,7 +20,8 @@ def hidden_mse(student: Tensor, teacher: Tensor, mask: Tensor | None = None) -> 
 def hidden_cosine(student: Tensor, teacher: Tensor, mask: Tensor | None = None) -> Tensor:
     """The mean of 1 - cosine over real tokens."""
     ours, theirs, real = _real_tokens(student, teacher, mask)
-    return masked_mean(1 - (unit_vectors(ours) * unit_vectors(theirs)).sum(-1), real)
+    gaps = 1 - (unit_vectors(ours) * unit_vectors(theirs)).sum(-1)
+    return masked_mean(gaps.where(ours.any(-1) & theirs.any(-1), 0), real)  # a zero vector has no direction
 
 
 @precise

@@ -6,27 +6,52 @@ epoch, but terms on hidden states hold the sink in place and leave the student a
 """
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from kdbench.models.blueprint import Blueprint
 from kdbench.models.families import family_of
 
-_PROBE = "Any sentence will do, since the first token barely depends on it."
+_PROBES = [
+    "Any sentence will do, since the first token barely depends on it.",
+    "The parcel came late and the box was wet.",
+    "a warm, funny and very good film",
+    "Who wrote the first report on the flood?",
+    "Prices fell by three percent on Monday.",
+    "it was so dull",
+]
+# The change spreads MiniLM's first token 10 to 57 times as far, and BERT's 1.1 to 1.6 times.
+_SPREAD_GAINED = 4
 
 
 @torch.no_grad()
-def average_into_first_token(model: PreTrainedModel, blueprint: Blueprint) -> None:
+def average_into_first_token(
+    model: PreTrainedModel, blueprint: Blueprint, only_if_sink: bool = False
+) -> bool:
     """Zeroes the first token's query in the last block, so that it attends evenly to all tokens.
 
     This is the smallest change to the query weights that does so, and it has rank one.
+    Gives whether it was made.
     """
     family = family_of(model.config)
-    assert family is not None, "planning refuses the others"
-    query = model.base_model.get_submodule(
-        f"{family.blocks}.{model.config.num_hidden_layers - 1}.{family.qkv[0]}"
-    )
+    if family is None:
+        return False
+    block = model.base_model.get_submodule(f"{family.blocks}.{model.config.num_hidden_layers - 1}")
+    query = block.get_submodule(family.qkv[0])
     assert isinstance(query, nn.Linear)
-    ids = blueprint.tokenizer(_PROBE, return_tensors="pt", truncation=True, max_length=8)["input_ids"]
-    first = model.base_model.eval()(ids, output_hidden_states=True).hidden_states[-2][0, 0]  # [D]
+    probes = blueprint.tokenizer(_PROBES, return_tensors="pt", padding=True, truncation=True, max_length=8)
+
+    def first_tokens() -> tuple[Tensor, Tensor]:
+        """Those [B, D] that reach the query, and how far apart they leave the model."""
+        entering: list[Tensor] = []
+        with query.register_forward_hook(lambda _module, inputs, _output: entering.append(inputs[0][:, 0])):
+            leaving = model.base_model.eval()(probes["input_ids"], attention_mask=probes["attention_mask"])[0]
+        return entering[0], leaving[:, 0].std(0).norm()
+
+    (first, *_), spread = first_tokens()
+    own = query.weight.clone()
     query.weight -= torch.outer(query(first), first) / first.square().sum()
+    if only_if_sink and not first_tokens()[1] > _SPREAD_GAINED * spread:
+        query.weight.copy_(own)
+        return False
+    return True

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import requests
+from pydantic import AfterValidator
 
 from kdbench.console import log
 from kdbench.errors import UserError, first_line
@@ -23,9 +24,15 @@ _SECONDS_TO_REACH = 3
 _SECONDS_TO_WAIT = 30
 
 
+def _project_name(name: str) -> str:
+    if not 0 < len(name) <= 128 or set(name) & set("/\\#?%:"):
+        raise ValueError("should have 1 to 128 characters, and none of / \\ # ? % :")
+    return name
+
+
 class TrackingConfig(Schema):
     mode: Literal["auto"] | Mode = "auto"
-    project: str = "kdbench"
+    project: Annotated[str, AfterValidator(_project_name)] = "kdbench"
     entity: str | None = None
 
 

@@ -23,6 +23,9 @@ def plan_terms(config: Config, point: Point) -> tuple[dict[str, TermSpec], dict[
     for name, spec in specs.items():
         with _about(f"terms.{name}"):
             built[name] = spec.build()
+        idle = built[name].idle_options(config.task.kind)
+        active = {key: value for key, value in spec.options.items() if key not in idle}
+        specs[name] = spec.model_copy(update={"options": active})
         kinds = built[name].needs.task_kinds
         if kinds is not None and config.task.kind not in kinds:
             raise UserError(

@@ -1,5 +1,6 @@
 """The YAML files on Hydra's search path: which there are, and what they say alone and composed."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -122,5 +123,7 @@ def explained(subject: str) -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
         gist = str(error).split("Config search path:")[0].split("See https://")[0].strip()
+        if failed := re.match(r"ValueError raised while resolving interpolation: (.*)", gist):
+            gist = f"{failed[1]}."
         cause = f"\n{error.__cause__}" if isinstance(error.__cause__, OmegaConfBaseException) else ""
         raise UserError(f"{subject}: {gist}{cause}".removeprefix(": ")) from error

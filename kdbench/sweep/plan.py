@@ -16,6 +16,7 @@ from kdbench.sweep.config import Config
 from kdbench.sweep.grid import Point, expand
 from kdbench.sweep.library import Library
 from kdbench.sweep.validation import resolve
+from kdbench.training.settings import Training
 
 if TYPE_CHECKING:
     from kdbench.sweep.reuse import PlannedRun
@@ -80,8 +81,27 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
         teachers=roster.teachers(),
         students=roster.students(),
         skipped=maker.inputs.skipped,
-        warnings=roster.warnings(),
+        warnings=[*roster.warnings(), *_idle_keys(points, roster.students(), bool(roster.teachers()))],
     )
+
+
+def _idle_keys(points: list[Point], students: "list[PlannedRun]", trains_teachers: bool) -> list[str]:
+    """Warnings for keys on the command line that change no run."""
+    given = {axis.key: axis for point in points for axis, _ in point.choices if axis.file is None}
+    effective = {key for run in students for key in run.settings}
+    teachers = {f"teacher.{key}" for key in (*Training.model_fields, "force")}
+    idle = {
+        key: "no teacher is fine-tuned in this plan"
+        for key in given
+        if not trains_teachers and ".".join(key.split(".")[:2]) in teachers
+    }
+    idle |= {
+        key: "all its values give the same runs"
+        for key, axis in given.items()
+        if len(axis.values) > 1 and key not in (*effective, *idle)
+    }
+    by_cause = {why: [key for key in idle if idle[key] == why] for why in idle.values()}
+    return [f"{', '.join(keys)} will have no effect: {why}." for why, keys in by_cause.items()]
 
 
 def _resolve(point: Point) -> tuple[Config, dict[str, Any]]:

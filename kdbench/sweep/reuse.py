@@ -8,6 +8,7 @@ from kdbench.models.sources import weight_files
 from kdbench.runs.identity import changed_terms
 from kdbench.runs.store import Result, Store
 from kdbench.sweep.config import Config
+from kdbench.sweep.specs import label_of
 from kdbench.training.spec import RunSpec
 
 State = Literal["new", "resume", "retry", "redo", "done", "not needed"]
@@ -53,6 +54,11 @@ class Roster:
             run = self._look_up(student, settings)
             is_forced = config.force is True or (config.force == "stale" and run.changed_terms())
             self._students[student.id] = run.redone() if is_forced else run
+        else:  # a key on which its points differ has no effect on it
+            run = self._students[student.id]
+            shared = {key: value for key, value in run.settings.items() if settings.get(key, value) == value}
+            spec = run.spec.within(label=label_of(student.method, student.data.task.name, shared))
+            self._students[student.id] = replace(run, spec=spec, settings=shared)
         if teacher is not None:
             if teacher.id not in self._teachers:
                 own = {key: value for key, value in settings.items() if key.startswith("teacher.")}

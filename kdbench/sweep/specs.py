@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from kdbench.errors import UserError
 from kdbench.models.blueprint import Blueprint, Candidate
@@ -45,10 +46,10 @@ class SpecMaker:
             for name, term in built.items():
                 check_pairing(name, term, ours, theirs)
             if theirs:
-                step.check(ours, theirs, needs)
+                step.check(ours, theirs, needs, [name for name in terms if terms[name].weight])
             if theirs and step.starts_from_teacher:  # the chosen student says only which blocks
                 blocks = theirs.blueprint.choose_blocks(model.blocks or ours.shape.layers)
-                model = ModelSpec(source=None, blocks=blocks)
+                model = ModelSpec(source=None, blocks=blocks, first_token=model.first_token)
         student_run = RunSpec(
             role="student",
             method=config.method.name,
@@ -105,20 +106,17 @@ class SpecMaker:
             return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), None
         check_length(blueprint, config.max_length, "max_length")
         blocks = blueprint.choose_blocks(student.layers)
-        if student.first_token != "own":
+        if student.first_token == "mean":
             blueprint.require_family("student.first_token=mean", "Set student.first_token=own.")
         return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), blueprint
 
     def _context(self, point: Point, config: Config, resolved: Tree) -> RunContext:
         overrides = [axis.override(value) for axis, value in point.choices if axis.key not in _NOT_REPEATED]
-        varied = [
-            f"{key}={spell(value)}" for key, value in point.varied.items() if key not in ("method", "task")
-        ]
         return RunContext(
             output_dir=Path(config.output_dir),
             command=shlex.join([*self.program, *overrides]),
             config=resolved,
-            label=" ".join([config.method.name, config.task.name, *varied]),
+            label=label_of(config.method.name, config.task.name, point.varied),
             import_paths=self.import_paths,
             hardware=config.hardware,
             speed=config.speed,
@@ -126,3 +124,8 @@ class SpecMaker:
             log=config.log,
             wandb=config.wandb,
         )
+
+
+def label_of(method: str, task: str, settings: dict[str, Any]) -> str:
+    varied = (f"{key}={spell(value)}" for key, value in settings.items() if key not in ("method", "task"))
+    return " ".join([method, task, *varied])

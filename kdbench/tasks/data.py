@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
+from kdbench.tasks.arrow import cached_table
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.hub import hub_source
 from kdbench.tasks.rows import RowSource
-from kdbench.tasks.tables import cached_table
 from kdbench.tasks.tsv import BUNDLED, tsv_source
 
 _FORMAT = 1  # of the cached tables: raise it when a reader's output changes

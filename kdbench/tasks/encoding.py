@@ -13,7 +13,7 @@ from torch import Tensor
 from kdbench.console import progress_bar
 from kdbench.digests import digest_values
 from kdbench.features import Tokens
-from kdbench.tasks.tables import cached_table
+from kdbench.tasks.arrow import cached_table
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -1,6 +1,6 @@
 """The interface that every term implements."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -27,6 +27,7 @@ class Needs:
     shared_tokenizer: bool = False  # it compares the two models token by token
     task_kinds: tuple[TaskKind, ...] | None = None  # None: all
     couples_examples: bool = False  # its value depends on which examples share a batch
+    min_examples: int = 1  # in a smaller batch it is 0
 
 
 class FrozenTeacher(Protocol):
@@ -71,6 +72,10 @@ class Term(nn.Module):
     """
 
     needs = Needs()  # or set in the constructor
+
+    def idle_options(self, task_kind: TaskKind) -> Collection[str]:
+        """Those that have no effect here. They stay out of the run's id, so that no run repeats."""
+        return ()
 
     def check(self, student: ModelShape, teacher: ModelShape) -> None:
         """Before launch: raises ValueError, with the remedy, for sizes that `needs` cannot rule out."""

@@ -6,7 +6,7 @@ from kdbench.features import Batch, Features
 from kdbench.losses.ckd import Axis, Relation, members_along, pair_mismatch, relate
 from kdbench.losses.geometry import angle_mismatch
 from kdbench.losses.numerics import Criterion
-from kdbench.schema import Count
+from kdbench.schema import Count, TaskKind
 from kdbench.terms.base import Needs, Term
 from kdbench.terms.layer_maps import LayerMap
 
@@ -17,6 +17,9 @@ class _Relations(Term):
         self.needs = Needs(layers=layers, min_layers=min_layers, shared_tokenizer=True)
         self.axis: Axis = axis
         self.relation: Relation = relation
+
+    def idle_options(self, task_kind: TaskKind) -> tuple[str, ...]:
+        return ("delta", "normalize", "criterion") if self.relation == "cosine_kl" else ()
 
     def members(self, features: Features) -> Tensor:
         return members_along(self.axis, features.hidden, features.mask)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from kdbench.features import Batch, Features
 from kdbench.losses.fcd import Distance, Normalization, relation_mismatch, relations, sample_correlation
-from kdbench.schema import Positive
+from kdbench.schema import Positive, TaskKind
 from kdbench.terms.base import Needs, Term
 from kdbench.terms.layer_maps import LayerMap
 
@@ -25,6 +25,9 @@ class _Correlation(Term):
         self.normalization: Normalization = normalization
         self.temperature = temperature
 
+    def idle_options(self, task_kind: TaskKind) -> tuple[str, ...]:
+        return () if self.distance == "kl" else ("temperature",)
+
 
 class TokenCorrelation(_Correlation):
     def summarize(self, features: Features) -> Tensor:
@@ -38,7 +41,7 @@ class TokenCorrelation(_Correlation):
 
 
 class SampleCorrelation(_Correlation):
-    needs = Needs(couples_examples=True)
+    needs = Needs(couples_examples=True, min_examples=3)
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         options = (self.distance, self.normalization, self.temperature)

@@ -31,7 +31,7 @@ class IntraCka(Term):
 
 class LocalCka(StatesTerm):
     def __init__(self, layers: LayerMap = "penultimate") -> None:
-        super().__init__(layers, couples_examples=True)
+        super().__init__(layers, couples_examples=True, min_examples=3)
 
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
         return local_cka(student, teacher, mask)

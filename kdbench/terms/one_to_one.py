@@ -25,7 +25,8 @@ class OneToOne(StatesTerm):
         tokens: Tokens = "all",
         project: Project = "auto",
     ) -> None:
-        super().__init__(layers, tokens, project=project, couples_examples=True)
+        fewest = 1 if tokens == "all" else 3
+        super().__init__(layers, tokens, project=project, couples_examples=True, min_examples=fewest)
         self.lambdas, self.mask_p = (lambda_1, lambda_2), mask_p
 
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:

@@ -10,7 +10,7 @@ from kdbench.terms.states import StatesTerm, Tokens
 
 class RkdDistance(StatesTerm):
     def __init__(self, layers: LayerMap = "last", tokens: Tokens = "first") -> None:
-        super().__init__(layers, tokens, couples_examples=True)
+        super().__init__(layers, tokens, couples_examples=True, min_examples=3)
 
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
         return rkd_distance(student.flatten(1), teacher.flatten(1))

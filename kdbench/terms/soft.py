@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from kdbench.features import Batch, Features
 from kdbench.losses.soft import soft_target
-from kdbench.schema import Positive
+from kdbench.schema import Positive, TaskKind
 from kdbench.terms.base import Term
 
 
@@ -16,6 +16,9 @@ class SoftTarget(Term):
         super().__init__()
         self.temperature = temperature
         self.t_squared = t_squared
+
+    def idle_options(self, task_kind: TaskKind) -> tuple[str, ...]:
+        return ("temperature", "t_squared") if task_kind == "regression" else ()
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         return soft_target(student.logits, summary, self.temperature, self.t_squared)

@@ -25,6 +25,7 @@ class StatesTerm(Term):
         over_layers: OverLayers = "mean",
         project: Project | None = None,
         couples_examples: bool = False,
+        min_examples: int = 1,
     ) -> None:
         """`project` is None for a loss that takes any two widths."""
         super().__init__()
@@ -36,6 +37,7 @@ class StatesTerm(Term):
             equal_widths=project is not None,
             projection=project == "always",
             couples_examples=couples_examples,
+            min_examples=min_examples,
         )
 
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:

@@ -73,7 +73,7 @@ def _summary(result: Result) -> Result:
 
 def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
     folder, trace = store.run(spec.id), traceback.format_exc()
-    cause = str(error)
+    cause = str(error).replace("Lower lr", "Lower teacher.lr") if spec.role == "teacher" else str(error)
     if not isinstance(error, UserError):
         cause = f"{type(error).__name__}: {first_line(error)} (the traceback is in {folder.path / 'run.log'})"
     if store.replaced(spec.id).exists():

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from transformers import PreTrainedModel
 
+from kdbench.console import log
 from kdbench.digests import digest_files, digest_values
 from kdbench.errors import UserError
 from kdbench.models.blueprint import Blueprint, read_blueprint
@@ -103,8 +104,11 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
         blocks=spec.model.blocks,
         dropout=spec.training.train.dropout,
     )
-    if spec.model.first_token == "mean":
-        average_into_first_token(classifier, blueprint)
+    choice = spec.model.first_token
+    may_average = choice == "mean" or (choice == "auto" and spec.model.blocks is not None)
+    if may_average and average_into_first_token(classifier, blueprint, only_if_sink=choice == "auto"):
+        why = "student.first_token=mean" if choice == "mean" else "its own is the same for every text"
+        log.info(f"  the student's first token starts by attending evenly in the last block: {why}")
     return _equip(classifier, blueprint, source.version, spec, data, device)
 
 

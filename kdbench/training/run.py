@@ -14,7 +14,7 @@ from kdbench.models.loading import save_classifier
 from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
 from kdbench.tasks.data import TaskData, load_task
-from kdbench.tasks.scoring import Array, task_loss, typed_labels
+from kdbench.tasks.scoring import Array, decode, task_loss, typed_labels
 from kdbench.terms.base import Context
 from kdbench.training.checkpoints import Checkpoints
 from kdbench.training.curve import Curve
@@ -67,6 +67,11 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
 
     if not logits or loop.progress.selected_epoch != timeline.at(timeline.total_steps - 1).epoch:
         evaluate()
+    if len(data.scored["dev"]) > 1 and len(set(decode(logits["dev"]).tolist())) == 1:
+        key = "teacher." * (spec.role == "teacher")
+        log.info(
+            f"  note: it gives every dev row the same answer. More {key}epochs or a higher {key}lr may help"
+        )
     for split in data.scored:
         write_predictions(
             folder.predictions(split), data, split, logits[split], teacher.logits[split] if teacher else None
@@ -122,6 +127,12 @@ def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | Non
     if teacher and (projected := [part.name for part in loop.step.objective.parts if part.projected]):
         widths = f"{student.network.shape.width} to {teacher.network.shape.width} units"
         log.info(f"  a trained linear projection of the student, {widths}, feeds {', '.join(projected)}")
+    for part in loop.step.objective.parts:
+        if (fewest := part.term.needs.min_examples) > spec.training.batch_size:
+            log.warning(
+                f"the term {part.name} relates at least {fewest} examples of a batch, so it stays 0 at "
+                f"batch_size={spec.training.batch_size}. Raise that: train.accumulation does not help."
+            )
     for note in loop.step.notes():
         log.info(f"  {note}")
     if teacher:

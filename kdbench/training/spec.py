@@ -20,7 +20,7 @@ class ModelSpec(Schema):
 
     source: ModelSource | None  # None: start from the teacher's weights
     blocks: tuple[int, ...] | None = None
-    first_token: FirstToken = "own"
+    first_token: FirstToken = "auto"
 
 
 class TeacherSpec(Schema):

@@ -90,3 +90,11 @@ def test_the_manual_covers_every_method_knob_and_term():
     manual = (ROOT / "docs/methods.md").read_text()
     knobs = set().union(*Library.open().knobs.values()) - FRAMEWORK_KEYS
     assert not [name for name in (*METHODS, *knobs, *BUILT_IN) if f"`{name}`" not in manual]
+
+
+def test_a_term_that_the_batch_size_silences_gets_a_warning(bench):
+    assert (
+        "local_cka relates at least 3 examples"
+        in bench.launch("method=fsd_il", "batch_size=2", "max_train=4").err
+    )
+    assert not bench.launch("method=fsd_il", "batch_size=3", "max_train=4").err

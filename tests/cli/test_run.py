@@ -109,6 +109,7 @@ def test_a_loss_that_is_not_finite_fails_its_run_alone(bench):
 def test_students_of_a_failed_teacher_are_not_started(bench):
     finished = bench.attempt("-m", "method=kd,finetune", "teacher.lr=1e30", "teacher.train.clip=null")
     assert finished.status == 1
+    assert "Lower teacher.lr" in finished.err
     assert re.search(r"its teacher, run \w+, failed", finished.err)
     assert [run.result["method"] for run in bench.students()] == ["finetune"]
 

@@ -39,9 +39,8 @@ def with_memories(module, student, teacher, mask):
 def as_attention(module, student, teacher, mask):
     """The states serve as queries, and reversed as keys. Pads are zero, as in `Features`."""
     real = torch.tensor(True) if mask is None else mask.bool()[:, None, :, None]
-    dtype = torch.promote_types(student.dtype, torch.float32)
-    vectors = (x.where(real, 0).double() for x in (student, teacher))
-    return *(module.attention_scores(x, x.flip(-1), 2).to(dtype) for x in vectors), mask
+    vectors = (x.where(real, 0) for x in (student, teacher))
+    return *(module.attention_scores(x, x.flip(-1), 2) for x in vectors), mask
 
 
 @dataclass

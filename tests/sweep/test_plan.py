@@ -112,3 +112,19 @@ def test_an_id_covers_all_that_can(bench, toys, tmp_path):
     changes += f" data_dir={data} student.checkpoint={toys.narrow}"
     ids = [student_id(bench, "method=ckd", change) for change in changes.split()]
     assert len(set(ids)) == len(ids)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "task=glue/stsb temperature=1,2",
+        "method=ckd relation=cosine_kl pair_criterion=l1,l2",
+        "terms.soft.temperature=2 temperature=1,4",
+        "method=finetune teacher.lr=1,2",
+    ],
+)
+def test_values_that_change_nothing_give_one_run_and_a_warning(bench, overrides):
+    planned, key = bench.plan(*overrides.split(), "seed=0,1"), overrides.split()[-1].partition("=")[0]
+    assert [run.settings for run in planned.students] == [{"seed": 0}, {"seed": 1}]
+    assert key not in planned.students[0].spec.context.label
+    assert [key in warning for warning in planned.warnings] == [True]

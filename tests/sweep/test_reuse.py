@@ -56,6 +56,7 @@ def own_method(tmp_path, monkeypatch):
 
 def test_a_changed_term_warns_and_force_stale_redoes_only_its_runs(bench, own_method):
     sweep = ("-m", "method=finetune,small")
+    bench.defaults = [key for key in bench.defaults if not key.startswith("teacher.")]  # it has no teacher
     assert not bench.launch(*sweep, *own_method("abs")).err
     plain, small = (run.result for run in bench.students())
 

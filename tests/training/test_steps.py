@@ -14,10 +14,7 @@ from tests.support.rigs import changed, rig, snapshot
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta"])
 def test_theseus_that_replaces_nothing_is_the_teacher_and_changes_nothing(bench, toys, tmp_path, family):
-    quiet = dict.fromkeys(
-        ["hidden_dropout_prob", "attention_probs_dropout_prob", "dropout", "attention_dropout"], 0.0
-    )
-    teacher = tiny.save_fine_tuned(tmp_path / "teacher", ["negative", "positive"], family=family, **quiet)
+    teacher = tiny.save_fine_tuned(tmp_path / "teacher", ["negative", "positive"], family=family)
     models = (f"teacher.checkpoint={teacher}", f"student.checkpoint={teacher}", "student.layers=2")
     step, timeline = rig(bench, toys, "method=theseus", "replace_p=0", "+terms.mse.weight=1", *models)
     before, (batch,) = snapshot(step.student.network), timeline.at(0).batches

@@ -37,8 +37,10 @@ class Step:
     needs_teacher = False  # even if no term does
     starts_from_teacher = False  # the student is cut from the fine-tuned teacher
 
-    def check(self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs]) -> None:
-        """Raises UserError if the step cannot work on these models or with these terms."""
+    def check(
+        self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs], weighted: list[str]
+    ) -> None:
+        """Raises UserError if the step cannot work on these models or terms. `weighted` are above 0."""
 
     def attach(self, cast: Cast) -> None:
         self.cast, self.student, self.objective = cast, cast.student, cast.objective

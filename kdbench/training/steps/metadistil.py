@@ -28,10 +28,12 @@ class MetaDistil(Step):
     ) -> None:
         self.teacher_lr, self.quiz_share = teacher_lr, quiz_share
 
-    def check(self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs]) -> None:
-        if not any(needs.teacher for needs in terms.values()):
+    def check(
+        self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs], weighted: list[str]
+    ) -> None:
+        if not any(terms[name].teacher for name in weighted):
             raise UserError(
-                "terms: MetaDistil trains its teacher through the terms, but none reads the teacher."
+                "terms: MetaDistil trains its teacher through the terms, but no weighted one reads it."
             )
 
     def attach(self, cast: Cast) -> None:

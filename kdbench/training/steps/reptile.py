@@ -26,7 +26,9 @@ class Reptile(Step):
     def __init__(self, teacher_lr: Positive = 5e-5, layers: LayerMap = "uniform") -> None:
         self.teacher_lr, self.layers = teacher_lr, layers
 
-    def check(self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs]) -> None:
+    def check(
+        self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs], weighted: list[str]
+    ) -> None:
         require_one_architecture(
             student, teacher, "Reptile subtracts the student's weights from the teacher's"
         )

@@ -26,7 +26,9 @@ class Theseus(Step):
             raise ValueError("no block would ever be replaced. Raise replace_p or replace_slope")
         self.replace_p, self.replace_slope = replace_p, replace_slope
 
-    def check(self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs]) -> None:
+    def check(
+        self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs], weighted: list[str]
+    ) -> None:
         require_one_architecture(student, teacher, "Theseus runs blocks of both models as one")
         for name in (name for name, needs in terms.items() if needs.attention):
             raise UserError(
@@ -40,6 +42,9 @@ class Theseus(Step):
         student.blocks.requires_grad_(True)
         super().attach(cast)
         teacher = self.teacher.reader.network
+        for module in teacher.blocks.modules():
+            if isinstance(module, nn.Dropout) and cast.training.train.dropout is not None:
+                module.p = cast.training.train.dropout
         self._ends = align("uniform", student.shape.layers, teacher.shape.layers).teacher
         self._groups = [
             teacher.blocks[start:end] for start, end in zip((0, *self._ends), self._ends, strict=False)
