@@ -57,6 +57,19 @@ student:
   layers: null
   first_token: auto
 
+task:
+  unlabeled: null
+
+augment: false
+augmentation:
+  checkpoint: google-bert/bert-base-uncased
+  revision: null
+  candidates: 15
+  p: 0.4
+  copies: null
+  glove: null
+  seed: 0
+
 max_train: null
 max_eval: null
 data_dir: ${oc.env:KDBENCH_DATA,null}

@@ -18,6 +18,7 @@ class ModelShape:
     layers: int
     width: int
     heads: int
+    attention_width: int | None = None  # of Q, K and V, where it is not `width`
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Batch:
     """The training examples of one forward pass."""
 
     rows: Tensor  # [B]: positions in the training set, on the CPU
-    labels: Tensor  # [B]: class ids, or scores
+    labels: Tensor  # [B]: class ids, or scores. [B, 2] for spans: the first and the last token
 
 
 def _nothing() -> Tensor:
@@ -46,7 +47,7 @@ class Features:
     """What a model hands to a term: only the layers that the term asked for, in fp32 or better."""
 
     mask: Tensor  # [B, N], True at the positions that count
-    logits: Tensor  # [B, C]; C is 1 for regression
+    logits: Tensor  # [B, C]; C is 1 for regression. [B, 2, N] for spans, with -1e9 at the pads
     hidden: Tensor  # [B, L, N, D], zero where `mask` is False. L is 0 for a term with no layers
     # Each [B, L, N, D], before the split into heads and before any dropout. Empty unless asked for.
     query: Tensor = field(default_factory=_nothing)
@@ -54,7 +55,19 @@ class Features:
     value: Tensor = field(default_factory=_nothing)
     heads: int = 1
     real: Tensor | None = None  # [B, N]: the real tokens, where `mask` counts pads too; else None
+    sentence_at: Tensor | None = None  # [B]: the token that a causal model's head reads. None: the first
     _derived: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def sentence(self) -> Tensor:
+        """[B, L, D]: the states of the token that the head reads."""
+        if self.sentence_at is None:
+            return self.hidden[:, :, 0]
+        return self.hidden.take_along_dim(self.sentence_at[:, None, None, None], 2)[:, :, 0]
+
+    @property
+    def is_causal(self) -> bool:
+        return self.sentence_at is not None
 
     def once(self, key: Hashable, compute: Callable[[], Tensor]) -> Tensor:
         """`compute()`, shared by all the terms that derive the same thing from these features."""

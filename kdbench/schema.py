@@ -31,3 +31,4 @@ LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_l
 # `auto`: only where its own is an attention sink.
 FirstToken = Literal["auto", "own", "mean"]
 TaskKind = Literal["classification", "regression", "span"]
+Metric = Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman", "exact_match"]

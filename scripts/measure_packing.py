@@ -7,10 +7,9 @@ import statistics
 import sys
 import time
 
-from kdbench.runs.store import Store
 from kdbench.sweep.plan import plan
-from kdbench.tasks.data import load_task
 from kdbench.training.devices import choose_device
+from kdbench.training.material import load_material
 from kdbench.training.participants import load_student, load_teacher
 from kdbench.training.run import set_up
 
@@ -21,7 +20,7 @@ def main(overrides: list[str]) -> None:
     """A teacher that is to be fine-tuned must have finished."""
     (run,) = plan(overrides).students
     spec, device = run.spec, choose_device(run.spec.context.hardware)
-    data = load_task(spec.data, Store(spec.context.output_dir).cache)
+    data = load_material(spec, device)
     teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
     student = load_student(spec, teacher, data, device)
     step, timeline = set_up(spec, student, teacher, data)

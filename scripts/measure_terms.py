@@ -83,7 +83,11 @@ class RandomTeacher:
 def terms_of(method: str) -> tuple[float, float]:
     """All that a method adds to a step: gathering both models' states, its terms, and their parameters."""
     (point,) = expand([f"method={method}"], Library.open())
-    terms = [term for term in plan_terms(resolve(point)[0], point)[1].values() if term.needs.layers]
+    terms = [
+        term
+        for term in plan_terms(resolve(point)[0], point, "classification")[1].values()
+        if term.needs.layers
+    ]
     context = Context(
         STUDENT, TEACHER, "classification", task_loss, TOKENS, cast(FrozenTeacher, RandomTeacher())
     )

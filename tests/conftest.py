@@ -33,7 +33,7 @@ def real_data():
 def toys(tmp_path_factory):
     root = tmp_path_factory.mktemp("toys")
     return SimpleNamespace(
-        data=tiny.write_glue(root / "data"),
+        data=tiny.write_squad(tiny.write_glue(root / "data")),
         teacher=tiny.save_encoder(root / "teacher", layers=4),
         student=tiny.save_encoder(root / "student", layers=2, seed=1),
         narrow=tiny.save_encoder(root / "narrow", layers=2, width=16, heads=2, seed=2),

@@ -11,7 +11,12 @@ from kdbench.console import log, show_messages
 from kdbench.errors import Interrupted, UserError
 
 # Each is a module here with a `main(arguments)`, imported only when it is called.
-_COMMANDS = {"run": "train one student or, with -m or sweep=NAME, a sweep"}
+_COMMANDS = {
+    "run": "train one student or, with -m or sweep=NAME, a sweep",
+    "predict": "write a student's predictions for a table",
+    "export": "write a student out with a model card, also as ONNX",
+    "submit": "write GLUE's submission zip",
+}
 
 REFUSED = 2  # the exit status after a user's mistake
 
@@ -30,7 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         caveat = (
             f", without {forced}; forced runs that had not begun then keep their results" if forced else ""
         )
-        log.warning(f"stopped. The same command goes on from here{caveat}.")
+        log.warning(
+            f"stopped. The same command goes on from here{caveat}." if command == "run" else "stopped."
+        )
         return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
     return status
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hydra._internal.utils import _run_hydra, get_args_parser
-from rich.console import Console
 
+from kdbench.cli.tables import show
 from kdbench.console import counted, log
 from kdbench.errors import UserError
 from kdbench.report.comparison import comparison_tables
@@ -62,13 +62,8 @@ def _is_a_grid(flags: argparse.Namespace) -> bool:
 
 
 def _conclude(outcome: Outcome) -> int:
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # a log file keeps each row on one line
     for table in comparison_tables(outcome.manifest, outcome.store, outcome.failures):
-        with console.capture() as capture:
-            console.print(table)
-        log.info("\n" + "\n".join(line.rstrip() for line in capture.get().splitlines()))
+        show(table)
     if len(outcome.failures) < len(outcome.manifest.settings):
         log.info(f"\nModels, predictions and curves are in {outcome.store.run('RUN').path}")
     if outcome.advice:

@@ -12,8 +12,8 @@ def soft_target(
 ) -> Tensor:
     """T² times the batch mean of KL(teacher || student) at temperature T; `t_squared=False` drops the T².
 
-    Logits: [B, C]. With one output a row ([B] or [B, 1]) the task is regression and the loss is the
-    mean squared error, since a softmax over one logit is constant.
+    Logits: [B, C], or [B, 2, N] for a span's start and end. With one output a row ([B] or [B, 1]) the
+    task is regression and the loss is the mean squared error, since a softmax over one logit is constant.
     """
     if temperature <= 0:
         raise ValueError(f"temperature must be above 0, not {temperature}")

@@ -37,8 +37,15 @@ class Blueprint:
     @property
     def architecture(self) -> tuple[object, ...] | None:
         """Equal for two models whose weights can stand in for each other. None outside the known families."""
-        sizes = ("hidden_size", "num_attention_heads", "intermediate_size", "hidden_dim", "vocab_size")
+        sizes: tuple[str, ...] = (
+            "hidden_size",
+            "num_attention_heads",
+            "intermediate_size",
+            "hidden_dim",
+            "vocab_size",
+        )
         tables = ("max_position_embeddings", "type_vocab_size")
+        sizes += ("n_inner", "embedding_size", "true_hidden_size", "num_feedforward_networks")
         settings = (getattr(self.config, name, None) for name in ("model_type", *sizes, *tables))
         return (*settings, self.tokenization) if family_of(self.config) else None
 
@@ -65,6 +72,16 @@ class Blueprint:
         self.require_family("student.layers", "Set student.layers=null to keep it whole.")
         return blocks
 
+    def require_spans(self, key: str) -> None:
+        if (
+            type(self.config) not in transformers.MODEL_FOR_QUESTION_ANSWERING_MAPPING
+            or not self.tokenizer.is_fast
+        ):
+            raise UserError(
+                f"{key}: {self.source.checkpoint} cannot mark answers in a text, for want of a span head or "
+                "of a tokenizer that gives offsets. Choose another model."
+            )
+
     def require_family(self, key: str, remedy: str) -> None:
         """For what has to reach inside a model."""
         if family_of(self.config) is None:
@@ -87,7 +104,10 @@ class Candidate:
 
 
 def shape_of(config: PreTrainedConfig, layers: int | None = None) -> ModelShape:
-    return ModelShape(layers or config.num_hidden_layers, config.hidden_size, config.num_attention_heads)
+    bottleneck = getattr(config, "true_hidden_size", None)  # MobileBERT's
+    return ModelShape(
+        layers or config.num_hidden_layers, config.hidden_size, config.num_attention_heads, bottleneck
+    )
 
 
 @lru_cache(maxsize=16)
@@ -106,6 +126,10 @@ def read_blueprint(source: ModelSource, key: str) -> Blueprint:
         ) from error
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(f"{key}: {source.checkpoint} has no tokenizer files. Save its tokenizer there too.")
+    if (family := family_of(config)) and family.causal:
+        if tokenizer.pad_token_id is None:
+            tokenizer.pad_token = tokenizer.eos_token
+        config.pad_token_id, config.use_cache, tokenizer.padding_side = tokenizer.pad_token_id, False, "right"
     if tokenizer.pad_token_id is None:
         raise UserError(f"{key}: the tokenizer of {source.checkpoint} has no pad token. Name an encoder.")
     if (

@@ -34,7 +34,7 @@ def average_into_first_token(
     Gives whether it was made.
     """
     family = family_of(model.config)
-    if family is None:
+    if family is None or not family.starts_alike:
         return False
     block = model.base_model.get_submodule(f"{family.blocks}.{model.config.num_hidden_layers - 1}")
     query = block.get_submodule(family.qkv[0])

@@ -13,7 +13,13 @@ _FINE_TUNE_IT = "Set teacher.finetune=true to train it on the task, or name a fi
 
 
 def untrained_head(checkpoint: str, evidence: str) -> UserError:
-    return UserError(f"teacher.checkpoint: {checkpoint} has no trained head ({evidence}). {_FINE_TUNE_IT}")
+    return UserError(
+        f"teacher.checkpoint: {checkpoint} has no trained head for this task ({evidence}). {_FINE_TUNE_IT}"
+    )
+
+
+def check_span_head(blueprint: Blueprint) -> None:
+    _require_saved_as(blueprint, "ForQuestionAnswering")
 
 
 def output_order(
@@ -21,9 +27,7 @@ def output_order(
 ) -> tuple[int, ...]:
     """For each of the task's classes, which of the head's outputs it is. `given` is `teacher.labels`."""
     config, name = blueprint.config, blueprint.source.checkpoint
-    saved_as = config.architectures or []
-    if saved_as and not any(kind.endswith("ForSequenceClassification") for kind in saved_as):
-        raise untrained_head(name, f"it was saved as {saved_as[0]}")
+    _require_saved_as(blueprint, "ForSequenceClassification")
     names = given or _output_names(config)
     if config.num_labels != len(classes or ["score"]):
         wanted = f"{len(classes)} classes ({', '.join(classes)})" if classes else "one score"
@@ -66,6 +70,12 @@ def check_head_weights(folder: Path, checkpoint: str) -> None:
     # Biases start at exactly zero, and one step of training moves them.
     if head and not any(head) and any(trained.values()):
         raise untrained_head(checkpoint, "its classifier's biases are all still zero")
+
+
+def _require_saved_as(blueprint: Blueprint, ending: str) -> None:
+    saved_as = blueprint.config.architectures or []
+    if saved_as and not any(kind.endswith(ending) for kind in saved_as):
+        raise untrained_head(blueprint.source.checkpoint, f"it was saved as {saved_as[0]}")
 
 
 def _output_names(config: PreTrainedConfig) -> tuple[str, ...]:

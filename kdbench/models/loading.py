@@ -6,7 +6,12 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoModelForSequenceClassification, PreTrainedModel
+from transformers import (
+    AutoModelForQuestionAnswering,
+    AutoModelForSequenceClassification,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 
 from kdbench.errors import UserError, first_line
 from kdbench.models.blueprint import Blueprint
@@ -19,31 +24,52 @@ def load_classifier(
     folder: Path,
     classes: tuple[str, ...] | None,
     *,
+    spans: bool = False,
     trained_outputs: tuple[int, ...] | None = None,
     blocks: tuple[int, ...] | None = None,
     dropout: float | None = None,
 ) -> PreTrainedModel:
-    """An fp32 model whose outputs are `classes` in order, or one score.
+    """An fp32 model whose outputs are `classes` in order, one score, or with `spans` a start and an end.
 
     `trained_outputs` says that the checkpoint has a head for this task, and which output is each class.
     Otherwise what is missing is drawn from torch's generator. `blocks` count from 1.
     """
     config = copy.deepcopy(blueprint.config)
     order = trained_outputs or order_by_name(config, classes)
-    config.id2label = dict(enumerate(classes or ["score"]))
+    config.id2label = dict(enumerate(output_names(classes, spans)))
     config.label2id = {name: index for index, name in config.id2label.items()}
-    config.problem_type = "single_label_classification" if classes else "regression"
+    config.problem_type = None if spans else "single_label_classification" if classes else "regression"
     if dropout is not None:
         for name, value in config.to_dict().items():
             if ("dropout" in name or name.endswith("pdrop")) and type(value) in (int, float):
                 setattr(config, name, dropout)
 
-    family = family_of(config)
+    kind = AutoModelForQuestionAnswering if spans else AutoModelForSequenceClassification
+    family, name = family_of(config), blueprint.source.checkpoint
+    model, fresh = load_weights(kind, config, folder, name)
+    if trained_outputs and fresh:
+        raise untrained_head(name, f"{fresh[0]} is not among its weights")
+    if order:
+        _reorder_outputs(model, order)
+    if blocks and family:
+        kept = list(model.base_model.get_submodule(family.blocks).children())
+        model.base_model.set_submodule(family.blocks, nn.ModuleList(kept[block - 1] for block in blocks))
+        model.config.num_hidden_layers = len(blocks)
+    return model
+
+
+def output_names(classes: tuple[str, ...] | None, spans: bool) -> tuple[str, ...]:
+    return ("start", "end") if spans else classes or ("score",)
+
+
+def load_weights(
+    kind: Any, config: PreTrainedConfig, folder: Path, name: str
+) -> tuple[PreTrainedModel, list[str]]:
+    """A model of the `Auto` class `kind` in fp32, and the names of its head's weights that are new."""
     # Packing passes a boolean mask, which only this attention reads as one.
-    attention: dict[str, Any] = {"attn_implementation": "sdpa"} if family else {}
-    name = blueprint.source.checkpoint
+    attention: dict[str, Any] = {"attn_implementation": "sdpa"} if family_of(config) else {}
     try:
-        model, report = AutoModelForSequenceClassification.from_pretrained(
+        model, report = kind.from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,
@@ -55,24 +81,13 @@ def load_classifier(
         )
     except Exception as error:  # each weight format has errors of its own
         raise UserError(f"cannot load the weights of {name} from {folder}: {first_line(error)}") from error
-
     fresh = sorted({*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])})
-    if body := [
-        key for key in fresh if key.startswith(f"{model.base_model_prefix}.") and "pooler" not in key
-    ]:
-        raise UserError(
-            f"the weights of {name} do not fit its config.json: {body[0]} is missing or misshapen."
-        )
-    if trained_outputs and fresh:
-        raise untrained_head(name, f"{fresh[0]} is not among its weights")
-    if order:
-        _reorder_outputs(model, order)
-    if blocks and family:
-        kept = model.base_model.get_submodule(family.blocks)
-        model.base_model.set_submodule(family.blocks, nn.ModuleList(kept[block - 1] for block in blocks))
-        model.config.num_hidden_layers = len(blocks)
-    loaded: PreTrainedModel = model
-    return loaded
+    for key in fresh:
+        if key.startswith(f"{model.base_model_prefix}.") and "pooler" not in key:
+            raise UserError(
+                f"the weights of {name} do not fit its config.json: {key} is missing or misshapen."
+            )
+    return model, fresh
 
 
 def save_classifier(model: PreTrainedModel, blueprint: Blueprint, folder: Path, max_length: int) -> None:

@@ -110,6 +110,7 @@ def _caption(results: list[Result]) -> str:
         return " or ".join(f"{count:,}" for count in sorted({result["rows"][split] for result in results}))
 
     caption = f"Scores x 100 on {rows('dev')} dev rows, after training on {rows('train')}."
-    if not all(all(result["complete"].values()) for result in results):
+    is_public = any("official_rows" in result["data"]["task"] for result in results)
+    if is_public and not all(all(result["complete"].values()) for result in results):
         caption += " Not comparable with published scores."
     return caption

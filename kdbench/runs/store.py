@@ -70,6 +70,30 @@ class Store:
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.root / "runs" / run_id)
 
+    def find(self, name: str) -> tuple["Store", RunFolder, Result]:
+        """A finished run by its id, the start of that, or its folder; with the store that holds it."""
+        path = Path(name).expanduser()
+        if name and path.is_dir():
+            path = path.resolve()
+            matches = [path.parent if path.name == "model" else path]
+        else:
+            matches = [run.path for run in self.runs() if name and run.path.name.startswith(name)]
+        if not matches:
+            raise UserError(
+                f"{name} is no folder, and no run in {self.root}. Name a run by its id or its folder, "
+                "or set --output-dir."
+            )
+        if len(matches) > 1:
+            raise UserError(f"{name} is the start of {len(matches)} runs' ids. Give more of it.")
+        folder = RunFolder(matches[0])
+        if (result := folder.result()) is None:
+            raise UserError(f"{folder.path} is no finished run: it has no whole result.json.")
+        is_stored = folder.path.parent.name == "runs"
+        return Store(folder.path.parents[1]) if is_stored else self, folder, result
+
+    def runs(self) -> list[RunFolder]:
+        return [RunFolder(path) for path in sorted(self.root.glob("runs/*")) if path.is_dir()]
+
     def sweep(self, sweep_id: str) -> Path:
         return self.root / "sweeps" / sweep_id
 

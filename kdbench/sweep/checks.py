@@ -7,6 +7,7 @@ from typing import Any
 from kdbench.console import counted
 from kdbench.errors import UserError, did_you_mean, first_line
 from kdbench.models.blueprint import Blueprint, Candidate
+from kdbench.schema import TaskKind
 from kdbench.sweep.config import Config, TermConfig
 from kdbench.sweep.grid import Point
 from kdbench.sweep.validation import validate
@@ -17,19 +18,19 @@ from kdbench.training.parts import layers_of
 from kdbench.training.steps import catalog as steps
 
 
-def plan_terms(config: Config, point: Point) -> tuple[dict[str, TermSpec], dict[str, Term]]:
+def plan_terms(config: Config, point: Point, kind: TaskKind) -> tuple[dict[str, TermSpec], dict[str, Term]]:
     specs = {name: _term_spec(name, term, point) for name, term in config.terms.items() if term.enabled}
     built, phases = {}, config.method.phases
     for name, spec in specs.items():
         with _about(f"terms.{name}"):
             built[name] = spec.build()
-        idle = built[name].idle_options(config.task.kind)
+        idle = built[name].idle_options(kind)
         active = {key: value for key, value in spec.options.items() if key not in idle}
         specs[name] = spec.model_copy(update={"options": active})
         kinds = built[name].needs.task_kinds
-        if kinds is not None and config.task.kind not in kinds:
+        if kinds is not None and kind not in kinds:
             raise UserError(
-                f"terms.{name} cannot work on {config.task.name}, a {config.task.kind} task, only on "
+                f"terms.{name} cannot work on {config.task.name}, a {kind} task, only on "
                 f"{' or '.join(kinds)}. Choose another method, or {_switch_off(name)}."
             )
         if spec.phase is not None and spec.phase not in phases:
@@ -65,6 +66,15 @@ def check_length(blueprint: Blueprint, max_length: int, key: str) -> None:
         raise UserError(
             f"{key}={max_length}: {blueprint.source.checkpoint} reads {blueprint.max_length} tokens at most. "
             f"Lower {key}."
+        )
+
+
+def check_same_windows(student: Blueprint, teacher: Blueprint) -> None:
+    if student.tokenization != teacher.tokenization:
+        raise UserError(
+            f"student.checkpoint: a teacher marks answers in its own tokens, but {teacher.source.checkpoint} "
+            f"and {student.source.checkpoint} have different tokenizers. Choose a student with the "
+            "teacher's tokenizer, such as student=from_teacher."
         )
 
 

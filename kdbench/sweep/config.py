@@ -7,8 +7,18 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.schema import Count, FirstToken, LayerChoice, Name, NonNegative, Schema
-from kdbench.tasks.config import DataSpec, TaskConfig
-from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Phase, Speed, Training
+from kdbench.tasks.config import TaskConfig
+from kdbench.tasks.table.config import TableTask
+from kdbench.training.settings import (
+    AugmentOptions,
+    CheckpointPolicy,
+    Hardware,
+    LogPolicy,
+    Padding,
+    Phase,
+    Speed,
+    Training,
+)
 
 
 def _absolute(path: str) -> str:
@@ -46,6 +56,13 @@ class StudentConfig(Schema):
         return self
 
 
+class AugmentConfig(AugmentOptions):
+    checkpoint: Name
+    revision: Name | None
+    copies: Count | None  # None: the task's own
+    glove: Folder | None
+
+
 class _WithOptions(Schema):
     """Every other key is an option, which the named class checks."""
 
@@ -75,12 +92,14 @@ class TermConfig(_WithOptions):
 
 
 class Config(Training):
-    task: TaskConfig
+    task: TaskConfig | TableTask
     teacher: TeacherConfig
     student: StudentConfig
     method: MethodConfig
     terms: dict[Annotated[str, Field(pattern=r"^\w+$")], TermConfig]
     padding: Padding
+    augment: bool
+    augmentation: AugmentConfig
     max_train: Count | None
     max_eval: Count | None
     data_dir: Folder | Literal[""] | None  # empty, as an environment variable may be, is unset
@@ -92,11 +111,6 @@ class Config(Training):
     checkpoint: CheckpointPolicy
     log: LogPolicy
     wandb: TrackingConfig
-
-    @property
-    def data(self) -> DataSpec:
-        folder = Path(self.data_dir) if self.data_dir else None
-        return DataSpec(task=self.task, data_dir=folder, max_train=self.max_train, max_eval=self.max_eval)
 
 
 def training_of(config: Training) -> Training:

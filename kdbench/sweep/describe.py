@@ -14,6 +14,7 @@ _MOST_LISTED = 30
 def describe(plan: Plan) -> Iterator[str]:
     """A dry run also gives each run's objective, and the checks that it had to skip."""
     yield f"Plan {plan.name} in {plan.store.root}"
+    yield from (f"  {note}" for note in plan.notes)
     for role, runs in (("teacher", plan.teachers), ("student", plan.students)):
         if runs:
             # "1 student runs" stays as it is, for the scripts that read this line.

@@ -32,6 +32,7 @@ class Plan:
     teachers: "list[PlannedRun]"
     students: "list[PlannedRun]"
     skipped: list[str]  # the checks that a dry run could not make; its ids are then placeholders
+    notes: list[str]  # how the user's files were read
     warnings: list[str]
 
     @cached_property
@@ -72,6 +73,7 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
     axes = {
         axis.key: list(axis.values) for point in points for axis, _ in point.choices if len(axis.values) > 1
     }
+    remarks, idle = maker.inputs.remarks, _idle_keys(points, roster.students(), bool(roster.teachers()))
     return Plan(
         name=_name(points, configs),
         command=shlex.join([*program, *(["-m"] if len(points) > 1 else []), *overrides]),
@@ -81,7 +83,8 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
         teachers=roster.teachers(),
         students=roster.students(),
         skipped=maker.inputs.skipped,
-        warnings=[*roster.warnings(), *_idle_keys(points, roster.students(), bool(roster.teachers()))],
+        notes=list(dict.fromkeys(remarks.notes)),
+        warnings=[*dict.fromkeys(remarks.warnings), *roster.warnings(), *idle],
     )
 
 
@@ -95,6 +98,8 @@ def _idle_keys(points: list[Point], students: "list[PlannedRun]", trains_teacher
         for key in given
         if not trains_teachers and ".".join(key.split(".")[:2]) in teachers
     }
+    if not any(run.spec.augmentation for run in students):
+        idle |= {key: "augment is false" for key in given if key.startswith("augmentation.")}
     idle |= {
         key: "all its values give the same runs"
         for key, axis in given.items()

@@ -30,4 +30,6 @@ def prepare_launch(plan: Plan, runs_here: bool) -> bool:
     sources: dict[ModelSource, str] = {spec.model.source: spec.role for spec in specs if spec.model.source}
     for source, role in sources.items():
         fetch(source, f"{role}.checkpoint")
+    for source in {spec.augmentation.source for spec in specs if spec.augmentation}:
+        fetch(source, "augmentation.checkpoint")
     return "offline" in modes

@@ -7,12 +7,13 @@ from typing import Any
 
 from kdbench.errors import UserError
 from kdbench.models.blueprint import Blueprint, Candidate
-from kdbench.models.heads import output_order
+from kdbench.models.families import family_of
+from kdbench.models.heads import check_span_head, output_order
 from kdbench.sweep.axes import spell
-from kdbench.sweep.checks import check_length, check_pairing, plan_step, plan_terms
+from kdbench.sweep.checks import check_length, check_pairing, check_same_windows, plan_step, plan_terms
 from kdbench.sweep.config import Config, training_of
 from kdbench.sweep.grid import Point
-from kdbench.sweep.inputs import Inputs
+from kdbench.sweep.inputs import Inputs, PlannedData
 from kdbench.sweep.library import Tree
 from kdbench.terms.catalog import BUILT_IN, TermSpec
 from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
@@ -30,16 +31,21 @@ class SpecMaker:
     import_paths: tuple[str, ...]
 
     def make(self, point: Point, config: Config, resolved: Tree) -> tuple[RunSpec, RunSpec | None]:
-        terms, built = plan_terms(config, point)
+        data = self.inputs.data(config)
+        task, unlabeled = data.spec.task, self.inputs.unlabeled(config, data)
+        terms, built = plan_terms(config, point, task.kind)
         needs = {name: term.needs for name, term in built.items()}
         step_spec = plan_step(config, point)
         step = build_step(step_spec)
         context = self._context(point, config, resolved)
-        data_digest = self.inputs.data(config.data)[0]
         teacher, teacher_run, teacher_blueprint = None, None, None
-        if config.student.from_teacher or step.needs_teacher or any(need.teacher for need in needs.values()):
-            teacher, teacher_run, teacher_blueprint = self._teacher(config, context, data_digest)
+        is_taught = unlabeled or step.needs_teacher or any(need.teacher for need in needs.values())
+        if is_taught or config.student.from_teacher:
+            teacher, teacher_run, teacher_blueprint = self._teacher(config, context, data)
         model, blueprint = self._student(config, teacher_blueprint)
+        if blueprint and task.span:
+            blueprint.require_spans("student.checkpoint")
+            check_same_windows(blueprint, teacher_blueprint or blueprint)
         if blueprint and (teacher_blueprint or not teacher):
             ours = Candidate(blueprint, blueprint.shape(model.blocks))
             theirs = Candidate(teacher_blueprint, teacher_blueprint.shape()) if teacher_blueprint else None
@@ -58,8 +64,10 @@ class SpecMaker:
             phases=config.method.phases,
             training=training_of(config),
             padding=config.padding if any(need.layers for need in needs.values()) else "mask",
-            data=config.data,
-            data_digest=data_digest,
+            data=data.spec,
+            data_digest=data.digest,
+            unlabeled=unlabeled,
+            augmentation=self.inputs.augmentation(config, task),
             model=model,
             teacher=teacher,
             context=context,
@@ -67,7 +75,7 @@ class SpecMaker:
         return student_run, teacher_run
 
     def _teacher(
-        self, config: Config, context: RunContext, data_digest: str
+        self, config: Config, context: RunContext, data: PlannedData
     ) -> tuple[TeacherSpec, RunSpec | None, Blueprint | None]:
         teacher = config.teacher
         if teacher.checkpoint is None:
@@ -75,8 +83,16 @@ class SpecMaker:
         source, blueprint = self.inputs.model(teacher.checkpoint, teacher.revision, "teacher.checkpoint")
         if blueprint:
             check_length(blueprint, config.max_length, "max_length")
+        task = data.spec.task
+        if blueprint and task.span:
+            blueprint.require_spans("teacher.checkpoint")
         if not teacher.finetune:
-            outputs = output_order(blueprint, config.task.labels, teacher.labels) if blueprint else None
+            outputs: tuple[int, ...] | None = None
+            if blueprint and task.span:
+                check_span_head(blueprint)
+                outputs = (0, 1)
+            elif blueprint and data.has_known_labels:
+                outputs = output_order(blueprint, task.labels, teacher.labels)
             return TeacherSpec(source=source, outputs=outputs), None, blueprint
         if blueprint:
             check_length(blueprint, teacher.max_length, "teacher.max_length")
@@ -87,8 +103,8 @@ class SpecMaker:
             method="finetune",
             terms=_FINE_TUNING,
             training=training_of(teacher),
-            data=config.data,
-            data_digest=data_digest,
+            data=data.spec,
+            data_digest=data.digest,
             model=ModelSpec(source=source),
             context=context.model_copy(update={"config": own_config, "label": label}),
         )
@@ -108,6 +124,10 @@ class SpecMaker:
         blocks = blueprint.choose_blocks(student.layers)
         if student.first_token == "mean":
             blueprint.require_family("student.first_token=mean", "Set student.first_token=own.")
+            if (family := family_of(blueprint.config)) and not family.starts_alike:
+                raise UserError(
+                    f"student.first_token=mean does not suit {blueprint.config.model_type}. Set it to own."
+                )
         return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), blueprint
 
     def _context(self, point: Point, config: Config, resolved: Tree) -> RunContext:

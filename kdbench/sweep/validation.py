@@ -12,6 +12,8 @@ from kdbench.sweep.config import Config
 from kdbench.sweep.grid import Point
 from kdbench.sweep.knobs import references
 from kdbench.sweep.library import Tree, explained
+from kdbench.tasks.config import TaskConfig
+from kdbench.tasks.table.config import TableTask
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -31,6 +33,16 @@ def resolve(point: Point) -> tuple[Config, Tree]:
             Tree, OmegaConf.to_container(OmegaConf.create(point.tree), resolve=True, throw_on_missing=True)
         )
     framework = {key: value for key, value in resolved.items() if key in Config.model_fields}
+    # Told apart here, so that a refusal speaks only of the keys that this kind of task has.
+    if isinstance(task := framework.get("task"), dict):
+        kind: type[BaseModel] = TaskConfig if {"files", "hub"} & task.keys() else TableTask
+        if kind is TaskConfig and (
+            own := sorted(task.keys() & TableTask.model_fields.keys() - kind.model_fields.keys())
+        ):
+            raise UserError(
+                f"task.{own[0]} is for your own data, but the task is {task['name']}. Add task=table."
+            )
+        framework["task"] = validate(kind, task, point, ["task"])
     return validate(Config, framework, point), resolved
 
 

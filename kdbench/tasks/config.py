@@ -1,14 +1,20 @@
 """A task's typed config: its labels, its metrics, and where its rows are."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from kdbench.schema import Count, Name, Schema, TaskKind
+from kdbench.schema import Count, Metric, Name, Number, Schema, TaskKind
+from kdbench.tasks.table.config import DevShare, TableFile
 
-Metric = Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"]
 TextColumns = Annotated[tuple[str, ...], Field(min_length=1, max_length=2)]
+
+_METRICS_OF: dict[TaskKind, tuple[Metric, ...]] = {
+    "classification": ("accuracy", "f1", "macro_f1", "matthews"),
+    "regression": ("pearson", "spearman"),
+    "span": ("f1", "exact_match"),
+}
 
 
 class HubLayout(Schema):
@@ -18,11 +24,12 @@ class HubLayout(Schema):
     config: str | None = None
     text: TextColumns
     label: str = "label"
+    spellings: tuple[str, ...] | None = None  # of the classes, where the hub does not use their names
     splits: dict[str, str]  # our name -> the hub's
 
 
 class FileLayout(Schema):
-    """Tab-separated files, as in GLUE's original downloads."""
+    """The files of a data set's original download."""
 
     folder: str
     bundled: bool = False  # inside the package, not under `data_dir`
@@ -33,33 +40,66 @@ class FileLayout(Schema):
     splits: dict[str, str]  # our name -> file name
 
 
+class SpanOptions(Schema):
+    """How questions are cut into windows, and answers read from them. Lengths are in tokens."""
+
+    no_answer: bool = False  # a question may have none
+    null_threshold: Number = 0  # by how much "none" must outscore the best span
+    stride: Count = 128  # from one window's start to the next
+    max_question_length: Count = 64
+    n_best: Count = 20
+    max_answer_length: Count = 30
+
+
 class TaskConfig(Schema):
     name: Name
-    labels: Annotated[tuple[str, ...], Field(min_length=2)] | None  # in id order; None for regression
+    labels: Annotated[tuple[str, ...], Field(min_length=2)] | None  # in id order; None without classes
     metrics: Annotated[tuple[Metric, ...], Field(min_length=1)]  # the first one ranks and selects
-    files: FileLayout
+    span: SpanOptions | None = None
+    files: FileLayout | None = None
     hub: HubLayout | None = None
+    tables: dict[str, TableFile] = Field(default_factory=dict)  # a user's own, by split
+    dev_share: DevShare = 0.1  # of train, if there is no dev split
+    scores_test: bool = False  # its test split has labels
     official_rows: dict[str, int] = Field(default_factory=dict)
+    augment_copies: Count = 20
+    unlabeled: Name | None = None  # a table, or `rest`
 
     @property
     def kind(self) -> TaskKind:
-        return "regression" if self.labels is None else "classification"
+        return "span" if self.span else "regression" if self.labels is None else "classification"
+
+    @property
+    def stored_splits(self) -> list[str]:
+        layout = self.files or self.hub
+        return list(layout.splits if layout else self.tables)
 
     @property
     def scored_splits(self) -> list[str]:
-        return [split for split in self.files.splits if split.startswith("dev")]
+        """`dev` first."""
+        others = (split for split in self.stored_splits if split != "train" and self.is_labelled(split))
+        return list(dict.fromkeys(["dev", *others]))
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        layout = self.files or self.hub
+        return layout.text if layout else self.tables["train"].columns.text
+
+    def is_labelled(self, split: str) -> bool:
+        return self.scores_test or not split.startswith("test")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         for metric in self.metrics:
-            if (metric in ("pearson", "spearman")) != (self.labels is None):
-                raise ValueError(f"the metric {metric} does not suit {self.kind}")
-        if "f1" in self.metrics and len(self.labels or ()) != 2:
+            if metric not in _METRICS_OF[self.kind]:
+                suited = ", ".join(_METRICS_OF[self.kind])
+                raise ValueError(f"the metric {metric} does not suit {self.kind}. Choose from {suited}")
+        if "f1" in self.metrics and len(self.labels or ()) > 2:
             raise ValueError("f1 needs two classes; use macro_f1")
-        if self.files.spellings and len(self.files.spellings) != len(self.labels or ()):
+        if self.files and self.files.spellings and len(self.files.spellings) != len(self.labels or ()):
             raise ValueError("files.spellings needs one entry for each of the labels")
-        if not {"train", "dev"} <= set(self.files.splits):
-            raise ValueError("files.splits needs train and dev")
+        if "train" not in self.stored_splits:
+            raise ValueError("needs files or hub, with a train split")
         return self
 
 

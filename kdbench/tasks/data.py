@@ -1,7 +1,6 @@
-"""A task's splits: read once, sampled, and named by their content."""
+"""A task's splits: read once, then sampled."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,47 +10,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from datasets import Dataset
-from numpy.typing import NDArray
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.tasks.arrow import cached_table
 from kdbench.tasks.config import DataSpec, TaskConfig
-from kdbench.tasks.hub import hub_source
-from kdbench.tasks.rows import RowSource
-from kdbench.tasks.tsv import BUNDLED, tsv_source
+from kdbench.tasks.downloads import BUNDLED, file_source
+from kdbench.tasks.rows import COLUMNS, SPAN_COLUMNS, RowSource
+from kdbench.tasks.sampling import Rows, sample, stratified_dev
+from kdbench.tasks.split import ROWS_PER_BATCH, Split
+from kdbench.tasks.table.config import TableFile
+from kdbench.tasks.table.rows import table_source
 
 _FORMAT = 1  # of the cached tables: raise it when a reader's output changes
-_ROWS_PER_BATCH = 4096
-# Scores are float32, as on the hub, so that both sources give one digest.
-_SCHEMA = pa.schema({"texts": pa.list_(pa.string()), "label": pa.float32()})
-
-
-@dataclass(frozen=True)
-class Split:
-    examples: Dataset  # `texts` (one or two) and `label`
-    rows: NDArray[np.int64]  # each example's position in its file, from 0
-    complete: bool  # it has as many rows as the official split
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def text_batches(self) -> Iterator[list[list[str]]]:
-        return (batch["texts"] for batch in self.examples.iter(_ROWS_PER_BATCH))
-
-    @cached_property
-    def labels(self) -> NDArray[np.float32]:
-        """Scores or class ids; NaN in a test split."""
-        return np.array(self.examples.data["label"].to_numpy(), dtype=np.float32)
-
-    @cached_property
-    def digest(self) -> str:
-        """Of the rows as parsed: where they came from, and how that file was saved, do not count."""
-        content = hashlib.sha256(self.labels.astype("<f4").tobytes())
-        for batch in self.text_batches():
-            content.update("".join(map(json.dumps, batch)).encode())
-        return content.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -63,6 +34,11 @@ class TaskData:
     @property
     def splits(self) -> dict[str, Split]:
         return {"train": self.train, **self.scored}
+
+    @property
+    def dev_splits(self) -> list[str]:
+        """Those that training may look at."""
+        return [name for name in self.scored if name.startswith("dev")]
 
     @cached_property
     def digest(self) -> str:
@@ -76,31 +52,90 @@ def load_task(spec: DataSpec, cache_dir: Path) -> TaskData:
 
 
 def load_split(spec: DataSpec, name: str, cache_dir: Path) -> Split:
-    source = _source(spec, name, cache_dir)
-    key = digest_values(_FORMAT, source.key)[:32]
-    table = cached_table(cache_dir / "rows" / f"{key}.arrow", _SCHEMA, lambda: _batches(source))
-    rows = np.arange(len(table))
-    limit = spec.max_train if name == "train" else spec.max_eval
-    if limit is not None and limit < len(table):
-        # NumPy never changes RandomState's stream, so every release draws the same sample.
-        rows = np.sort(np.random.RandomState(0).permutation(len(table))[:limit])
-        table = table.take(rows)
-    examples = Dataset(table, fingerprint=f"{key}-{len(rows)}")
-    return Split(examples, rows, complete=len(rows) == spec.task.official_rows.get(name))
+    stored, rows, complete = _whole_split(spec, name, cache_dir)
+    chosen = sample(rows, spec.max_train if name == "train" else spec.max_eval)
+    return Split(stored.take(chosen), chosen, complete and len(chosen) == len(rows))
+
+
+def load_unlabeled(spec: DataSpec, file: TableFile | None, cache_dir: Path) -> Split:
+    """The rows of `file`, or without one the training rows that `max_train` leaves out."""
+    if file is not None:
+        table = _read(spec.task, table_source(file, None, cache_dir), cache_dir).table
+        return Split(table, np.arange(len(table)))
+    stored, rows, _ = _whole_split(spec, "train", cache_dir)
+    rest = np.setdiff1d(rows, sample(rows, spec.max_train))
+    if not len(rest):
+        raise UserError(
+            f"task.unlabeled=rest takes the rows that max_train leaves out, but it leaves out none of the "
+            f"{len(rows):,}. Set a lower max_train, or name a file of texts."
+        )
+    table = stored.take(rest)
+    for index, column in list(enumerate(table.schema))[1:]:  # all but the texts
+        table = table.set_column(index, column, pa.nulls(len(table), column.type))
+    return Split(table, rest)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    table: pa.Table
+    path: Path
+
+    def take(self, rows: Rows) -> pa.Table:
+        """`rows` are sorted. They go through a file, so that memory does not grow with them."""
+        if len(rows) == len(self.table):
+            return self.table
+
+        def batches() -> Iterator[dict[str, Any]]:
+            start = 0
+            for batch in self.table.to_batches():
+                first, last = np.searchsorted(rows, [start, start + len(batch)])
+                taken = batch.take(rows[first:last] - start)
+                yield dict(zip(taken.schema.names, taken.columns, strict=True))
+                start += len(batch)
+
+        name = f"{self.path.stem}-{hashlib.sha256(rows.tobytes()).hexdigest()[:16]}"
+        return cached_table(self.path.with_stem(name), self.table.schema, batches)
+
+
+def _whole_split(spec: DataSpec, name: str, cache_dir: Path) -> tuple[_Stored, Rows, bool]:
+    """The table that holds a split, which of its rows those are, and whether that table is complete."""
+    task = spec.task
+    is_carved = name in ("train", "dev") and "dev" not in task.stored_splits
+    origin = "train" if is_carved else name
+    stored = _read(task, _source(spec, origin, cache_dir), cache_dir)
+    rows = np.arange(len(stored.table))
+    if is_carved:
+        is_dev = stratified_dev(stored.table["label"].to_numpy(), task.dev_share, task.labels is not None)
+        if is_dev.all() or not is_dev.any():
+            raise UserError(
+                f"task.train has too few rows ({len(rows)}) to set some aside as dev. "
+                "Add rows, or name task.dev."
+            )
+        rows = rows[is_dev == (name == "dev")]
+    return stored, rows, len(stored.table) == task.official_rows.get(origin)
+
+
+def _read(task: TaskConfig, source: RowSource, cache_dir: Path) -> _Stored:
+    schema = pa.schema(COLUMNS | (SPAN_COLUMNS if task.span else {}))
+
+    def batches() -> Iterator[dict[str, Any]]:
+        rows = source.read()
+        while batch := list(islice(rows, ROWS_PER_BATCH)):
+            given = dict(zip(schema.names, zip(*batch, strict=True), strict=False))
+            yield {name: given.get(name, [None] * len(batch)) for name in schema.names}
+
+    path = cache_dir / "rows" / f"{digest_values(_FORMAT, source.key, schema.names)[:32]}.arrow"
+    return _Stored(cached_table(path, schema, batches), path)
 
 
 def _source(spec: DataSpec, split: str, cache_dir: Path) -> RowSource:
     task = spec.task
-    if task.files.bundled:
-        return tsv_source(task, BUNDLED, split)
-    if spec.data_dir is not None:
-        return tsv_source(task, spec.data_dir, split)
+    if task.tables:
+        return table_source(task.tables[split], task.labels, cache_dir)
+    if task.files and (root := BUNDLED if task.files.bundled else spec.data_dir):
+        return file_source(task, task.files, root, split)
     if task.hub is None:
         raise UserError(f"data_dir: {task.name} is not on the hub. Name the folder that holds its files.")
+    from kdbench.tasks.hub import hub_source  # `datasets` takes a second to import
+
     return hub_source(task, task.hub, split, cache_dir)
-
-
-def _batches(source: RowSource) -> Iterator[dict[str, Any]]:
-    rows = source.read()
-    while batch := list(islice(rows, _ROWS_PER_BATCH)):
-        yield {"texts": [texts for texts, _ in batch], "label": [label for _, label in batch]}

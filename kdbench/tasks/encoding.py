@@ -13,19 +13,22 @@ from torch import Tensor
 from kdbench.console import progress_bar
 from kdbench.digests import digest_values
 from kdbench.features import Tokens
+from kdbench.tasks import windows
 from kdbench.tasks.arrow import cached_table
+from kdbench.tasks.config import SpanOptions
+from kdbench.tasks.split import Split
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-    from kdbench.tasks.data import Split
-
 _FORMAT = 1  # of the cached tables: raise it when the encoding changes
-SCHEMA = pa.schema({"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), "truncated": pa.bool_()})
+_COLUMNS = {"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), "truncated": pa.bool_()}
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """One row an example, or for questions one row a window."""
+
     table: pa.Table
     pad_id: int
     key: str  # names the contents
@@ -56,34 +59,59 @@ class Encoded:
         return Tokens(padded(ids, self.pad_id), types, torch.from_numpy(mask))
 
 
-def encode(
-    split: "Split", tokenizer: "PreTrainedTokenizerBase", tokenizer_key: str, max_length: int, cache_dir: Path
-) -> Encoded:
-    """Encodes a split, or finds it encoded. A pair that is too long loses tokens from its longer text."""
+@dataclass(frozen=True)
+class Encoder:
+    """A pair that is too long loses tokens from its longer text. A question's context is cut into windows."""
 
-    def batches() -> Iterator[dict[str, Any]]:
-        with progress_bar("encoding", len(split), unit="row") as bar:
-            for texts in split.text_batches():
-                # One token more than fits shows which rows do not fit.
-                columns = _tokenize(tokenizer, texts, max_length + 1)
-                columns["truncated"] = [len(ids) > max_length for ids in columns["ids"]]
-                if long := [row for row, truncated in enumerate(columns["truncated"]) if truncated]:
-                    for name, values in _tokenize(
-                        tokenizer, [texts[row] for row in long], max_length
-                    ).items():
-                        for row, value in zip(long, values, strict=True):
-                            columns[name][row] = value
-                yield columns
-                bar.update(len(texts))
+    tokenizer: "PreTrainedTokenizerBase"
+    max_length: int
+    span: SpanOptions | None = None
 
-    key = digest_values(_FORMAT, split.digest, tokenizer_key, max_length)[:32]
-    table = cached_table(cache_dir / "tokens" / f"{key}.arrow", SCHEMA, batches)
-    return Encoded(table, tokenizer.pad_token_id, key)
+    def stored(self, split: Split, tokenizer_key: str, cache_dir: Path) -> Encoded:
+        """Encodes a split, or finds it encoded."""
 
+        def batches() -> Iterator[dict[str, Any]]:
+            done = 0
+            with progress_bar("encoding", len(split), unit="row") as bar:
+                for examples in split.batches():
+                    yield self._columns(examples, done)
+                    done += len(examples["texts"])
+                    bar.update(len(examples["texts"]))
 
-def _tokenize(
-    tokenizer: "PreTrainedTokenizerBase", texts: list[list[str]], limit: int
-) -> dict[str, list[Any]]:
-    sides = [list(side) for side in zip(*texts, strict=True)]
-    encoded = tokenizer(*sides, truncation=True, max_length=limit, padding=False, return_attention_mask=False)
-    return {"ids": encoded["input_ids"], "types": encoded.get("token_type_ids") or [None] * len(texts)}
+        cutting = [self.span.stride, self.span.max_question_length] if self.span else []
+        key = digest_values(_FORMAT, split.digest, tokenizer_key, self.max_length, *cutting)[:32]
+        table = cached_table(cache_dir / "tokens" / f"{key}.arrow", self._schema, batches)
+        return Encoded(table, self.tokenizer.pad_token_id, key)
+
+    def in_memory(self, texts: list[list[str]]) -> Encoded:
+        columns = self._columns({"texts": texts, "answers": [None] * len(texts)}, 0)
+        return Encoded(pa.table(columns, self._schema), self.tokenizer.pad_token_id, key="")
+
+    @property
+    def _schema(self) -> pa.Schema:
+        return pa.schema(_COLUMNS | (windows.FIELDS if self.span else {}))
+
+    def _columns(self, examples: dict[str, list[Any]], first_example: int) -> dict[str, list[Any]]:
+        if self.span:
+            cut = list(
+                windows.Windows(self.tokenizer, self.max_length, self.span).cut(examples, first_example)
+            )
+            return {name: [window[name] for window in cut] for name in self._schema.names}
+        texts = examples["texts"]
+        # One token more than fits shows which rows do not fit.
+        columns = self._tokenize(texts, self.max_length + 1)
+        columns["truncated"] = [len(ids) > self.max_length for ids in columns["ids"]]
+        if long := [row for row, truncated in enumerate(columns["truncated"]) if truncated]:
+            for name, values in self._tokenize([texts[row] for row in long], self.max_length).items():
+                for row, value in zip(long, values, strict=True):
+                    columns[name][row] = value
+        return columns
+
+    def _tokenize(self, texts: list[list[str]], limit: int) -> dict[str, list[Any]]:
+        sides = [list(side) for side in zip(*texts, strict=True)]
+        encoded = self.tokenizer(
+            *sides, truncation=True, max_length=limit, padding=False, return_attention_mask=False
+        )
+        # GPT-2 adds no special token, so an empty text would have no token for the head to read.
+        ids = [row or [self.tokenizer.pad_token_id] for row in encoded["input_ids"]]
+        return {"ids": ids, "types": encoded.get("token_type_ids") or [None] * len(texts)}

@@ -9,12 +9,14 @@ from huggingface_hub import HfApi
 
 from kdbench.digests import digest_values
 from kdbench.errors import UnavailableError, UserError, first_line
+from kdbench.tasks import squad
 from kdbench.tasks.config import HubLayout, TaskConfig
-from kdbench.tasks.rows import Row, RowSource, is_labelled
+from kdbench.tasks.rows import Row, RowSource
 
 
 def hub_source(task: TaskConfig, hub: HubLayout, split: str, cache_dir: Path) -> RowSource:
-    splits = _load(hub.id, hub.config, cache_dir)
+    remedy = "set data_dir (or KDBENCH_DATA) to a folder with the original files"
+    splits = load_splits(hub.id, hub.config, cache_dir, "task", remedy)
     name = hub.splits.get(split, split)
     if name not in splits:
         raise UserError(f"task.hub.splits: {hub.id} has no split {name}. It has {', '.join(splits)}.")
@@ -24,8 +26,11 @@ def hub_source(task: TaskConfig, hub: HubLayout, split: str, cache_dir: Path) ->
             raise UserError(
                 f"task.hub: {hub.id} has no column {column}, only {', '.join(rows.column_names)}."
             )
-    key = digest_values(rows._fingerprint, hub.model_dump(), task.labels, split)
-    return RowSource(key, lambda: _rows(rows, hub, task.labels, is_labelled(split)))
+    labelled, span = task.is_labelled(split), task.span
+    key = digest_values(rows._fingerprint, hub.model_dump(), task.labels, labelled, span and span.no_answer)
+    if span:
+        return RowSource(key, lambda: squad.hub_rows(hub.id, rows, span.no_answer))
+    return RowSource(key, lambda: _rows(rows, hub, hub.spellings or task.labels, labelled))
 
 
 def _rows(
@@ -45,7 +50,10 @@ def _rows(
             yield tuple(texts), value if labelled else None
 
 
-def _load(name: str, config: str | None, cache_dir: Path) -> datasets.DatasetDict:
+def load_splits(
+    name: str, config: str | None, cache_dir: Path, key: str, remedy: str
+) -> datasets.DatasetDict:
+    """`key` and `remedy` are for the message if the data set cannot be had."""
     refusal = None if Path(name).exists() else _refusal(name)
     # Left to find out for itself, `datasets` retries an unreachable hub for half a minute.
     was_offline = datasets.config.HF_HUB_OFFLINE
@@ -56,8 +64,8 @@ def _load(name: str, config: str | None, cache_dir: Path) -> datasets.DatasetDic
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
         cause = refusal or first_line(error)
         raise UnavailableError(
-            f"task: cannot get the data set {name} from the Hugging Face hub ({cause}). "
-            "Check the connection, or set data_dir (or KDBENCH_DATA) to a folder with the original files."
+            f"{key}: cannot get the data set {name} from the Hugging Face hub ({cause}). "
+            f"Check the connection, or {remedy}."
         ) from error
     finally:
         datasets.config.HF_HUB_OFFLINE = was_offline

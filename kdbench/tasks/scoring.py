@@ -1,7 +1,7 @@
 """The task loss, predictions from logits, and the official metrics."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,14 @@ from sklearn import metrics
 from torch import Tensor
 from torch.nn import functional
 
-from kdbench.tasks.config import Metric, TaskConfig
+from kdbench.schema import Metric
+from kdbench.tasks.config import TaskConfig
+from kdbench.tasks.encoding import Encoded
+from kdbench.tasks.spans import decode_spans, score_spans
+from kdbench.tasks.split import Split
 
 Array = NDArray[Any]
+Answers = dict[str, Any]  # columns with one value an example: `prediction`, `logits`, and more for spans
 
 _METRICS: dict[Metric, Callable[[Array, Array], float]] = {
     "accuracy": metrics.accuracy_score,
@@ -31,14 +36,53 @@ _METRICS: dict[Metric, Callable[[Array, Array], float]] = {
 
 
 def task_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy, or the mean squared error where there is one output. logits: [B, C]. labels: [B]."""
+    """Cross-entropy, or the mean squared error where there is one output.
+
+    logits: [B, C] and labels: [B]; or for a span's start and end, [B, 2, N] and [B, 2].
+    """
     if logits.shape[-1] == 1:
         return functional.mse_loss(logits[:, 0], labels.to(logits.dtype))
-    return functional.cross_entropy(logits, labels)
+    return functional.cross_entropy(logits.flatten(0, -2), labels.flatten())
 
 
 def typed_labels(task: TaskConfig, labels: Array) -> Tensor:
     return torch.from_numpy(labels).to(torch.float32 if task.kind == "regression" else torch.int64)
+
+
+def training_labels(task: TaskConfig, split: Split, inputs: Encoded, teacher_logits: Array | None) -> Tensor:
+    """One for each row of `inputs`. `teacher_logits` are of the rows without a label, which come last."""
+    if task.span:
+        labels = inputs.table["answer"].combine_chunks().flatten().to_numpy().reshape(-1, 2).copy()
+    else:
+        labels = split.labels.copy()
+    if teacher_logits is not None:
+        first = first_unlabeled(task, split, inputs)
+        if task.span:
+            ends = np.cumsum([len(ids) for ids in inputs.table["ids"][first:]])
+            labels[first:] = [window.argmax(0) for window in np.split(teacher_logits, ends[:-1])]
+        else:
+            labels[first:] = decode(teacher_logits)
+    return typed_labels(task, labels)
+
+
+def first_unlabeled(task: TaskConfig, split: Split, inputs: Encoded) -> int:
+    """The first row of `inputs` that has no label."""
+    labelled = int(np.isfinite(split.labels).sum())
+    return int(np.searchsorted(inputs.table["example"].to_numpy(), labelled)) if task.span else labelled
+
+
+def answers_of(task: TaskConfig, texts: Iterable[list[str]], inputs: Encoded, logits: Array) -> Answers:
+    if task.span:
+        return decode_spans(task.span, (context for _, context in texts), inputs.table, logits)
+    return {"prediction": decode(logits), "logits": logits}
+
+
+def score_answers(task: TaskConfig, split: Split, answers: Answers) -> dict[str, float]:
+    if task.span is None:
+        return score(task, split.labels, answers["logits"])
+    gold = ([answer["text"] for answer in given] for given in split.values("answers"))
+    scores = score_spans(gold, answers["prediction"], task.span.no_answer)
+    return {name: scores[name] for name in task.metrics}
 
 
 def decode(logits: Array) -> Array:

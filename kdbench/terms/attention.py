@@ -35,6 +35,9 @@ class AttentionKl(Term):
             attention_scores(vectors[0], vectors[-1], self.heads or student.heads)
             for vectors in (self.summarize(student), summary)
         )
+        if student.is_causal:  # one low score in both models takes later keys out of either loss
+            later = ours.new_ones(ours.shape[-2:]).triu(1).bool()
+            ours, theirs = ours.masked_fill(later, -1e9), theirs.masked_fill(later, -1e9)
         return self.compare(ours, theirs, student) * (ours.shape[1] if self.over_layers == "sum" else 1)
 
 
@@ -56,11 +59,12 @@ class ValueRelation(AttentionKl):
         self.heads = relation_heads
 
     def check(self, student: ModelShape, teacher: ModelShape) -> None:
-        common = gcd(student.width, teacher.width)
+        ours, theirs = (shape.attention_width or shape.width for shape in (student, teacher))
+        common = gcd(ours, theirs)
         if self.heads and common % self.heads:
             fitting = [count for count in range(1, min(common, 64) + 1) if common % count == 0]
             raise ValueError(
-                f"relation_heads={self.heads} must divide both widths, {student.width} and {teacher.width}. "
+                f"relation_heads={self.heads} must divide both widths, {ours} and {theirs}. "
                 f"Choose from {', '.join(map(str, fitting))}."
             )
 

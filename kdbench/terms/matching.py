@@ -45,7 +45,11 @@ class TeacherHead(Term):
     def __init__(self, project: Project = "always") -> None:
         super().__init__()
         self.needs = Needs(
-            layers="last", equal_widths=True, projection=project == "always", teacher_head=True
+            layers="last",
+            equal_widths=True,
+            projection=project == "always",
+            teacher_head=True,
+            task_kinds=("classification", "regression"),
         )
 
     def prepare(self, context: Context) -> None:
@@ -55,4 +59,4 @@ class TeacherHead(Term):
         return features.logits
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
-        return functional.mse_loss(self._head(student.hidden[:, 0, 0]), summary)
+        return functional.mse_loss(self._head(student.sentence[:, 0]), summary)

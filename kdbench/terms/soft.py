@@ -4,6 +4,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from kdbench.features import Batch, Features
+from kdbench.losses.numerics import masked_mean
 from kdbench.losses.soft import soft_target
 from kdbench.schema import Positive, TaskKind
 from kdbench.terms.base import Term
@@ -28,4 +29,7 @@ class LogitMse(Term):
     """The teacher's logits as they are."""
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
-        return functional.mse_loss(student.logits, summary)
+        if summary.ndim == 2:
+            return functional.mse_loss(student.logits, summary)
+        real = student.mask if student.real is None else student.real
+        return masked_mean((student.logits - summary).square(), real.unsqueeze(1))

@@ -10,7 +10,7 @@ from kdbench.losses.numerics import masked_mean
 from kdbench.terms.base import Needs, Term
 from kdbench.terms.layer_maps import LayerMap
 
-# What stands for an example: all of its tokens, its first token, or their mean.
+# What stands for an example: all of its tokens, its first token (in GPT-2 the last), or their mean.
 Tokens = Literal["all", "first", "mean"]
 OverLayers = Literal["mean", "sum"]
 # `always` projects the student's states at equal widths too.
@@ -59,6 +59,6 @@ def select_tokens(features: Features, tokens: Tokens) -> tuple[Tensor, Tensor]:
     if tokens == "all":
         return features.hidden, features.mask
     if tokens == "first":
-        return features.hidden[:, :, :1], features.mask[:, :1]
+        return features.sentence.unsqueeze(2), features.mask[:, :1]
     mean = masked_mean(features.hidden, features.mask[:, None, :, None], 2)
     return mean.unsqueeze(2), features.mask.any(1, keepdim=True)

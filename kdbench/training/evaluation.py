@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,23 +14,23 @@ from kdbench.console import progress_bar
 from kdbench.errors import UserError
 from kdbench.files import atomic
 from kdbench.models.network import Network
+from kdbench.tasks.data import TaskData
 from kdbench.tasks.encoding import Encoded
-from kdbench.tasks.scoring import Array, decode, score, typed_labels
-
-if TYPE_CHECKING:
-    from kdbench.tasks.data import TaskData
+from kdbench.tasks.scoring import Answers, Array, score_answers, typed_labels
 
 _BATCH_SIZE = 64  # fixed, so that a model's predictions do not depend on how it was trained
 
 
 @torch.no_grad()
-def predict(network: Network, inputs: Encoded) -> Array:
-    """Logits [rows, C] in the split's order."""
+def predict(network: Network, inputs: Encoded, show_progress: bool = True) -> Array:
+    """Logits [rows, C] in the split's order; for spans [tokens, 2], the windows' real tokens end to end."""
     network.eval()
     logits = []
-    with progress_bar("scoring", len(inputs), unit="row") as bar:
+    with progress_bar("scoring", len(inputs), unit="row", disable=not show_progress) as bar:
         for rows in torch.arange(len(inputs)).split(_BATCH_SIZE):
-            logits.append(network(inputs.tokens(rows)).logits.float())
+            tokens = inputs.tokens(rows)
+            own = network(tokens).logits.float()
+            logits.append(own.mT[tokens.mask] if network.marks_spans else own)
             bar.update(len(rows))
     joined = torch.cat(logits).cpu().numpy()
     if not np.isfinite(joined).all():
@@ -48,16 +48,24 @@ def predict_once(network: Network, inputs: Encoded, path: Path) -> Array:
     return logits
 
 
-def score_splits(data: "TaskData", logits: Mapping[str, Array]) -> dict[str, dict[str, float]]:
-    return {name: score(data.task, split.labels, logits[name]) for name, split in data.scored.items()}
+def score_splits(data: TaskData, answers: Mapping[str, Answers]) -> dict[str, dict[str, float]]:
+    return {name: score_answers(data.task, data.scored[name], own) for name, own in answers.items()}
 
 
-def write_predictions(path: Path, data: "TaskData", split: str, logits: Array, teacher: Array | None) -> None:
+def write_predictions(
+    path: Path, data: TaskData, split: str, answers: Answers, teacher: Answers | None
+) -> None:
     rows = data.scored[split]
-    columns = {"row": rows.rows, "label": typed_labels(data.task, rows.labels).numpy()}
-    for prefix, values in (("", logits), ("teacher_", teacher)):
-        if values is not None:
-            columns[f"{prefix}prediction"] = decode(values)
-            columns[f"{prefix}logits"] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+    columns: dict[str, Any] = {"row": rows.rows}
+    if data.task.span:
+        gold = [[answer["text"] for answer in given] for given in rows.values("answers")]
+        columns |= {"id": rows.table["id"], "label": pa.array(gold, pa.list_(pa.string()))}
+    else:
+        columns["label"] = typed_labels(data.task, rows.labels).numpy()
+    for prefix, own in (("", answers), ("teacher_", teacher)):
+        if own is not None:
+            logits = np.asarray(own["logits"], dtype=np.float32)
+            by_row = pa.FixedSizeListArray.from_arrays(logits.ravel(), logits.shape[1])
+            columns |= {prefix + name: values for name, values in (own | {"logits": by_row}).items()}
     with atomic(path) as temporary:
         parquet.write_table(pa.table(columns), temporary)

@@ -1,6 +1,6 @@
 """Loads the models of a run, each with the task in its own tokens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -11,13 +11,13 @@ from kdbench.digests import digest_files, digest_values
 from kdbench.errors import UserError
 from kdbench.models.blueprint import Blueprint, read_blueprint
 from kdbench.models.first_token import average_into_first_token
-from kdbench.models.loading import load_classifier
+from kdbench.models.loading import load_classifier, output_names
 from kdbench.models.network import Network
 from kdbench.models.sources import ModelSource, fetch, local_source, weight_files
 from kdbench.runs.store import Store
 from kdbench.tasks.data import TaskData
-from kdbench.tasks.encoding import Encoded, encode
-from kdbench.tasks.scoring import Array
+from kdbench.tasks.encoding import Encoded, Encoder
+from kdbench.tasks.scoring import Answers, Array, answers_of, first_unlabeled
 from kdbench.training.devices import AUTOCAST, reseed
 from kdbench.training.evaluation import predict_once
 from kdbench.training.reader import Reader
@@ -46,7 +46,8 @@ class Teacher(Model):
     outputs: tuple[int, ...]
     weights_digest: str
     identity: tuple[object, ...]  # all that its outputs depend on, given the tokens
-    logits: dict[str, Array]  # of the scored splits
+    answers: dict[str, Answers]  # of the scored splits
+    unlabeled_logits: Array | None
 
 
 def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: torch.device) -> Teacher:
@@ -57,17 +58,23 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
             raise UserError(f"its teacher, run {teacher.run}, has not finished. Run the command again.")
         source = local_source(run.model, source.checkpoint)
     blueprint, folder = read_blueprint(source, "teacher.checkpoint"), fetch(source, "teacher.checkpoint")
-    outputs = teacher.outputs or tuple(range(len(data.task.labels or ["score"])))
-    classifier = load_classifier(blueprint, folder, data.task.labels, trained_outputs=outputs)
+    task, spans = data.task, data.task.span is not None
+    outputs = teacher.outputs or tuple(range(len(output_names(task.labels, spans))))
+    classifier = load_classifier(blueprint, folder, task.labels, spans=spans, trained_outputs=outputs)
     # A fine-tuned teacher has its checkpoint's tokenizer, whose encodings are already stored.
     model = _equip(classifier, blueprint, teacher.source.version, spec, data, device)
     key = (source.version, outputs, spec.context.hardware.precision)
-    logits = {
-        name: predict_once(
-            model.network, inputs, store.cache / "logits" / f"{digest_values(key, inputs.key)[:32]}.npy"
-        )
-        for name, inputs in model.splits.items()
-        if name in data.scored
+
+    def logits(inputs: Encoded) -> Array:
+        path = store.cache / "logits" / f"{digest_values(key, inputs.key)[:32]}.npy"
+        return predict_once(model.network, inputs, path)
+
+    train, unlabeled = model.splits["train"], None
+    if (first := first_unlabeled(task, data.train, train)) < len(train):
+        unlabeled = logits(replace(train, table=train.table[first:], key=f"{train.key} from {first}"))
+    answers = {
+        name: answers_of(task, split.values("texts"), model.splits[name], logits(model.splits[name]))
+        for name, split in data.scored.items()
     }
     return Teacher(
         blueprint,
@@ -78,7 +85,8 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
         outputs,
         weights_digest(folder),
         key,
-        logits,
+        answers,
+        unlabeled,
     )
 
 
@@ -100,12 +108,13 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
         blueprint,
         folder,
         data.task.labels,
+        spans=data.task.span is not None,
         trained_outputs=outputs,
         blocks=spec.model.blocks,
         dropout=spec.training.train.dropout,
     )
     choice = spec.model.first_token
-    may_average = choice == "mean" or (choice == "auto" and spec.model.blocks is not None)
+    may_average = choice == "mean" or (choice == "auto" and spec.model.blocks and not data.task.span)
     if may_average and average_into_first_token(classifier, blueprint, only_if_sink=choice == "auto"):
         why = "student.first_token=mean" if choice == "mean" else "its own is the same for every text"
         log.info(f"  the student's first token starts by attending evenly in the last block: {why}")
@@ -127,10 +136,8 @@ def _equip(
     context, length = spec.context, spec.training.max_length
     network = Network(classifier, context.speed.pack, AUTOCAST[context.hardware.precision]).to(device)
     cache = Store(context.output_dir).cache
-    splits = {
-        name: encode(split, blueprint.tokenizer, tokenizer_key, length, cache)
-        for name, split in data.splits.items()
-    }
+    encoder = Encoder(blueprint.tokenizer, length, data.task.span)
+    splits = {name: encoder.stored(split, tokenizer_key, cache) for name, split in data.splits.items()}
     return Model(
         blueprint, Reader(network, splits["train"], length if spec.padding == "include" else None), splits
     )

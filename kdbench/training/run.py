@@ -3,24 +3,25 @@
 import platform
 import shutil
 import time
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import distributions
 from typing import Any
 
 from kdbench.console import log
 from kdbench.digests import digest_values
-from kdbench.errors import UserError
 from kdbench.models.loading import save_classifier
 from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
-from kdbench.tasks.data import TaskData, load_task
-from kdbench.tasks.scoring import Array, decode, task_loss, typed_labels
+from kdbench.tasks.data import TaskData
+from kdbench.tasks.scoring import Answers, answers_of, task_loss, training_labels
 from kdbench.terms.base import Context
 from kdbench.training.checkpoints import Checkpoints
 from kdbench.training.curve import Curve
 from kdbench.training.devices import choose_device, describe_hardware, use_threads
 from kdbench.training.evaluation import predict, score_splits, write_predictions
 from kdbench.training.loop import Loop, Metrics, describe_metrics
+from kdbench.training.material import Material, load_material
 from kdbench.training.objective import Objective, formula
 from kdbench.training.participants import Model, Teacher, load_student, load_teacher, weights_digest
 from kdbench.training.spec import RunSpec
@@ -36,17 +37,17 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
     started = time.monotonic()
     device = choose_device(spec.context.hardware)
     use_threads(spec.context.hardware)
-    data = load_task(spec.data, Store(spec.context.output_dir).cache)
-    if data.digest != spec.data_digest:
-        raise UserError(f"the data of {data.task.name} changed after planning. Run the command again.")
+    data = load_material(spec, device)
     teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
     student = load_student(spec, teacher, data, device)
 
-    logits: dict[str, Array] = {}
+    answers: dict[str, Answers] = {}
 
-    def evaluate() -> Metrics:
-        logits.update({name: predict(student.network, student.splits[name]) for name in data.scored})
-        return score_splits(data, logits)
+    def evaluate(splits: Iterable[str] = data.dev_splits) -> Metrics:
+        for name in splits:
+            inputs, texts = student.splits[name], data.scored[name].values("texts")
+            answers[name] = answers_of(data.task, texts, inputs, predict(student.network, inputs))
+        return score_splits(data, answers)
 
     term_sources = spec.term_sources
     fingerprint = digest_values(term_sources, teacher and teacher.weights_digest)
@@ -65,23 +66,31 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
     earlier_seconds = loop.progress.seconds
     loop.run()
 
-    if not logits or loop.progress.selected_epoch != timeline.at(timeline.total_steps - 1).epoch:
-        evaluate()
-    if len(data.scored["dev"]) > 1 and len(set(decode(logits["dev"]).tolist())) == 1:
+    if loop.progress.selected_epoch != timeline.at(timeline.total_steps - 1).epoch:
+        answers.clear()
+    # A test split is scored only now, so that nothing can have been selected on it.
+    metrics = evaluate([name for name in data.scored if name not in answers])
+    if tests := {name: scores for name, scores in metrics.items() if name not in data.dev_splits}:
+        log.info(f"  {describe_metrics(tests)}")
+    if len(data.scored["dev"]) > 1 and len(set(answers["dev"]["prediction"])) == 1:
         key = "teacher." * (spec.role == "teacher")
         log.info(
             f"  note: it gives every dev row the same answer. More {key}epochs or a higher {key}lr may help"
         )
     for split in data.scored:
         write_predictions(
-            folder.predictions(split), data, split, logits[split], teacher.logits[split] if teacher else None
+            folder.predictions(split),
+            data,
+            split,
+            answers[split],
+            teacher.answers[split] if teacher else None,
         )
     shutil.rmtree(folder.model, ignore_errors=True)
     save_classifier(student.network.model, student.blueprint, folder.model, spec.training.max_length)
     return {
         **spec.headline(),
         "primary_metric": data.task.metrics[0],
-        "metrics": score_splits(data, logits),
+        "metrics": metrics,
         **_teacher_record(spec, teacher, data),
         "objective": formula(spec.terms),
         "steps": loop.progress.step,
@@ -89,7 +98,7 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
         "model": {"checkpoint": student.blueprint.source.checkpoint, "layers": student.network.shape.layers},
         "parameters": student.parameter_count,
         "weights_digest": weights_digest(folder.model),
-        **_data_record(data, student),
+        **_data_record(spec, data, student),
         "term_sources": term_sources,
         "versions": _versions(),
         "hardware": describe_hardware(device, spec.context.hardware),
@@ -111,12 +120,15 @@ def set_up(spec: RunSpec, student: Model, teacher: Teacher | None, data: TaskDat
     cache, device = Store(spec.context.output_dir).cache, student.network.device
     live = LiveTeacher(teacher.reader, cache, teacher.identity) if teacher else None
     objective = Objective(spec.terms, context, live, spec.training.seed).to(device)
-    step, labels = build_step(spec.step), typed_labels(data.task, data.train.labels)
+    labels = training_labels(
+        data.task, data.train, student.splits["train"], teacher.unlabeled_logits if teacher else None
+    )
+    step = build_step(spec.step)
     step.attach(Cast(student.reader, live, objective, spec.training, labels))
     return step, Timeline(step.training_rows(), labels, spec.training, spec.phases, device)
 
 
-def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | None, data: TaskData) -> None:
+def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | None, data: Material) -> None:
     log.info(f"  objective: {formula(spec.terms)}")
     by_layers: dict[str, list[str]] = {}
     for part in loop.step.objective.parts:
@@ -136,15 +148,18 @@ def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | Non
     for note in loop.step.notes():
         log.info(f"  {note}")
     if teacher:
-        log.info(f"  teacher: {_describe(teacher)}; {describe_metrics(score_splits(data, teacher.logits))}")
+        log.info(f"  teacher: {_describe(teacher)}; {describe_metrics(score_splits(data, teacher.answers))}")
     log.info(f"  training: {_describe(student)}")
     steps = loop.timeline.steps
     phases = [f"{steps[name]} steps at lr {phase.lr:g}" for name, phase in loop.timeline.phases.items()]
-    log.info(
-        f"  {len(data.train)} rows, {student.splits['train'].truncated_share:.1%} of them cut to "
-        f"{spec.training.max_length} tokens; "
-        f"{', then '.join(phases)} on {student.network.device}"
+    inputs, length = student.splits["train"], spec.training.max_length
+    words = {"augmented": "augmented", "unlabeled": "labelled by the teacher"}
+    added = "".join(
+        f", {count} of them {words[name]}" for name, count in data.origins.items() if name in words
     )
+    fit = f"in {len(inputs)} windows of" if data.task.span else f"{inputs.truncated_share:.1%} of them cut to"
+    work = f"{', then '.join(phases)} on {student.network.device}"
+    log.info(f"  {len(data.train)} rows{added}, {fit} {length} tokens; {work}")
 
 
 def _describe(model: Model) -> str:
@@ -156,9 +171,11 @@ def _teacher_record(spec: RunSpec, teacher: Teacher | None, data: TaskData) -> d
     if teacher is None or spec.teacher is None:
         return {}
     return {
-        "teacher_metrics": score_splits(data, teacher.logits),
+        "teacher_metrics": score_splits(data, teacher.answers),
         "teacher": {
             "checkpoint": spec.teacher.source.checkpoint,
+            "version": spec.teacher.source.version,
+            "folder": None if spec.teacher.source.on_hub else str(spec.teacher.source.folder),
             "run": spec.teacher.run,
             "layers": teacher.network.shape.layers,
             "parameters": teacher.parameter_count,
@@ -167,13 +184,16 @@ def _teacher_record(spec: RunSpec, teacher: Teacher | None, data: TaskData) -> d
     }
 
 
-def _data_record(data: TaskData, student: Model) -> dict[str, Any]:
+def _data_record(spec: RunSpec, data: Material, student: Model) -> dict[str, Any]:
     return {
         "labels": data.task.labels,
-        "rows": {name: len(split) for name, split in data.splits.items()},
+        "rows": data.origins | {name: len(split) for name, split in data.scored.items()},
         "complete": {name: split.complete for name, split in data.splits.items()},
         "truncated": {name: inputs.truncated_share for name, inputs in student.splits.items()},
-        "data_digest": data.digest,
+        "max_length": spec.training.max_length,
+        "data": spec.data.model_dump(mode="json", exclude_defaults=True),
+        "data_digest": spec.data_digest,
+        "split_digests": {name: split.digest for name, split in data.splits.items()},
     }
 
 

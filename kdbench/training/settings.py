@@ -56,6 +56,12 @@ class Phase(Schema):
         return main.model_copy(update={"epochs": self.epochs, "lr": self.lr, "train": train})
 
 
+class AugmentOptions(Schema):
+    candidates: Count  # M: the words that may replace one
+    p: Annotated[Positive, Field(le=1)]  # that a word is replaced
+    seed: Annotated[Integer, Field(ge=0)]
+
+
 class Hardware(Schema):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     threads: Count | None = None

@@ -11,8 +11,18 @@ from kdbench.runs.identity import run_id
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.schema import FirstToken, Schema
 from kdbench.tasks.config import DataSpec
+from kdbench.tasks.table.config import TableFile
 from kdbench.terms.catalog import ComponentSpec, TermSpec
-from kdbench.training.settings import CheckpointPolicy, Hardware, LogPolicy, Padding, Phase, Speed, Training
+from kdbench.training.settings import (
+    AugmentOptions,
+    CheckpointPolicy,
+    Hardware,
+    LogPolicy,
+    Padding,
+    Phase,
+    Speed,
+    Training,
+)
 
 
 class ModelSpec(Schema):
@@ -30,6 +40,21 @@ class TeacherSpec(Schema):
 
     def identity(self) -> dict[str, Any]:
         return {"run": self.run} if self.run else {"model": self.source.version, "outputs": self.outputs}
+
+
+class UnlabeledSpec(Schema):
+    file: TableFile | None  # None: the training rows that `max_train` leaves out
+    digest: str
+
+
+class AugmentSpec(AugmentOptions):
+    source: ModelSource
+    copies: int
+    glove: Path | None
+    glove_digest: str | None
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"source", "glove"}) | {"model": self.source.version}
 
 
 class RunContext(Schema):
@@ -59,6 +84,8 @@ class RunSpec(Schema):
     padding: Padding = "mask"
     data: DataSpec
     data_digest: str
+    unlabeled: UnlabeledSpec | None = None
+    augmentation: AugmentSpec | None = None
     model: ModelSpec
     teacher: TeacherSpec | None = None
     context: RunContext
@@ -72,6 +99,9 @@ class RunSpec(Schema):
             "phases": [
                 (name, phase.model_dump(exclude_defaults=True)) for name, phase in self.phases.items()
             ],
+            "span": task.span and task.span.model_dump(exclude_defaults=True),
+            "unlabeled": self.unlabeled and self.unlabeled.digest,
+            "augmentation": self.augmentation and self.augmentation.identity(),
             **self.model.model_dump(include={"first_token"}, exclude_defaults=True),
         }
         return run_id(

@@ -87,7 +87,7 @@ def test_weights_that_do_not_fit_the_config_are_refused(toys, tmp_path):
         load_classifier(blueprint_of(folder), folder, NLI)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlm-roberta"])
 def test_an_averaging_first_token_attends_evenly_and_only_one_matrix_changes(family, tmp_path):
     blueprint = blueprint_of(tiny.save_encoder(tmp_path, family))
     model = load_classifier(blueprint, tmp_path, NLI, blocks=(1,))  # so that the first token enters unchanged

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch.testing import assert_close
+from transformers import AutoModelForQuestionAnswering
 
 from kdbench.losses import attention_scores
 from kdbench.models.families import FAMILIES
@@ -26,10 +27,10 @@ def test_packed_equals_padded(family, lengths):
     assert_close(outputs_and_gradients(model, tokens, True), outputs_and_gradients(model, tokens, False))
 
 
-@pytest.mark.parametrize("family", [*FAMILIES, "mobilebert", "electra"])
+@pytest.mark.parametrize("family", [*FAMILIES, "electra"])
 def test_each_example_gets_what_transformers_gives(family):
     model, tokens = tiny.classifier(family).eval(), tiny.tokens(LENGTHS)
-    types = {} if family == "distilbert" else {"token_type_ids": tokens.types}
+    types = {} if family in ("distilbert", "gpt2") else {"token_type_ids": tokens.types}
     stock = model(tokens.ids, attention_mask=tokens.mask.long(), output_hidden_states=True, **types)
     features = Network(model)(tokens, states=True).features(LAYERS)
 
@@ -71,12 +72,15 @@ def test_captured_queries_and_keys_give_the_models_own_attention(family, packed)
     model, tokens = tiny.classifier(family).eval(), tiny.tokens(LENGTHS)
     features = Network(model, pack=packed)(tokens, True, attention={1, 3}).features((1, 3), attention=True)
     scores = attention_scores(features.query, features.key, features.heads)
-    probabilities = scores.masked_fill(~tokens.mask[:, None, None, None], -torch.inf).softmax(-1)
+    seen = tokens.mask[:, None, None, None].expand_as(scores)
+    probabilities = scores.masked_fill(~(seen.tril() if features.is_causal else seen), -torch.inf).softmax(-1)
 
     model.set_attn_implementation("eager")
-    types = {} if family == "distilbert" else {"token_type_ids": tokens.types}
-    stock = model(tokens.ids, tokens.mask.long(), output_attentions=True, output_hidden_states=True, **types)
-    value = Network(model).blocks[2].get_submodule(FAMILIES[family].qkv[2])(stock.hidden_states[2])
+    types = {} if family in ("distilbert", "gpt2") else {"token_type_ids": tokens.types}
+    block, mask = Network(model).blocks[2], tokens.mask.long()
+    stock = model(tokens.ids, attention_mask=mask, output_attentions=True, output_hidden_states=True, **types)
+    entering = block.ln_1(stock.hidden_states[2]) if family == "gpt2" else stock.hidden_states[2]
+    value = block.get_submodule(FAMILIES[family].qkv[-1])(entering)[..., -features.value.shape[-1] :]
     queries = tokens.mask[:, None, None, :, None]
     assert_close(probabilities * queries, torch.stack(stock.attentions[0:3:2], 1) * queries)
     assert_close(features.value[:, 1], value * tokens.mask.unsqueeze(-1))
@@ -101,5 +105,20 @@ def test_a_frozen_head_gives_the_logits_that_the_model_gave(family):
     network = Network(tiny.classifier(family).train())
     head = network.frozen_head()
     features = network.eval()(tiny.tokens(LENGTHS), states=True).features((4,))
-    torch.nn.init.zeros_(next(network.model.classifier.parameters()))
-    assert_close(head(features.hidden[:, 0, 0]), features.logits)
+    torch.nn.init.zeros_(list(network.model.parameters())[-1 if family == "gpt2" else -2])
+    assert_close(head(features.sentence[:, 0]), features.logits)
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "electra"])
+def test_span_logits_are_those_of_transformers_and_give_pads_no_chance(family):
+    torch.manual_seed(0)
+    model, tokens = (
+        AutoModelForQuestionAnswering.from_config(tiny.config(family)).eval(),
+        tiny.tokens(LENGTHS),
+    )
+    types = {} if family in ("distilbert", "gpt2") else {"token_type_ids": tokens.types}
+    stock = model(tokens.ids, attention_mask=tokens.mask.long(), **types)
+    start, end = Network(model)(tokens).logits.unbind(1)
+    assert_close(start[tokens.mask], stock.start_logits[tokens.mask])
+    assert_close(end[tokens.mask], stock.end_logits[tokens.mask])
+    assert not start.softmax(-1)[~tokens.mask].any()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from pyarrow import parquet
 from safetensors.torch import load_file
 
 from kdbench.cli import main
@@ -39,6 +40,9 @@ class Run:
     def weights(self):
         return load_file(self.folder / "model" / "model.safetensors")
 
+    def predictions(self, split="dev"):
+        return parquet.read_table(self.folder / "predictions" / f"{split}.parquet").to_pydict()
+
     def values(self, key):
         return [record[key] for record in self.curve if key in record]
 
@@ -58,8 +62,12 @@ class Bench:
         return [f"output_dir={self.output_dir}", *self.defaults, *map(str, overrides)]
 
     def attempt(self, *overrides):
+        return self.call("run", *self.arguments(*overrides))
+
+    def call(self, *words):
+        """Any kdbench command."""
         self.capture.readouterr()
-        status = main(["run", *self.arguments(*overrides)])
+        status = main(list(map(str, words)))
         return Finished(status, *self.capture.readouterr())
 
     def launch(self, *overrides):

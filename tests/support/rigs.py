@@ -1,8 +1,7 @@
 """A planned run, set up as far as its first step, so that a test can look inside."""
 
-from kdbench.runs.store import Store
-from kdbench.tasks.data import load_task
 from kdbench.training.devices import choose_device
+from kdbench.training.material import load_material
 from kdbench.training.participants import load_student, load_teacher
 from kdbench.training.run import set_up
 
@@ -12,7 +11,7 @@ def rig(bench, toys, *overrides):
     ready = ("teacher=ready", f"teacher.checkpoint={toys.ready}", "train.dropout=0", "lr=1e-3")
     (run,) = bench.plan(*ready, *overrides).students
     spec, device = run.spec, choose_device(run.spec.context.hardware)
-    data = load_task(spec.data, Store(bench.output_dir).cache)
+    data = load_material(spec, device)
     teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
     return set_up(spec, load_student(spec, teacher, data, device), teacher, data)
 

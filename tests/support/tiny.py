@@ -1,6 +1,9 @@
 """Tiny random models, and toy tasks in the layouts of GLUE's downloads."""
 
+import csv
+import json
 import random
+from itertools import product
 
 import torch
 import transformers
@@ -25,6 +28,8 @@ def config(family="bert", layers=4, width=32, heads=4, **settings):
             "num_attention_heads": heads,
             "intermediate_size": 2 * width,
         }
+    if family == "gpt2":
+        sizes = {"n_layer": layers, "n_embd": width, "n_head": heads, "bos_token_id": 0, "eos_token_id": 0}
     if family == "mobilebert":
         sizes |= {"embedding_size": 16, "intra_bottleneck_size": 16, "num_feedforward_networks": 1}
     # Large enough for the layers to differ, as a trained model's do.
@@ -92,3 +97,39 @@ def write_glue(root, train=48, dev=24):
             lines = ["\t".join(map(str, row(rng.randrange(6)))) for _ in range(count)]
             (folder / f"{file}.tsv").write_text("\n".join([header, *lines]) + "\n")
     return root
+
+
+def write_squad(root, paragraphs=12):
+    """The answer is the context's one word of praise or blame, in 2.0 only if the question asks for it."""
+    rng = random.Random(0)
+
+    def paragraph(number, no_answer):
+        word = rng.choice(GOOD + BAD)
+        before, after = (" ".join(rng.choices(FILLER, k=rng.randint(1, 30))) for _ in range(2))
+        gold = [{"text": word, "answer_start": len(before) + 1}]
+        questions = [{"id": f"q{number}", "question": "the film is", "answers": gold}]
+        if no_answer:
+            questions += [{"id": f"n{number}", "question": "so", "answers": [], "plausible_answers": gold}]
+        return {"context": f"{before} {word} {after}", "qas": questions}
+
+    (root / "squad").mkdir(parents=True)
+    for version, split in product(("1.1", "2.0"), ("train", "dev")):
+        article = {"paragraphs": [paragraph(number, version == "2.0") for number in range(paragraphs)]}
+        (root / "squad" / f"{split}-v{version}.json").write_text(json.dumps({"data": [article]}))
+    return root
+
+
+def reviews(count, seed=0):
+    """Rows of a text and its class."""
+    rng = random.Random(seed)
+    rows = []
+    for number in range(count):
+        words = [*rng.choices(FILLER, k=rng.randint(5, 12)), rng.choice(GOOD if number % 2 else BAD)]
+        rows.append((" ".join(rng.sample(words, len(words))), "praise" if number % 2 else "blame"))
+    return rows
+
+
+def write_csv(path, rows, header=("text", "label"), encoding="utf-8", **dialect):
+    with path.open("w", newline="", encoding=encoding) as file:
+        csv.writer(file, **dialect).writerows([header, *rows])
+    return path

@@ -5,7 +5,6 @@ import socket
 import pytest
 from huggingface_hub import constants
 
-from kdbench.tasks.config import TaskConfig
 from tests.support import tiny
 
 MISTAKES = {
@@ -168,6 +167,7 @@ def test_terms_that_reach_inside_a_model_need_a_known_family(bench, tmp_path, me
     assert "is electra" in bench.refusal(f"method={method}", f"{role}.checkpoint={folder}")
 
 
-def test_knn_is_refused_on_spans(bench, monkeypatch):
-    monkeypatch.setattr(TaskConfig, "kind", "span")
-    assert "terms.intra_class_knn cannot work on glue/sst2, a span task" in bench.refusal("method=knn")
+def test_knn_is_refused_on_spans(bench):
+    assert "terms.intra_class_knn cannot work on squad, a span task" in bench.refusal(
+        "method=knn", "task=squad"
+    )

@@ -2,15 +2,15 @@ import torch
 from transformers import AutoTokenizer
 
 from kdbench.tasks.data import load_split
-from kdbench.tasks.encoding import encode
+from kdbench.tasks.encoding import Encoder
 from tests.support.tasks import glue
 
 
 def test_batches_are_the_tokenizers_own_and_cut_rows_are_counted(toys, tmp_path):
     split = load_split(glue("mrpc", toys.data), "train", tmp_path)
     tokenizer, rows = AutoTokenizer.from_pretrained(toys.student), torch.tensor([7, 0, 31, 7])
-    encoded = encode(split, tokenizer, "key", 14, tmp_path)
-    sides = [list(side) for side in zip(*split.examples["texts"], strict=True)]
+    encoded = Encoder(tokenizer, 14).stored(split, "key", tmp_path)
+    sides = [list(side) for side in zip(*split.values("texts"), strict=True)]
     expected = tokenizer(*sides, truncation=True, max_length=14, padding="max_length", return_tensors="pt")
     too_long = [len(ids) > 14 for ids in tokenizer(*sides)["input_ids"]]
 

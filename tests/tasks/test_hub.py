@@ -50,7 +50,7 @@ def test_reads_every_task(name, tmp_path):
 
     assert list(data.scored) == (["dev", "dev_mismatched"] if name == "mnli" else ["dev"])
     for split in data.splits.values():
-        assert list(split.examples["texts"]) == texts
+        assert list(split.values("texts")) == texts
         assert split.labels.tolist() == [1, 0, 1]
     assert np.isnan(load_split(spec, "test", tmp_path).labels).all()
 
@@ -59,7 +59,7 @@ def test_reads_every_task(name, tmp_path):
 def test_the_same_rows_have_one_digest_from_either_source(name, toys, tmp_path):
     local = load_split(glue(name, toys.data), "train", tmp_path)
     labels = local.labels.astype(int).tolist()
-    spec = publish(tmp_path / "hub", name, list(local.examples["texts"]), labels, CARD[name][1])
+    spec = publish(tmp_path / "hub", name, list(local.values("texts")), labels, CARD[name][1])
     assert load_split(spec, "train", tmp_path).digest == local.digest
 
 

@@ -21,7 +21,7 @@ def read(tmp_path):
 
 def test_text_stays_as_it_is(read):
     split = read(CLEAN)
-    assert list(split.examples["texts"]) == [['"an open quote'], ["n/a"], ["naïve\u0085 café "]]
+    assert list(split.values("texts")) == [['"an open quote'], ["n/a"], ["naïve\u0085 café "]]
     assert split.labels.tolist() == [1, 0, 1]
 
 
@@ -68,7 +68,7 @@ def test_a_sample_is_the_same_in_every_release(read):
     content = "sentence\tlabel\n" + "".join(f"{row}\t0\n" for row in range(10))
     sample = read(content, max_train=4)
     assert sample.rows.tolist() == [2, 4, 8, 9]
-    assert list(sample.examples["texts"]) == [["2"], ["4"], ["8"], ["9"]]
+    assert list(sample.values("texts")) == [["2"], ["4"], ["8"], ["9"]]
     assert len(read(content, max_train=99)) == 10
 
 

@@ -30,7 +30,7 @@ def test_training_equals_a_plain_pytorch_loop(bench, toys, tmp_path):
         transformers.AutoModelForSequenceClassification.from_pretrained(toys.ready) for _ in range(2)
     )
     tokenizer = transformers.AutoTokenizer.from_pretrained(toys.ready)
-    examples = load_split(glue("sst2", toys.data), "train", tmp_path).examples
+    examples = load_split(glue("sst2", toys.data), "train", tmp_path).table
     groups = [
         {"params": [weight], "weight_decay": 0 if "bias" in name or "LayerNorm" in name else 0.1}
         for name, weight in student.named_parameters()
@@ -38,7 +38,7 @@ def test_training_equals_a_plain_pytorch_loop(bench, toys, tmp_path):
     optimizer = torch.optim.AdamW(groups, lr=1e-3)
     scheduler, losses = transformers.get_linear_schedule_with_warmup(optimizer, 2, 6), []
     for step in range(6):
-        rows = examples[timeline().at(step).batches[0].rows.tolist()]
+        rows = examples.take(timeline().at(step).batches[0].rows.tolist()).to_pydict()
         inputs = tokenizer([text for (text,) in rows["texts"]], padding=True, return_tensors="pt")
         output = student(**inputs, labels=torch.tensor(rows["label"]).long())
         target = (teacher(**inputs).logits / 2).softmax(-1).detach()

@@ -3,6 +3,7 @@ name: glue/mnli
 labels: [entailment, neutral, contradiction]
 metrics: [accuracy]
 official_rows: {train: 392702, dev: 9815, dev_mismatched: 9832, test: 9796, test_mismatched: 9847}
+augment_copies: 2
 
 hub:
   id: nyu-mll/glue

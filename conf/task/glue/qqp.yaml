@@ -3,6 +3,7 @@ name: glue/qqp
 labels: [not_duplicate, duplicate]
 metrics: [f1, accuracy]
 official_rows: {train: 363846, dev: 40430, test: 390965}
+augment_copies: 2
 
 hub:
   id: nyu-mll/glue

@@ -1,4 +1,4 @@
-"""Reads the tab-separated files of GLUE's original downloads."""
+"""Reads a built-in task from its files: GLUE's TSV, IMDB's CSV or SQuAD's JSON."""
 
 import csv
 import math
@@ -7,35 +7,39 @@ from pathlib import Path
 
 from kdbench.digests import digest_file, digest_values
 from kdbench.errors import UnavailableError, UserError
-from kdbench.tasks.config import TaskConfig
-from kdbench.tasks.rows import Row, RowSource, is_labelled
+from kdbench.tasks import squad
+from kdbench.tasks.config import FileLayout, TaskConfig
+from kdbench.tasks.rows import Row, RowSource
 
 BUNDLED = Path(__file__).parent / "bundled"
 
 
-def tsv_source(task: TaskConfig, root: Path, split: str) -> RowSource:
-    path = root / task.files.folder / task.files.splits[split]
+def file_source(task: TaskConfig, files: FileLayout, root: Path, split: str) -> RowSource:
+    path = root / files.folder / files.splits[split]
     if not path.is_file():
         raise UnavailableError(
             f"data_dir: {task.name} needs {path}, which does not exist. Point data_dir at the folder that "
-            f"holds {task.files.folder}/, or set data_dir=null to use the Hugging Face hub."
+            f"holds {files.folder}/, or set data_dir=null to use the Hugging Face hub."
         )
-    key = digest_values(digest_file(path), task.files.model_dump(), task.labels, split)
-    return RowSource(key, lambda: _rows(task, path, is_labelled(split)))
+    labelled, span = task.is_labelled(split), task.span
+    key = digest_values(digest_file(path), files.model_dump(), task.labels, labelled, span and span.no_answer)
+    if span:
+        return RowSource(key, lambda: squad.file_rows(path, span.no_answer))
+    return RowSource(key, lambda: _rows(task.labels or (), files, path, labelled))
 
 
-def _rows(task: TaskConfig, path: Path, labelled: bool) -> Iterator[Row]:
+def _rows(classes: tuple[str, ...], files: FileLayout, path: Path, labelled: bool) -> Iterator[Row]:
     lines = _lines(path)
-    given_header = task.files.missing_header if labelled else None
+    given_header = files.missing_header if labelled else None
     header = list(given_header or next(lines, (0, []))[1])
-    texts = [_position(name, header, path) for name in task.files.text]
-    label = _position(task.files.label, header, path) if labelled else None
-    parse = _label_parser(task)
+    texts = [_position(name, header, path) for name in files.text]
+    label = _position(files.label, header, path) if labelled else None
+    parse = _label_parser(classes, files.spellings or classes)
     rows = 0
     for number, cells in lines:
         if len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
             raise UserError(
-                f"{path}, line {number}: expected {len(header)} tab-separated columns "
+                f"{path}, line {number}: expected {len(header)} {_separated(path)} columns "
                 f"({', '.join(header)}) but found {len(cells)}. Mend or remove that line."
             )
         try:
@@ -52,12 +56,18 @@ def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         # Many GLUE texts open a quote and never close it; a quote-aware reader would swallow rows.
         reader = csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+        if path.suffix == ".csv":
+            reader = csv.reader(file, strict=True)
         try:
             yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
         except UnicodeDecodeError as error:
             raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
         except csv.Error as error:
-            raise UserError(f"{path}, line {reader.line_num}: {error}. Shorten that line.") from error
+            raise UserError(f"{path}, line {reader.line_num}: {error}. Mend that line.") from error
+
+
+def _separated(path: Path) -> str:
+    return "comma-separated" if path.suffix == ".csv" else "tab-separated"
 
 
 def _position(name: str, header: list[str], path: Path) -> int:
@@ -66,14 +76,12 @@ def _position(name: str, header: list[str], path: Path) -> int:
         found = ", ".join(repr(cell[:40]) for cell in header[:20]) or "nothing"
         raise UserError(
             f"{path} should have one column named {name!r}, but its first line has {found}. "
-            "It must be tab-separated, with the header of the original download."
+            f"It must be {_separated(path)}, with the header of the original download."
         )
     return matches[0]
 
 
-def _label_parser(task: TaskConfig) -> Callable[[str], float]:
-    names = task.labels or ()
-    spellings = task.files.spellings or names
+def _label_parser(names: tuple[str, ...], spellings: tuple[str, ...]) -> Callable[[str], float]:
     ids = {name.lower(): index for written in (names, spellings) for index, name in enumerate(written)}
 
     def class_id(cell: str) -> float:

@@ -1,0 +1,2 @@
+# Pre-trained at this size by Turc et al. (2019).
+checkpoint: google/bert_uncased_L-12_H-256_A-4

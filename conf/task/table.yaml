@@ -1,0 +1,21 @@
+# Your own data: task=table task.train=reviews.csv. What is null is worked out from the file.
+name: table
+train: null       # a CSV, TSV, JSON Lines, Parquet or xlsx file, or owner/name[:split] on the hub
+dev: null         # null: a fixed, stratified dev_share of train
+test: null        # scored once, and never selected on
+dev_share: 0.1
+
+text: null        # the columns
+text_pair: null
+label: null
+
+kind: null        # classification or regression
+labels: null      # the classes, in id order
+metrics: null
+
+encoding: utf-8
+delimiter: null
+quotes: null
+decimal: null
+sheet: null       # of a workbook
+config: null      # of a hub data set

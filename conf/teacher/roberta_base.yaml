@@ -1,0 +1,2 @@
+# RoBERTa-base (12 layers, 768 wide), fine-tuned on the task first.
+checkpoint: FacebookAI/roberta-base

@@ -1,0 +1,33 @@
+"""`kdbench export`: a student as a Hugging Face folder, and as ONNX."""
+
+import argparse
+from collections.abc import Sequence
+
+from kdbench.cli.flags import RUN_HELP, absolute, add_data_dir, add_output_dir, open_run
+from kdbench.cli.tables import plain_table, show
+from kdbench.console import log
+from kdbench.runs.store import Store
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "kdbench export", description="Writes a student as a Hugging Face folder with a model card."
+    )
+    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
+    parser.add_argument("--out", "-o", type=absolute, metavar="DIR", help="default: OUTPUT_DIR/exports/ID")
+    parser.add_argument("--onnx", action="store_true", help="also ONNX, scored on dev and timed")
+    parser.add_argument("--int8", action="store_true", help="also ONNX, and ONNX with 8-bit weights")
+    add_data_dir(parser)
+    add_output_dir(parser)
+    flags = parser.parse_args(arguments)
+    run = open_run(Store(flags.output_dir).find(flags.run), flags)
+
+    from kdbench.shipping.card import forms_table, timing_method
+    from kdbench.shipping.export import export
+
+    folder = flags.out or run.store.root / "exports" / run.result["id"]
+    if forms := export(run, folder, flags.onnx, flags.int8):
+        show(plain_table(*forms_table(forms)))
+        log.info(timing_method())
+    log.info(f"Wrote {folder}. Its README.md shows how to load it.")
+    return 0

@@ -1,0 +1,49 @@
+"""The flags that several commands share."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kdbench.runs.store import Result, RunFolder, Store
+
+if TYPE_CHECKING:
+    from kdbench.shipping.finished import Finished
+
+RUN_HELP = "a run's id, the start of it, or its folder"
+
+
+def absolute(path: str) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def default_output_dir() -> Path:
+    return absolute(os.getenv("KDBENCH_HOME") or "outputs")
+
+
+def add_output_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output-dir",
+        type=absolute,
+        default=default_output_dir(),
+        metavar="DIR",
+        help="where the runs are (default: $KDBENCH_HOME, or outputs)",
+    )
+
+
+def add_data_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data-dir", type=absolute, metavar="DIR", help="in place of the run's own data_dir")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")
+
+
+def open_run(found: tuple[Store, RunFolder, Result], flags: argparse.Namespace) -> "Finished":
+    """Imports torch, so a command calls it after its quick checks."""
+    from kdbench.shipping.finished import Finished
+    from kdbench.training.devices import choose_device
+    from kdbench.training.settings import Hardware
+
+    device = choose_device(Hardware(device=getattr(flags, "device", "cpu")))
+    return Finished(*found, device, getattr(flags, "data_dir", None))

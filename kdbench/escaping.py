@@ -1,0 +1,31 @@
+"""Keeps a user's text as text, in each format that would otherwise act on it."""
+
+import re
+
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+
+
+def for_spreadsheet(text: str) -> str:
+    """A CSV cell that starts like a formula gets an apostrophe, which marks it as text."""
+    is_risky = text.lstrip(" ").startswith(tuple("=+-@\t\r")) and not _NUMBER.fullmatch(text.strip())
+    return f"'{text}" if is_risky else text
+
+
+def for_markdown(text: str) -> str:
+    """On one line, so that it also fits a table's cell."""
+    escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [
+        list(map(for_markdown, header)),
+        ["---"] * len(header),
+        *(list(map(for_markdown, row)) for row in rows),
+    ]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def markdown_code(code: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}{language}\n{code}\n{fence}"

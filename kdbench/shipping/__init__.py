@@ -1,0 +1,1 @@
+"""Using a finished student: predictions, exports and GLUE submissions."""

@@ -1,0 +1,149 @@
+"""The model card of an exported student."""
+
+from pathlib import Path
+
+import torch
+import yaml
+
+from kdbench.escaping import for_markdown, markdown_code, markdown_table
+from kdbench.shipping.finished import Finished
+from kdbench.shipping.measure import TIMED_ROWS, Form
+
+_LOAD = """import torch
+from transformers import {kind}, AutoTokenizer
+
+folder = "."  # this folder
+tokenizer = AutoTokenizer.from_pretrained(folder)
+model = {kind}.from_pretrained(folder)
+inputs = tokenizer({texts}, truncation={truncation}, return_tensors="pt")
+with torch.no_grad():
+    output = model(**inputs)
+{reading}"""
+_READINGS = {
+    "classification": "print(model.config.id2label[output.logits[0].argmax().item()])",
+    "regression": "print(output.logits[0, 0].item())",
+    "span": (
+        "start, end = output.start_logits.argmax(), output.end_logits.argmax()\n"
+        "print(tokenizer.decode(inputs.input_ids[0, start : end + 1]))"
+    ),
+}
+_LOAD_ONNX = """import onnxruntime
+
+session = onnxruntime.InferenceSession(f"{{folder}}/{file}")
+outputs = session.run(None, {{name: tensor.numpy() for name, tensor in inputs.items()}})"""
+
+
+def model_card(run: Finished, forms: list[Form], graphs: list[str]) -> str:
+    """`graphs` are the ONNX files, from the folder."""
+    result, task = run.result, run.task
+    metadata = {
+        "library_name": "transformers",
+        "pipeline_tag": "question-answering" if task.span else "text-classification",
+        "tags": ["kdbench", *(["knowledge-distillation"] if "teacher" in result else [])],
+        "metrics": list(task.metrics),
+    }
+    if task.hub:
+        metadata["datasets"] = [task.hub.id]
+    parts = [
+        f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---",
+        "# " + for_markdown(f"{task.name}: {result['model']['layers']} layers, by {result['method']}"),
+        markdown_table(["", ""], _facts(run)),
+        "## Scores",
+        _scores(run),
+    ]
+    if forms:
+        parts += ["## Speed", markdown_table(*forms_table(forms)), timing_method()]
+    parts += ["## Use", markdown_code(_example(run), "python")]
+    if task.span:
+        parts.append("`kdbench predict` also covers a long context with windows, and ranks whole spans.")
+    if graphs:
+        parts += ["With ONNX Runtime:", markdown_code(_LOAD_ONNX.format(file=graphs[0]), "python")]
+    versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
+    parts += ["## Training", markdown_code(result["command"], "sh"), f"Run {result['id']}, with {versions}."]
+    parts.append("The terms of the starting model, the teacher and the data apply to this model too.")
+    return "\n\n".join(parts) + "\n"
+
+
+def forms_table(forms: list[Form]) -> tuple[list[str], list[list[str]]]:
+    header = [
+        "Model",
+        *(f"Dev {name}" for name in forms[0].metrics),
+        "Same answer",
+        "MB",
+        "ms a text",
+        "Speed-up",
+    ]
+    return header, [
+        [
+            form.name,
+            *(f"{100 * value:.2f}" for value in form.metrics.values()),
+            "" if form.agreement is None else f"{form.agreement:.2%}",
+            f"{form.megabytes:.1f}",
+            f"{form.milliseconds:.2f}",
+            f"{forms[0].milliseconds / form.milliseconds:.1f}x",
+        ]
+        for form in forms
+    ]
+
+
+def timing_method() -> str:
+    return (
+        f"Times are medians over up to {TIMED_ROWS} dev rows, one at a time, on {torch.get_num_threads()} "
+        "CPU threads, tokenising aside. Answers are compared with the PyTorch student's."
+    )
+
+
+def _facts(run: Finished) -> list[list[str]]:
+    result, task = run.result, run.task
+    words = {"train": "labelled", "augmented": "augmented", "unlabeled": "labelled by the teacher"}
+    rows = ", ".join(
+        f"{result['rows'][name]:,} {word}" for name, word in words.items() if name in result["rows"]
+    )
+    source = Path(task.tables["train"].location.name).name if task.tables else task.name
+    output = {"span": "the answer's first and last token", "regression": "a score"}.get(task.kind)
+    facts = [
+        [
+            "Starts from",
+            f"{result['model']['checkpoint']}; {result['parameters'] / 1e6:.1f}M parameters kept",
+        ],
+        ["Training rows", f"{source}: {rows}"],
+        ["Input", f"{' and '.join(task.text_columns)}, up to {result['max_length']} tokens"],
+        ["Output", output or ", ".join(task.labels or ())],
+        ["Objective", result["objective"]],
+    ]
+    if teacher := result.get("teacher"):
+        how = "fine-tuned on these data" if teacher["run"] else "used as it is"
+        size = f"{teacher['layers']} layers, {teacher['parameters'] / 1e6:.1f}M parameters"
+        facts.insert(0, ["Teacher", f"{teacher['checkpoint']}, {how}; {size}"])
+    return facts
+
+
+def _scores(run: Finished) -> str:
+    result = run.result
+    models = {"This model": result["metrics"], "Teacher": result.get("teacher_metrics")}
+    scores = {name: metrics for name, metrics in models.items() if metrics}
+    rows = [
+        [
+            split,
+            f"{result['rows'][split]:,}",
+            metric,
+            *(f"{100 * own[split][metric]:.2f}" for own in scores.values()),
+        ]
+        for split, metrics in result["metrics"].items()
+        for metric in metrics
+    ]
+    table = markdown_table(["Split", "Rows", "Metric", *scores], rows)
+    if run.task.official_rows and not all(result["complete"].values()):
+        table += "\n\nThese are not the complete official splits, so published scores cannot be compared."
+    return table
+
+
+def _example(run: Finished) -> str:
+    task = run.task
+    texts = '"A text.", "Its pair."' if len(task.text_columns) == 2 else '"A text."'
+    return _LOAD.format(
+        kind="AutoModelForQuestionAnswering" if task.span else "AutoModelForSequenceClassification",
+        texts='"A question?", "Its context."' if task.span else texts,
+        truncation='"only_second"' if task.span else True,
+        reading=_READINGS[task.kind],
+    )

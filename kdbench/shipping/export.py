@@ -1,0 +1,69 @@
+"""Writes a student out as a folder that needs no kdbench."""
+
+import json
+import shutil
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from kdbench.console import log
+from kdbench.errors import UserError
+from kdbench.files import write_json, write_text
+from kdbench.shipping.card import model_card
+from kdbench.shipping.finished import Finished
+from kdbench.shipping.measure import Form, measure_forms
+from kdbench.shipping.onnx_models import require_onnx, write_int8, write_onnx
+
+_RECORD = "kdbench.json"
+_GRAPHS = {"ONNX": "onnx/model.onnx", "ONNX int8": "onnx/model_int8.onnx"}
+
+
+def export(run: Finished, folder: Path, onnx: bool, int8: bool) -> list[Form]:
+    """Gives what was measured. Nothing appears in `folder` until all of it is ready."""
+    _check_free(folder, run)
+    if onnx or int8:
+        require_onnx()
+    dev = run.dev() if onnx or int8 else None
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as temporary:
+            draft = shutil.copytree(run.folder.model, Path(temporary) / "draft")
+            graphs = _write_graphs(run, draft, int8) if dev else {}
+            forms = measure_forms(run, dev, graphs) if dev else []
+            write_text(draft / "README.md", model_card(run, forms, [_GRAPHS[name] for name in graphs]))
+            write_json(draft / _RECORD, {"result": run.result, "forms": list(map(asdict, forms))})
+            # The record first, so that a folder which was left half filled is known as this run's.
+            for file in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name != _RECORD):
+                target = folder / file.relative_to(draft)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
+            for name in (
+                _GRAPHS.keys() - graphs.keys()
+            ):  # of an earlier export, which the card no longer covers
+                (folder / _GRAPHS[name]).unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"--out: cannot write to {folder} ({error.strerror}). Name another folder."
+        ) from error
+    return forms
+
+
+def _write_graphs(run: Finished, folder: Path, int8: bool) -> dict[str, Path]:
+    plain, small = (folder / file for file in _GRAPHS.values())
+    plain.parent.mkdir()
+    log.info("Exporting to ONNX")
+    has_types = "token_type_ids" in run.blueprint.tokenizer("a")
+    write_onnx(run.network.model, has_types, run.task.span is not None, plain)
+    if int8:
+        write_int8(plain, small)
+    return {name: folder / file for name, file in _GRAPHS.items() if (folder / file).exists()}
+
+
+def _check_free(folder: Path, run: Finished) -> None:
+    """An earlier export of the same run may be written over, and nothing else."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if json.loads((folder / _RECORD).read_bytes())["result"]["id"] == run.result["id"]:
+            return
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+        raise UserError(f"--out: {folder} already holds something else. Name a new or an empty folder.")

@@ -1,0 +1,111 @@
+"""Scores a student's exported forms on dev, and times them beside the teacher."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from pyarrow import parquet
+
+from kdbench.console import log, progress_bar
+from kdbench.errors import UserError
+from kdbench.features import Tokens
+from kdbench.models.blueprint import read_blueprint
+from kdbench.models.loading import load_classifier
+from kdbench.models.network import Network
+from kdbench.models.sources import fetch, local_source, pin, weight_files
+from kdbench.shipping.finished import Finished
+from kdbench.shipping.onnx_models import OnnxModel
+from kdbench.tasks.encoding import Encoded, Encoder
+from kdbench.tasks.sampling import sample
+from kdbench.tasks.scoring import answers_of, score_answers
+from kdbench.tasks.split import Split
+
+TIMED_ROWS = 50
+
+
+@dataclass
+class Form:
+    """One way to run one model."""
+
+    name: str
+    metrics: dict[str, float]  # on dev
+    megabytes: float
+    agreement: float | None = None  # the share of dev rows with the stored prediction; None for scores
+    milliseconds: float = 0  # the median for one text
+
+
+def measure_forms(run: Finished, dev: Split, graphs: dict[str, Path]) -> list[Form]:
+    """The teacher if it can be had, the student in PyTorch, and then `graphs`."""
+    inputs = run.encoder.stored(dev, run.blueprint.source.version, run.store.cache)
+    size = _megabytes(weight_files(run.folder.model))
+    forms = [Form("student, PyTorch", run.result["metrics"]["dev"], size)]
+    calls: list[tuple[Callable[[Tokens], object], Encoded]] = [
+        (Network(run.network.model, pack=False), inputs)
+    ]
+    for name, path in graphs.items():
+        model = OnnxModel(path)
+        forms.append(_scored(f"student, {name}", model, run, dev, inputs, _megabytes([path])))
+        calls.append((model, inputs))
+    if "teacher" in run.result:
+        try:
+            teacher, its_inputs, size = _teacher(run, dev)
+        except UserError as error:
+            log.warning(f"the teacher is not timed: {error}")
+        else:
+            forms.insert(0, Form("teacher, PyTorch", run.result["teacher_metrics"]["dev"], size))
+            calls.insert(0, (teacher, its_inputs))
+    for form, milliseconds in zip(forms, latencies(calls), strict=True):
+        form.milliseconds = milliseconds
+    return forms
+
+
+@torch.inference_mode()
+def latencies(calls: list[tuple[Callable[[Tokens], object], Encoded]]) -> list[float]:
+    """Each model's median milliseconds for one row. They take turns, so that other load hits all alike."""
+    rows = torch.from_numpy(sample(np.arange(min(len(inputs) for _, inputs in calls)), TIMED_ROWS))
+    times: list[list[float]] = [[] for _ in calls]
+    for row in (rows[:1], *rows.split(1)):  # the first warms up
+        for (call, inputs), own in zip(calls, times, strict=True):
+            tokens, started = inputs.tokens(row), time.perf_counter()
+            call(tokens)
+            own.append(1000 * (time.perf_counter() - started))
+    return [median(own[1:]) for own in times]
+
+
+def _scored(name: str, model: OnnxModel, run: Finished, dev: Split, inputs: Encoded, size: float) -> Form:
+    logits = []
+    with progress_bar(name, len(inputs), unit="row") as bar:
+        # One at a time, since int8 scales its activations by all that is in the batch.
+        for row in torch.arange(len(inputs)).split(1):
+            logits.append(model(inputs.tokens(row)))
+            bar.update()
+    answers = answers_of(run.task, dev.values("texts"), inputs, np.concatenate(logits))
+    stored = parquet.read_table(run.folder.predictions("dev"), columns=["prediction"])[
+        "prediction"
+    ].to_numpy()
+    agreement = float(np.mean(stored == np.asarray(answers["prediction"], dtype=stored.dtype)))
+    metrics = score_answers(run.task, dev, answers)
+    return Form(name, metrics, size, None if run.task.kind == "regression" else agreement)
+
+
+def _teacher(run: Finished, dev: Split) -> tuple[Network, Encoded, float]:
+    """Without its fine-tuned weights, its checkpoint stands in: that takes as long."""
+    record, key = run.result["teacher"], "teacher.checkpoint"
+    tuned = run.store.run(record["run"]).model if record["run"] else None
+    if tuned and weight_files(tuned):
+        source = local_source(tuned, record["checkpoint"])
+    else:
+        source = pin(record["folder"] or record["checkpoint"], record["version"], key)
+    blueprint, folder = read_blueprint(source, key), fetch(source, key)
+    model = load_classifier(blueprint, folder, run.task.labels, spans=run.task.span is not None)
+    encoder = Encoder(blueprint.tokenizer, run.result["max_length"], run.task.span)
+    inputs = encoder.stored(dev, source.version, run.store.cache)
+    return Network(model, pack=False).eval(), inputs, _megabytes(weight_files(folder))
+
+
+def _megabytes(files: list[Path]) -> float:
+    return sum(file.stat().st_size for file in files) / 1e6

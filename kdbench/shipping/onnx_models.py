@@ -1,0 +1,122 @@
+"""A student as an ONNX graph, in fp32 or int8, and ONNX Runtime's logits."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from kdbench.errors import UserError, first_line
+from kdbench.features import Tokens
+from kdbench.tasks.scoring import Array
+
+
+def require_onnx() -> None:
+    if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if find_spec(name) is None]:
+        raise UserError(
+            f"--onnx and --int8 need more packages. Install them: pip install {' '.join(missing)}"
+        )
+
+
+def model_inputs(tokens: Tokens) -> dict[str, Tensor]:
+    """Named as the tokenizer names them, so that its output can be fed as it is."""
+    types = {} if tokens.types is None else {"token_type_ids": tokens.types}
+    return {"input_ids": tokens.ids, "attention_mask": tokens.mask.long(), **types}
+
+
+class _Logits(nn.Module):
+    def __init__(self, model: PreTrainedModel, outputs: list[str]) -> None:
+        super().__init__()
+        self.model, self.outputs = model, outputs
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Any:
+        types = {"token_type_ids": token_type_ids} if getattr(self.model.config, "type_vocab_size", 0) else {}
+        output = self.model(input_ids=input_ids, attention_mask=attention_mask, **types)
+        return tuple(output[name] for name in self.outputs)
+
+
+def write_onnx(model: PreTrainedModel, has_types: bool, spans: bool, path: Path) -> None:
+    """Any batch size and any length."""
+    # With a pad in it, lest the trace take the path that ignores the mask.
+    mask = torch.arange(7) < torch.tensor([[7], [5], [4]])
+    ids = torch.where(mask, model.config.vocab_size - 2, model.config.pad_token_id or 0)
+    inputs = model_inputs(Tokens(ids, torch.zeros_like(ids) if has_types else None, mask))
+    outputs = ["start_logits", "end_logits"] if spans else ["logits"]
+    try:
+        with _quiet():
+            torch.onnx.export(
+                _Logits(model, outputs).eval(),
+                (),
+                path,
+                kwargs=inputs,
+                output_names=outputs,
+                dynamic_shapes={name: {0: "batch", 1: "tokens"} for name in inputs},
+                external_data=False,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = first_line(error.__cause__ or error)
+        raise UserError(
+            f"--onnx: PyTorch cannot export a {model.config.model_type} model ({cause})."
+        ) from error
+    _drop_annotations(path)
+
+
+def write_int8(source: Path, path: Path) -> None:
+    """Weights are stored in 8 bits, and activations are quantised as they come."""
+    from onnxruntime import quantization
+
+    with _quiet(), TemporaryDirectory(dir=path.parent) as folder:
+        prepared = Path(folder) / "prepared.onnx"
+        quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+        # 7 bits of range, since 8 overflow on x86 processors without VNNI.
+        quantization.quantize_dynamic(prepared, path, per_channel=True, reduce_range=True)
+
+
+class OnnxModel:
+    def __init__(self, path: Path) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.add_session_config_entry(
+            "session.intra_op.allow_spinning", "0"
+        )  # would slow those timed next
+        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+    def __call__(self, tokens: Tokens) -> Array:
+        """As `training.evaluation.predict` lays logits out."""
+        outputs = self._session.run(
+            None, {name: value.numpy() for name, value in model_inputs(tokens).items()}
+        )
+        return np.asarray(outputs[0] if len(outputs) == 1 else np.stack(outputs, -1)[tokens.mask.numpy()])
+
+
+def _drop_annotations(path: Path) -> None:
+    """The exporter's stack traces name this machine's folders, and its shapes trip the quantiser."""
+    import onnx
+
+    model = onnx.load(path)
+    del model.graph.value_info[:]
+    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output):
+        del part.metadata_props[:]
+    onnx.save(model, path)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter and the quantiser warn at length of things that do not concern the user."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,93 @@
+"""A student's predictions for a user's table: its rows as they were, with further columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count, islice
+from typing import Any
+
+from scipy.special import softmax
+
+from kdbench.console import counted, log, progress_bar
+from kdbench.errors import UserError
+from kdbench.shipping.finished import Finished
+from kdbench.shipping.writers import Header
+from kdbench.tasks.scoring import Answers
+from kdbench.tasks.table.columns import Wish, choose_columns, position
+from kdbench.tasks.table.config import Columns, Location
+from kdbench.tasks.table.formats import open_sheet
+from kdbench.tasks.table.sheet import Sheet, as_text
+
+_ROWS_PER_BATCH = 512
+_DIGITS = 6
+
+
+@dataclass
+class Predictions:
+    run: Finished
+    sheet: Sheet
+    columns: Columns
+    rows: int
+    without_text: list[int] = field(default_factory=list)  # their numbers in the file
+    truncated: int = 0
+
+    @classmethod
+    def of(cls, run: Finished, location: Location, text: str | None, text_pair: str | None) -> "Predictions":
+        """Reads the whole table first, so that a bad row is refused before anything is written."""
+        wish = Wish(text, text_pair, labelled=False, like=Columns(text=run.task.text_columns))
+        if text_pair and len(run.task.text_columns) == 1:
+            raise UserError(f"--text-pair: run {run.result['id']} reads one text a row. Leave that flag out.")
+        sheet = open_sheet(location, wish.names, run.store.cache)
+        columns = choose_columns(sheet, wish, location)
+        if not (rows := sum(1 for _ in sheet.records())):
+            raise UserError(f"{sheet.name} has no rows below its header, {sheet.header[0][:40]!r}.")
+        return cls(run, sheet, columns, rows)
+
+    @property
+    def header(self) -> Header:
+        task, header = self.run.task, {}
+        added: Header = {"prediction": float if task.kind == "regression" else str}
+        names = ["probability"] if task.span else [f"probability_{name}" for name in task.labels or ()]
+        given = [(name or f"column_{index}", str) for index, name in enumerate(self.sheet.header, 1)]
+        for name, kind in (*given, *(added | dict.fromkeys(names, float)).items()):
+            choices = (name if number == 1 else f"{name}_{number}" for number in count(1))
+            header[next(choice for choice in choices if choice not in header)] = kind
+        return header
+
+    def batches(self) -> Iterator[list[Sequence[Any]]]:
+        text_at, records = [position(self.sheet, name) for name in self.columns.text], self.sheet.records()
+        blank = [None] * (len(self.header) - len(self.sheet.header))
+        with progress_bar("predicting", self.rows, unit="row") as bar:
+            while batch := list(islice(records, _ROWS_PER_BATCH)):
+                texts = {number: [as_text(cells[index]) for index in text_at] for number, cells in batch}
+                self.without_text += [number for number in texts if not all(texts[number])]
+                texts = {number: own for number, own in texts.items() if all(own)}
+                added = {}
+                if texts:
+                    answers, truncated = self.run.answer(list(texts.values()))
+                    added = dict(zip(texts, self._cells(answers), strict=True))
+                    self.truncated += truncated
+                yield [[*cells, *added.get(number, blank)] for number, cells in batch]
+                bar.update(len(batch))
+
+    def warn(self) -> None:
+        if missing := self.without_text:
+            where = ", ".join(map(str, missing[:5])) + (", ..." if len(missing) > 5 else "")
+            log.warning(
+                f"{counted(len(missing), 'row')} with no text got no prediction ({self.sheet.unit} {where})."
+            )
+        if self.truncated and not self.run.task.span:
+            length, rows = self.run.result["max_length"], counted(self.truncated, "row")
+            log.warning(f"the model read only the first {length} tokens of {rows}, as in training.")
+
+    def _cells(self, answers: Answers) -> list[list[Any]]:
+        task = self.run.task
+        if task.span:
+            pairs = zip(answers["prediction"], answers["probability"], strict=True)
+            return [[text, round(probability, _DIGITS)] for text, probability in pairs]
+        if task.labels is None:
+            return [[round(float(score), _DIGITS)] for score in answers["prediction"]]
+        probabilities = softmax(answers["logits"].astype(float), axis=1).round(_DIGITS).tolist()
+        return [
+            [task.labels[index], *row]
+            for index, row in zip(answers["prediction"], probabilities, strict=True)
+        ]

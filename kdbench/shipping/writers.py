@@ -1,0 +1,117 @@
+"""Writes a table in the format that its file's ending names, a batch of rows at a time."""
+
+import csv
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO
+
+from kdbench.errors import UserError
+from kdbench.escaping import for_spreadsheet
+from kdbench.files import atomic
+from kdbench.tasks.table.sheet import as_text
+
+Batches = Iterable[list[Sequence[Any]]]
+Header = dict[str, type]  # each column's type: float, or str for whatever the input held
+
+_MOST_SHEET_ROWS, _LONGEST_SHEET_CELL = 1_048_575, 32_767  # Excel's limits
+
+
+def check_output(path: Path) -> None:
+    if path.suffix.lower() not in _WRITERS or path.is_dir():
+        raise UserError(f"--out: cannot write {path}. Name a file that ends in {', '.join(_WRITERS)}.")
+
+
+def write_table(path: Path | None, header: Header, batches: Batches) -> None:
+    """Without a path, CSV goes to the standard output."""
+    if path is None:
+        _delimited(sys.stdout, ",", header, batches)
+        return
+    try:
+        with atomic(path) as temporary:
+            _WRITERS[path.suffix.lower()](temporary, header, batches)
+    except OSError as error:
+        raise UserError(f"--out: cannot write {path} ({error.strerror}). Name another file.") from error
+
+
+def _rows(header: Header, batches: Batches) -> Iterator[Sequence[Any]]:
+    return chain([list(header)], chain.from_iterable(batches))
+
+
+def _delimited(file: TextIO, delimiter: str, header: Header, batches: Batches) -> None:
+    rows = ([for_spreadsheet(_text(cell)) for cell in row] for row in _rows(header, batches))
+    csv.writer(file, delimiter=delimiter).writerows(rows)
+
+
+def _write_delimited(delimiter: str) -> Callable[[Path, Header, Batches], None]:
+    def write(path: Path, header: Header, batches: Batches) -> None:
+        with path.open("w", encoding="utf-8", newline="") as file:
+            _delimited(file, delimiter, header, batches)
+
+    return write
+
+
+def _write_json_lines(path: Path, header: Header, batches: Batches) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for row in chain.from_iterable(batches):
+            cells = (None if cell != cell else cell for cell in row)  # JSON has no NaN
+            file.write(
+                json.dumps(dict(zip(header, cells, strict=True)), ensure_ascii=False, default=str) + "\n"
+            )
+
+
+def _write_parquet(path: Path, header: Header, batches: Batches) -> None:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    schema = pa.schema(
+        {name: pa.float64() if kind is float else pa.string() for name, kind in header.items()}
+    )
+    with parquet.ParquetWriter(path, schema) as writer:
+        for batch in batches:
+            columns = [
+                [cell if kind is float or cell is None else _text(cell) for cell in column]
+                for column, kind in zip(zip(*batch, strict=True), header.values(), strict=True)
+            ]
+            writer.write_batch(pa.record_batch(columns, schema=schema))
+
+
+def _write_workbook(path: Path, header: Header, batches: Batches) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+
+    def cell(value: Any) -> Any:
+        if value is None or isinstance(value, int | float):
+            return value
+        made = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", _text(value)))
+        made.data_type = "s"  # never a formula
+        return made
+
+    try:
+        for number, row in enumerate(_rows(header, batches)):
+            if number > _MOST_SHEET_ROWS or any(len(_text(value)) > _LONGEST_SHEET_CELL for value in row):
+                raise UserError(
+                    f"--out: row {number} is past what an Excel sheet holds. Write .csv or .parquet."
+                )
+            sheet.append(list(map(cell, row)))
+    finally:
+        book.save(path)
+
+
+def _text(cell: Any) -> str:
+    return cell if isinstance(cell, str) else as_text(cell)
+
+
+_WRITERS: dict[str, Callable[[Path, Header, Batches], None]] = {
+    ".csv": _write_delimited(","),
+    ".tsv": _write_delimited("\t"),
+    ".jsonl": _write_json_lines,
+    ".parquet": _write_parquet,
+    ".xlsx": _write_workbook,
+}

@@ -1,0 +1,25 @@
+"""Fixed choices of rows. NumPy never changes RandomState's stream, so every release makes the same ones."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+
+
+def sample(rows: Rows, limit: int | None) -> Rows:
+    if limit is None or limit >= len(rows):
+        return rows
+    return rows[np.sort(np.random.RandomState(0).permutation(len(rows))[:limit])]
+
+
+def stratified_dev(labels: NDArray[np.float32], share: float, has_classes: bool) -> NDArray[np.bool_]:
+    """Marks `share` of the rows, evenly along the sorted labels. Every class keeps a training row."""
+    shuffled = np.random.RandomState(0).permutation(len(labels))
+    order = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    count = max(1, round(share * len(labels)))
+    is_dev = np.zeros(len(labels), dtype=bool)
+    is_dev[order[((np.arange(count) + 0.5) * len(labels) / count).astype(np.int64)]] = True
+    if has_classes:
+        for lost in np.setdiff1d(labels[is_dev], labels[~is_dev]):
+            is_dev[np.argmax(labels == lost)] = False
+    return is_dev

@@ -1,0 +1,62 @@
+"""A split's rows, mapped from disk and named by their content."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+ROWS_PER_BATCH = 4096
+
+
+@dataclass(frozen=True)
+class Split:
+    table: pa.Table  # with the columns of `rows.py`
+    rows: NDArray[np.int64]  # each example's position in its file, from 0
+    complete: bool = False  # it has as many rows as the official split
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batches(self, *columns: str) -> Iterator[dict[str, list[Any]]]:
+        table = self.table.select(columns) if columns else self.table
+        return (batch.to_pydict() for batch in table.to_batches(ROWS_PER_BATCH) if len(batch))
+
+    def values(self, column: str) -> Iterator[Any]:
+        return (value for batch in self.batches(column) for value in batch[column])
+
+    @cached_property
+    def labels(self) -> NDArray[np.float32]:
+        """Scores or class ids; NaN in rows without a label."""
+        return np.array(self.table["label"].to_numpy(), dtype=np.float32)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the rows as parsed: where they came from, and how that file was saved, do not count."""
+        content = hashlib.sha256(self.labels.astype("<f4").tobytes())
+        for column in ("texts", "answers"):
+            for batch in self.batches(column) if column in self.table.column_names else ():
+                content.update("".join(map(json.dumps, batch[column])).encode())
+        return content.hexdigest()
+
+
+def joined(*splits: Split) -> Split:
+    """Without copying any row."""
+    table = pa.concat_tables(split.table for split in splits)
+    return Split(table, np.arange(len(table)), splits[0].complete)
+
+
+def shared_rows(large: Split, small: Split) -> int:
+    """How many rows of `small` have their texts in `large` too, letter case and spaces aside."""
+
+    def hashes(batch: dict[str, list[Any]]) -> NDArray[np.int64]:
+        plain = (tuple(" ".join(text.casefold().split()) for text in texts) for texts in batch["texts"])
+        return np.fromiter(map(hash, plain), np.int64)
+
+    theirs, ours = (np.concatenate([*map(hashes, split.batches("texts"))]) for split in (large, small))
+    return int(np.isin(ours, theirs).sum())

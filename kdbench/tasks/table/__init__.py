@@ -1,0 +1,1 @@
+"""A user's own tables: their formats, their columns and their labels."""

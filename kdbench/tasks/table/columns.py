@@ -1,0 +1,94 @@
+"""Which columns hold the text and the label."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from kdbench.errors import UserError
+from kdbench.tasks.table import names
+from kdbench.tasks.table.config import Columns, Location
+from kdbench.tasks.table.names import plain
+from kdbench.tasks.table.sheet import HEAD, Sheet, as_text
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What is known of the columns before the file is opened."""
+
+    text: str | None = None
+    text_pair: str | None = None
+    label: str | None = None
+    labelled: bool = True
+    like: Columns | None = None  # those of the training data, to be taken where this table has them
+
+    @property
+    def names(self) -> list[str]:
+        given = [name for name in (self.text, self.text_pair, self.label) if name]
+        return given or list(self.like.text if self.like else ())
+
+
+def choose_columns(sheet: Sheet, wish: Wish, location: Location) -> Columns:
+    by_name = {plain(name): name for name in sheet.header}
+
+    def named(option: str, name: str | None) -> str | None:
+        if name is not None and plain(name) not in by_name:
+            raise UserError(
+                f"{location.option(option)}: {sheet.name} has no column {name!r}. {_found(sheet)}"
+            )
+        return name and (name if name in sheet.header else by_name[plain(name)])
+
+    first, second, label = (named(option, getattr(wish, option)) for option in ("text", "text_pair", "label"))
+    free = {key: name for key, name in by_name.items() if name not in (first, second, label)}
+    if wish.labelled and label is None:
+        label = free.pop(plain(wish.like.label), None) if wish.like and wish.like.label else None
+        label = label or _take_obvious(free, names.LABELS)
+    texts = [name for name in (first, second) if name] if first else _take_texts(free, wish, second)
+
+    rest = [name for key, name in free.items() if key not in names.ROW_NUMBERS]
+    if not wish.labelled:
+        rest = [name for name in rest if plain(name) not in names.LABELS]
+    if len(rest) == (not texts) + (wish.labelled and label is None):  # nothing else is left for them
+        rest.sort(key=lambda name: _total_length(sheet, name))
+        texts, label = texts or [rest.pop()], label or (rest.pop() if wish.labelled else None)
+
+    count = len(wish.like.text) if wish.like else max(1, len(texts))
+    if len(texts) != count or (wish.labelled and label is None):
+        missing = ("text", "text_pair")[:count] if len(texts) != count else ("label",)
+        options = " and ".join(map(location.option, missing))
+        what = "label" if missing == ("label",) else "text" if count == 1 else "two texts"
+        raise UserError(
+            f"{sheet.name}: cannot tell which column has the {what}. Set {options}. {_found(sheet)}"
+        )
+    return Columns(text=tuple(texts), label=label)
+
+
+def position(sheet: Sheet, name: str) -> int:
+    matches = [index for index, cell in enumerate(sheet.header) if cell == name]
+    if len(matches) != 1:
+        raise UserError(f"{sheet.name} has {len(matches)} columns named {name!r}. Give that name to one.")
+    return matches[0]
+
+
+def _take_texts(free: dict[str, str], wish: Wish, second: str | None) -> list[str]:
+    """Removes them from `free`. Gives none if they are not obvious."""
+    known = [tuple(map(plain, wish.like.text))] if wish.like else []
+    single = second is not None or (wish.like is not None and len(wish.like.text) == 1)
+    for keys in [] if second else [*known, *([] if single else names.PAIRS)]:
+        if all(key in free for key in keys):
+            return [free.pop(key) for key in keys]
+    text = _take_obvious(free, names.TEXTS)
+    return [name for name in (text, second) if name] if text else []
+
+
+def _take_obvious(free: dict[str, str], obvious: tuple[str, ...]) -> str | None:
+    found = [key for key in obvious if key in free]
+    return free.pop(found[0]) if len(found) == 1 or obvious[0] in found else None
+
+
+def _total_length(sheet: Sheet, name: str) -> int:
+    index = position(sheet, name)
+    return sum(len(as_text(cells[index])) for _, cells in islice(sheet.records(), HEAD))
+
+
+def _found(sheet: Sheet) -> str:
+    listed = ", ".join(repr(name[:40]) for name in sheet.header[:30]) or "none"
+    return f"Its columns are {listed}{', ...' if len(sheet.header) > 30 else ''}."

@@ -1,0 +1,76 @@
+"""The keys of `task=table`, and a table as planning has understood it."""
+
+import codecs
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from kdbench.schema import Metric, Name, Positive, Schema
+
+DecimalMark = Literal[".", ","]
+DevShare = Annotated[Positive, Field(lt=1)]
+
+MAX_ROW_LENGTH = 1_000_000  # characters
+MAX_CLASSES = 10_000
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name).decode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError("should name an encoding, such as utf-8, cp1252 or utf-16") from None
+
+
+class Reading(Schema):
+    """How to open a table. What is None is worked out from the file."""
+
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    delimiter: Annotated[str, Field(pattern=r"^([^\w\"\r\n]|tab)$")] | None = None
+    quotes: bool | None = None  # False: a quotation mark is plain text
+    sheet: Name | None = None
+    config: Name | None = None  # of a hub data set
+
+
+class TableTask(Reading):
+    name: Name
+    train: Name | None
+    dev: Name | None = None
+    test: Name | None = None
+    unlabeled: Name | None = None
+    text: Name | None = None
+    text_pair: Name | None = None
+    label: Name | None = None
+    kind: Literal["classification", "regression"] | None = None
+    labels: Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_CLASSES)] | None = None
+    metrics: tuple[Metric, ...] | None = None
+    decimal: DecimalMark | None = None
+    dev_share: DevShare = 0.1
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**self.model_dump(include=set(Reading.model_fields)))
+
+
+class Location(Schema):
+    """A file, or a split of a hub data set."""
+
+    key: str  # the config key or the argument that named it, for messages
+    name: str  # an absolute path, or a hub id
+    split: str | None = None  # None for a file
+    reading: Reading = Reading()
+
+    def option(self, name: str) -> str:
+        """How the user spells an option: as a key in a run, as a flag elsewhere."""
+        return f"task.{name}" if self.key.startswith("task.") else f"--{name.replace('_', '-')}"
+
+
+class Columns(Schema):
+    text: tuple[str, ...]
+    label: str | None = None
+
+
+class TableFile(Schema):
+    location: Location
+    columns: Columns
+    decimal: DecimalMark = "."

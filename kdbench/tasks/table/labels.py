@@ -1,0 +1,102 @@
+"""What a label column holds: classes by name, or scores in either decimal convention."""
+
+import re
+import unicodedata
+from collections import Counter
+from functools import lru_cache
+
+from pydantic import BaseModel, Field
+
+from kdbench.errors import UserError
+from kdbench.tasks.table.config import MAX_CLASSES, DecimalMark
+
+_LARGEST_SCORE = 1e38  # scores are float32
+_MOSTLY = 0.9
+
+
+def _number_pattern(mark: str, groups: str) -> re.Pattern[str]:
+    whole = rf"[1-9]\d{{0,2}}(?:[{groups} \u00a0\u202f'’]\d{{3}})+|\d*"
+    return re.compile(rf"[+−-]?(?=[{mark}]?\d)(?:{whole})(?:[{mark}]\d*)?(?:[eE][+-]?\d+)?", re.ASCII)
+
+
+_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_TO_PYTHON = {
+    ".": str.maketrans("−", "-", ", \u00a0\u202f'’"),
+    ",": str.maketrans("−,", "-.", ". \u00a0\u202f'’"),
+}
+
+
+def parse_score(cell: str, decimal: DecimalMark) -> float | None:
+    score = float(cell.translate(_TO_PYTHON[decimal])) if _NUMBERS[decimal].fullmatch(cell) else None
+    return score if score is not None and abs(score) < _LARGEST_SCORE else None
+
+
+def class_name(cell: str) -> str:
+    """Spreadsheets and pandas write the class 1 as 1.0."""
+    return re.sub(r"^([+-]?\d+)[.,]00?$", r"\1", cell)
+
+
+@lru_cache(maxsize=4 * MAX_CLASSES)
+def class_key(cell: str) -> str:
+    """Equal for labels that differ only in letter case or spaces."""
+    return "".join(unicodedata.normalize("NFKC", class_name(cell)).casefold().split())
+
+
+class LabelTally(BaseModel):
+    """A summary of a column, whose size does not grow with its rows. Places are as `Sheet.at` gives them."""
+
+    counts: dict[str, int] = Field(default_factory=dict)  # of the first MAX_CLASSES different labels
+    first_seen: dict[str, int] = Field(default_factory=dict)
+    different: int = 0  # past MAX_CLASSES, repeats count too
+    numbers: int = 0  # of those
+    has_fractions: bool = False
+    misfits: dict[DecimalMark, tuple[int, str]] = Field(default_factory=dict)  # the first under each mark
+    doubtful: tuple[int, str] | None = None  # the first such as 1,234, which is two numbers
+
+    @property
+    def is_mostly_numbers(self) -> bool:
+        return self.numbers >= _MOSTLY * self.different
+
+    def add(self, cell: str, number: int) -> None:
+        if cell in self.counts:
+            self.counts[cell] += 1
+            return
+        if len(self.counts) <= MAX_CLASSES:
+            self.counts[cell], self.first_seen[cell] = 1, number
+        self.different += 1
+        marks: tuple[DecimalMark, ...] = (".", ",")
+        scores = [parse_score(cell, mark) for mark in marks]
+        for mark, score in zip(marks, scores, strict=True):
+            if score is None:
+                self.misfits.setdefault(mark, (number, cell))
+            elif not score.is_integer():
+                self.has_fractions = True
+        self.numbers += scores != [None, None]
+        if "," in cell and None not in scores and self.doubtful is None:
+            self.doubtful = (number, cell)
+
+    def decimal_mark(self, place: str, given: DecimalMark | None) -> DecimalMark:
+        """The one under which every label is a score. `place` is such as `a.csv, line`."""
+        marks: tuple[DecimalMark, ...] = (given,) if given else (".", ",")
+        fitting = [mark for mark in marks if mark not in self.misfits]
+        if not fitting:
+            number, cell = max(self.misfits[mark] for mark in marks)
+            raise UserError(
+                f"{place} {number}: the label {cell[:40]!r} is not a number like the other scores. "
+                "Mend or empty that cell, or set task.kind=classification."
+            )
+        if len(fitting) > 1 and self.doubtful:
+            number, cell = self.doubtful
+            raise UserError(
+                f"{place} {number}: the comma in {cell!r} may mark decimals or thousands. "
+                """Name the decimal mark: "task.decimal=','" or task.decimal=. """.rstrip()
+            )
+        return fitting[0]
+
+    def classes(self) -> dict[str, list[str]]:
+        """Each class by its commonest spelling, with all its spellings; numbers in order of size."""
+        spellings: dict[str, Counter[str]] = {}
+        for cell, count in self.counts.items():
+            spellings.setdefault(class_key(cell), Counter())[class_name(cell)] += count
+        keys = sorted(spellings, key=lambda key: (parse_score(key, ".") or 0, key))
+        return {spellings[key].most_common(1)[0][0]: list(spellings[key]) for key in keys}

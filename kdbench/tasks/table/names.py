@@ -1,0 +1,57 @@
+"""Column names: when two are the same, and which ones are obvious."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+# In each list the first name wins over the others. Between two of those, the user must choose.
+TEXTS = (
+    "text",
+    "sentence",
+    "review",
+    "message",
+    "content",
+    "body",
+    "comment",
+    "tweet",
+    "utterance",
+    "document",
+)
+LABELS = (
+    "label",
+    "goldlabel",
+    "class",
+    "category",
+    "target",
+    "sentiment",
+    "score",
+    "intent",
+    "topic",
+    "rating",
+)
+PAIRS = (
+    ("text", "textpair"),
+    ("text1", "text2"),
+    ("texta", "textb"),
+    ("sentence1", "sentence2"),
+    ("sentencea", "sentenceb"),
+    ("question1", "question2"),
+    ("premise", "hypothesis"),
+    ("question", "sentence"),
+    ("question", "context"),
+)
+ROW_NUMBERS = ("", "id", "idx", "index", "unnamed:0")
+
+
+def plain(name: str) -> str:
+    """Without letter case, spaces, underscores and hyphens."""
+    return re.sub(r"[\s_\ufeff\u200b-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def header_rank(cells: Sequence[str], wanted: Sequence[str]) -> int:
+    """How surely a row is the header: 2 with the wanted names, 1 with obvious ones, else 0."""
+    names = {plain(cell) for cell in cells if len(cell) < 200} - {""}
+    if wanted and names >= set(map(plain, wanted)):
+        return 2
+    has_text = not names.isdisjoint(TEXTS) and (len(names) == 1 or not names.isdisjoint(LABELS))
+    return int(has_text or any(names.issuperset(pair) for pair in PAIRS))

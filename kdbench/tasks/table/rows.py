@@ -1,0 +1,145 @@
+"""A table's rows: surveyed once when planning, then read as a task's examples."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from kdbench.console import counted
+from kdbench.digests import digest_values
+from kdbench.errors import UserError
+from kdbench.files import write_text
+from kdbench.tasks.rows import Row, RowSource
+from kdbench.tasks.table.columns import Wish, choose_columns, position
+from kdbench.tasks.table.config import MAX_CLASSES, Columns, Location, TableFile
+from kdbench.tasks.table.formats import content_key, open_sheet
+from kdbench.tasks.table.labels import LabelTally, class_key, class_name, parse_score
+from kdbench.tasks.table.names import LABELS, plain
+from kdbench.tasks.table.sheet import Sheet, as_text
+
+_FORMAT = 1  # of the cached surveys and rows: raise it when reading changes
+_EXAMPLES_NAMED = 5
+
+
+class Survey(BaseModel):
+    name: str
+    unit: str
+    header_at: int
+    columns: Columns
+    declared_classes: list[str] | None
+    kept: int = 0
+    left_out: dict[str, tuple[int, list[int]]] = Field(
+        default_factory=dict
+    )  # by fault: how many, the first few
+    tally: LabelTally = Field(default_factory=LabelTally)
+
+    @property
+    def place(self) -> str:
+        return f"{self.name}, {self.unit}"
+
+    def warnings(self) -> Iterator[str]:
+        for fault, (count, numbers) in self.left_out.items():
+            where = ", ".join(map(str, numbers)) + (", ..." if count > len(numbers) else "")
+            yield f"{self.name}: left out {counted(count, 'row')} with {fault} ({self.unit} {where})."
+
+
+def survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
+    asked = asdict(wish) | {"like": wish.like and wish.like.model_dump()}
+    path = (
+        cache_dir / "surveys" / f"{digest_values(_FORMAT, content_key(location, cache_dir), asked)[:32]}.json"
+    )
+    with suppress(OSError, ValueError):
+        return Survey.model_validate_json(path.read_bytes())
+    found = _survey(location, wish, cache_dir)
+    write_text(path, found.model_dump_json())
+    return found
+
+
+def table_source(file: TableFile, classes: tuple[str, ...] | None, cache_dir: Path) -> RowSource:
+    def read() -> Iterator[Row]:
+        columns = file.columns
+        sheet = open_sheet(file.location, [*columns.text, *filter(None, [columns.label])], cache_dir)
+        label_of = ClassIds(classes).get if classes else lambda cell: parse_score(cell, file.decimal)
+        for number, texts, cell, fault in _examples(sheet, columns):
+            if fault is None:
+                label = label_of(cell) if cell else None
+                if cell and label is None:
+                    raise UserError(f"{sheet.at(number)} has changed since planning. Run the command again.")
+                yield texts, label
+
+    return RowSource(
+        digest_values(_FORMAT, content_key(file.location, cache_dir), file.model_dump(), classes), read
+    )
+
+
+class ClassIds:
+    """An exact spelling wins, so that `task.labels` can keep US and us apart."""
+
+    def __init__(self, classes: tuple[str, ...]) -> None:
+        self._exact = {name: index for index, name in enumerate(classes)}
+        self._similar = {class_key(name): index for name, index in reversed(self._exact.items())}
+
+    def get(self, cell: str) -> float | None:
+        return self._exact[cell] if cell in self._exact else self._similar.get(class_key(cell))
+
+
+def _survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
+    sheet = open_sheet(location, wish.names, cache_dir)
+    columns = choose_columns(sheet, wish, location)
+    declared = sheet.classes.get(columns.label or "")
+    found = Survey(
+        name=sheet.name,
+        unit=sheet.unit,
+        header_at=sheet.header_at,
+        columns=columns,
+        declared_classes=declared,
+    )
+    tally, kept = found.tally, 0
+    for number, _, label, fault in _examples(sheet, columns):
+        if fault:
+            count, numbers = found.left_out.get(fault, (0, []))
+            found.left_out[fault] = (count + 1, [*numbers, number][:_EXAMPLES_NAMED])
+            continue
+        kept += 1
+        if label:
+            tally.add(label, number)
+            if tally.different > MAX_CLASSES and not tally.is_mostly_numbers:
+                raise too_many_classes(found)
+    found.kept = kept
+    if not kept:
+        what = "a text and a label" if columns.label else "a text"
+        raise UserError(" ".join([f"{sheet.name} has no rows with {what}.", *found.warnings()]))
+    name = columns.label
+    if sheet.header_at and name and plain(name) not in LABELS and _is_like_a_label(name, tally):
+        raise UserError(
+            f"{sheet.at(sheet.header_at)} looks like an example, since {name!r} is like the labels below it. "
+            "Add a header above it, such as text,label."
+        )
+    return found
+
+
+def too_many_classes(found: Survey) -> UserError:
+    return UserError(
+        f"{found.name}: the column {found.columns.label!r} has more classes than the limit of "
+        f"{MAX_CLASSES:,}. Name the right column with task.label, or set task.kind=regression for scores."
+    )
+
+
+def _is_like_a_label(name: str, tally: LabelTally) -> bool:
+    is_score = any(parse_score(name, mark) is not None for mark in (".", ","))
+    return class_name(name) in tally.counts or (is_score and tally.is_mostly_numbers)
+
+
+def _examples(sheet: Sheet, columns: Columns) -> Iterator[tuple[int, tuple[str, ...], str, str | None]]:
+    """Each row's number, texts, label, and the fault for which it is left out."""
+    text_at = [position(sheet, name) for name in columns.text]
+    label_at = position(sheet, columns.label) if columns.label else None
+    for number, cells in sheet.records():
+        texts = tuple(as_text(cells[index]) for index in text_at)
+        label = "" if label_at is None else as_text(cells[label_at])
+        fault = "no text" if not all(texts) else "no label" if columns.label and not label else None
+        if sheet.header_at and (texts, label or None) == (columns.text, columns.label):
+            fault = "the header again"
+        yield number, texts, label, fault

@@ -1,0 +1,109 @@
+import csv
+import io
+import json
+import shutil
+
+import openpyxl
+import pytest
+from pyarrow import parquet
+from scipy.special import softmax
+
+from tests.support.tiny import reviews, write_csv
+
+ODD = [["7", "=1+1", "-3.5"], ["0042", "", "@home"], ["NA", 'so "good",\nvery good', "x"]]
+
+
+@pytest.fixture
+def run(bench, tmp_path):
+    train, dev = (write_csv(tmp_path / f"{name}.csv", reviews(20, len(name))) for name in ("train", "dev"))
+    return bench.train("task=table", f"task.train={train}", f"task.dev={dev}", "method=finetune")
+
+
+def predicted(bench, run, file, *flags):
+    finished = bench.call("predict", run.folder, file, *flags)
+    assert finished.status == 0, finished.err
+    return list(csv.DictReader(io.StringIO(finished.out, newline="")))
+
+
+def test_gives_the_stored_predictions_by_name_in_the_inputs_order(bench, run, tmp_path):
+    rows, stored = predicted(bench, run, tmp_path / "dev.csv"), run.predictions()
+    assert [(row["text"], row["label"]) for row in rows] == reviews(20, 3)
+    assert [row["prediction"] for row in rows] == [
+        ["blame", "praise"][index] for index in stored["prediction"]
+    ]
+    expected = softmax(stored["logits"], axis=1)[:, 1]
+    assert [float(row["probability_praise"]) for row in rows] == pytest.approx(expected, abs=2e-6)
+
+
+def test_keeps_rows_without_text_and_keeps_formulas_as_text(bench, run, tmp_path):
+    file = write_csv(tmp_path / "new.csv", ODD, ("id", "Text", "prediction"))
+    rows = predicted(bench, run, file)
+    assert [list(row.values())[:3] for row in rows] == [
+        ["7", "'=1+1", "-3.5"],
+        ["0042", "", "'@home"],
+        ODD[2],
+    ]
+    assert [bool(row["prediction_2"]) for row in rows] == [True, False, True]
+    assert "1 row with no text" in bench.call("predict", run.folder, file).err
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "parquet", "xlsx"])
+def test_other_formats_keep_every_cell_as_it_was(bench, run, tmp_path, ending):
+    out = tmp_path / f"out.{ending}"
+    predicted(bench, run, write_csv(tmp_path / "new.csv", ODD, ("id", "text", "note")), "--out", out)
+    if ending == "xlsx":
+        _, *cells = openpyxl.load_workbook(out).active.rows
+        assert all(cell.data_type != "f" for row in cells for cell in row)
+        rows = [[cell.value or "" for cell in row] for row in cells]
+    else:
+        records = (
+            map(json.loads, out.read_text().splitlines())
+            if ending == "jsonl"
+            else parquet.read_table(out).to_pylist()
+        )
+        rows = [list(record.values()) for record in records]
+    assert [row[:3] for row in rows] == ODD
+    assert rows[0][4] + rows[0][5] == pytest.approx(1, abs=1e-5)
+
+
+def test_reads_a_text_a_line_and_finds_a_run_by_the_start_of_its_id(bench, run, tmp_path):
+    (tmp_path / "lines.txt").write_text("good, very good\nbad\n")
+    out = bench.call(
+        "predict", run.result["id"][:6], tmp_path / "lines.txt", "--output-dir", bench.output_dir
+    ).out
+    assert [row[0] for row in csv.reader(io.StringIO(out))] == ["text", "good, very good", "bad"]
+
+
+def test_scores_pairs(bench, toys):
+    run = bench.train("task=glue/stsb", "method=finetune")
+    rows = predicted(bench, run, toys.data / "glue/STS-B/dev.tsv")
+    assert [float(row["prediction"]) for row in rows] == pytest.approx(
+        run.predictions()["prediction"], abs=2e-6
+    )
+
+
+def test_answers_questions(bench, toys, tmp_path):
+    run = bench.train("task=squad", "method=finetune")
+    paragraphs = json.loads((toys.data / "squad/dev-v1.1.json").read_text())["data"][0]["paragraphs"]
+    asked = [(part["context"], part["qas"][0]["question"]) for part in paragraphs]
+    rows = predicted(bench, run, write_csv(tmp_path / "asked.csv", asked, ("context", "question")))
+    assert [row["prediction"] for row in rows] == run.predictions()["prediction"]
+
+
+def test_mistakes_are_refused_and_nothing_is_written_over(bench, run, tmp_path):
+    def refusal(*words):
+        finished = bench.call("predict", *words)
+        assert (finished.status, finished.out) == (2, "")
+        return finished.err
+
+    file = tmp_path / "dev.csv"
+    assert "no run in" in refusal("beef", file, "--output-dir", bench.output_dir)
+    assert "no finished run" in refusal(tmp_path, file)
+    assert "is the input" in refusal(run.folder, file, "--out", file)
+    assert "ends in" in refusal(run.folder, file, "--out", tmp_path / "out.pdf")
+    assert "--text: " in refusal(run.folder, file, "--text", "body")
+    assert "--encoding=" in refusal(
+        run.folder, write_csv(tmp_path / "old.csv", [["é", "x"]], encoding="cp1252")
+    )
+    shutil.rmtree(run.folder / "model")
+    assert "no longer has its weights" in refusal(run.folder, file)
