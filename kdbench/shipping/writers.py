@@ -4,9 +4,10 @@ import csv
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from io import TextIOWrapper
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 from kdbench.errors import UserError
 from kdbench.escaping import for_spreadsheet
@@ -27,6 +28,7 @@ def check_output(path: Path) -> None:
 def write_table(path: Path | None, header: Header, batches: Batches) -> None:
     """Without a path, CSV goes to the standard output."""
     if path is None:
+        cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", newline="")  # whatever the locale
         _delimited(sys.stdout, ",", header, batches)
         return
     try:

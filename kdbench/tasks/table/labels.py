@@ -55,7 +55,8 @@ class LabelTally(BaseModel):
 
     @property
     def is_mostly_numbers(self) -> bool:
-        return self.numbers >= _MOSTLY * self.different
+        # Fractions are seldom classes, so beside them even many other cells are likelier to be slips.
+        return self.numbers >= (0.5 if self.has_fractions else _MOSTLY) * self.different
 
     def add(self, cell: str, number: int) -> None:
         if cell in self.counts:

@@ -1,0 +1,65 @@
+"""How reading and encoding a CSV file grow with its rows.
+
+python scripts/measure_reading.py [ROWS ...]
+
+Each size runs in a process of its own. Memory is the peak of what is not mapped from files, from Linux's /proc.
+"""
+
+import csv
+import random
+import re
+import sys
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from kdbench.models.blueprint import read_blueprint
+from kdbench.models.sources import pin
+from kdbench.tasks.config import DataSpec
+from kdbench.tasks.data import load_task
+from kdbench.tasks.encoding import Encoder
+from kdbench.tasks.table.config import TableTask
+from kdbench.tasks.table.task import Remarks, table_task
+
+WORDS_PER_ROW = 20
+
+
+def private_megabytes() -> float:
+    return int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
+
+
+def measure(rows: int) -> str:
+    tokenizer = read_blueprint(pin("google-bert/bert-base-uncased", None, "model"), "model").tokenizer
+    words, draw = sorted(filter(str.isalpha, tokenizer.get_vocab())), random.Random(0)
+    samples = [private_megabytes()]
+
+    def watch() -> None:
+        while True:
+            samples.append(private_megabytes())
+            time.sleep(0.02)
+
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        with (folder / "rows.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerow(["text", "label"])
+            csv.writer(file).writerows(
+                [" ".join(draw.choices(words, k=WORDS_PER_ROW)), n % 5] for n in range(rows)
+            )
+        threading.Thread(target=watch, daemon=True).start()
+        started = time.perf_counter()
+        task = table_task(TableTask(name="table", train=str(folder / "rows.csv")), folder, Remarks())
+        data = load_task(DataSpec(task=task), folder)
+        digest, read = data.digest, time.perf_counter()
+        for split in data.splits.values():
+            Encoder(tokenizer, 128).stored(split, digest, folder)
+        times = f"read in {read - started:.1f} s, encoded in {time.perf_counter() - read:.1f} s"
+    return f"{rows:,} rows: {times}, {max(samples) - samples[0]:.0f} MB above the start"
+
+
+if __name__ == "__main__":
+    for count in map(int, sys.argv[1:] or ["10000", "100000", "1000000"]):
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            print(process.submit(measure, count).result(), flush=True)
