@@ -83,6 +83,11 @@ hardware:
   precision: fp32
 speed:
   pack: true
+  attention: masked
+  compile: false
+cache:
+  enabled: auto
+  budget_gb: 20
 checkpoint:
   every_seconds: 60
   every_steps: null

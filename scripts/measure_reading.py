@@ -2,7 +2,7 @@
 
 python scripts/measure_reading.py [ROWS ...]
 
-Each size runs in a process of its own. Memory is the peak of what is not mapped from files, from Linux's /proc.
+Each size has a process of its own. Memory is the peak of what is not mapped from files, by Linux's /proc.
 """
 
 import csv

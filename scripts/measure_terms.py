@@ -21,7 +21,8 @@ from torch import Tensor
 from transformers import BertConfig, BertForSequenceClassification
 
 from kdbench.features import Batch, ModelShape, Tokens
-from kdbench.models.network import Activations, Network
+from kdbench.models.activations import Activations
+from kdbench.models.network import Network
 from kdbench.sweep.checks import plan_terms
 from kdbench.sweep.grid import expand
 from kdbench.sweep.library import Library

@@ -5,7 +5,7 @@ import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 from kdbench.console import log, show_messages
 from kdbench.errors import Interrupted, UserError
@@ -16,6 +16,8 @@ _COMMANDS = {
     "predict": "write a student's predictions for a table",
     "export": "write a student out with a model card, also as ONNX",
     "submit": "write GLUE's submission zip",
+    "cache": "list or clear the teacher cache",
+    "bench": "time a step against TextBrewer and the machine's limit",
 }
 
 REFUSED = 2  # the exit status after a user's mistake
@@ -48,7 +50,12 @@ def _parser() -> argparse.ArgumentParser:
         description="Task-specific knowledge distillation of Transformers.",
         epilog="`kdbench COMMAND --help` describes a command.",
     )
-    parser.add_argument("--version", action="version", version=f"kdbench {version('kdbench')}")
+    installed = next(iter(distributions(name="kdbench")), None)
+    parser.add_argument(
+        "--version",
+        action="version",
+        version=f"kdbench {installed.version if installed else '(not installed)'}",
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in _COMMANDS.items():
         commands.add_parser(name, help=purpose)

@@ -29,7 +29,9 @@ def main(arguments: Sequence[str]) -> int:
 
     predictions = Predictions.of(open_run(found, flags), location, flags.text, flags.text_pair)
     # To stderr, since the table may be going to stdout.
-    print(f"Reading the text from {' and '.join(map(repr, predictions.columns.text))}", file=sys.stderr)
+    sheet, names = predictions.sheet, " and ".join(map(repr, predictions.columns.text))
+    below = f", below the header on {sheet.unit} {sheet.header_at}" * (sheet.header_at > 1)
+    print(f"Reading the text from {names}{below}", file=sys.stderr)
     try:
         write_table(flags.out, predictions.header, predictions.batches())
     except BrokenPipeError:  # as after `| head`

@@ -13,6 +13,7 @@ class Family:
     blocks: str  # the path of the list of blocks, from the base model
     qkv: tuple[str, ...]  # the paths of the query, key and value layers from a block, or of one for all three
     head: Callable[[Any, Tensor], Tensor]  # (model, the tokens that it reads [B, 1, D]) -> logits [B, C]
+    tail: str | None  # from a block: a module after attention, whose inputs are all that the rest reads
     first_position: Callable[[PreTrainedConfig], int] = lambda config: 0
     packs: bool = True  # its tokens meet only in attention, so that examples can share a row
     causal: bool = False  # a token sees only earlier ones, and the head reads the last
@@ -40,7 +41,10 @@ def _distilbert_head(model: Any, first: Tensor) -> Tensor:
 
 
 _BERT = Family(
-    "encoder.layer", ("attention.self.query", "attention.self.key", "attention.self.value"), _bert_head
+    "encoder.layer",
+    ("attention.self.query", "attention.self.key", "attention.self.value"),
+    _bert_head,
+    "attention.output",
 )
 _ROBERTA = replace(
     _BERT, head=lambda model, first: model.classifier(first), first_position=lambda c: c.pad_token_id + 1
@@ -49,12 +53,17 @@ _ROBERTA = replace(
 FAMILIES = {
     "bert": _BERT,
     "distilbert": Family(
-        "transformer.layer", ("attention.q_lin", "attention.k_lin", "attention.v_lin"), _distilbert_head
+        "transformer.layer",
+        ("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+        _distilbert_head,
+        "sa_layer_norm",
     ),
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
     "mobilebert": replace(_BERT, packs=False),  # its embedding mixes neighbouring tokens
-    "gpt2": Family("h", ("attn.c_attn",), lambda model, last: model.score(last[:, 0]), causal=True),
+    "gpt2": Family(
+        "h", ("attn.c_attn",), lambda model, last: model.score(last[:, 0]), tail=None, causal=True
+    ),
 }
 
 

@@ -58,6 +58,14 @@ def load_classifier(
     return model
 
 
+def count_parameters(blueprint: Blueprint, spans: bool) -> int:
+    """Of a model that was saved with its head, without loading it."""
+    kind: Any = AutoModelForQuestionAnswering if spans else AutoModelForSequenceClassification
+    with torch.device("meta"):
+        model = kind.from_config(copy.deepcopy(blueprint.config))
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
 def output_names(classes: tuple[str, ...] | None, spans: bool) -> tuple[str, ...]:
     return ("start", "end") if spans else classes or ("score",)
 

@@ -3,73 +3,34 @@
 import copy
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import PreTrainedModel
 
-from kdbench.features import Features, ModelShape, Tokens
+from kdbench.features import ModelShape, Tokens
+from kdbench.models.activations import QKV, Activations, at_least_fp32
 from kdbench.models.blueprint import shape_of
 from kdbench.models.families import Family, family_of, span_head
-from kdbench.models.packing import pack
+from kdbench.models.packing import Packing, pack, pack_in_one_row
+from kdbench.models.varlen import NAME as VARLEN
+from kdbench.models.varlen import Bounds
+from kdbench.transfer import to_device
 
-_QKV = ("query", "key", "value")
-_NEVER = -1e9  # a pad's span logit: finite, so that 0 times its logarithm is 0
-
-
-@dataclass
-class Activations:
-    """One forward pass as the model laid it out, in R rows of T slots."""
-
-    logits: Tensor  # [B, C], or [B, 2, N] for spans
-    states: tuple[Tensor, ...]  # each layer's [R, T, D]; empty if none was asked for
-    slots: Tensor  # [B, N]: where each position lies in the flattened rows
-    counted: Tensor  # [B, N]
-    real: Tensor | None = None  # [B, N], if pads are counted
-    heads: int = 1
-    sentence_at: Tensor | None = None  # [B], in a causal model
-    qkv: dict[tuple[str, int], Tensor] = field(default_factory=dict)  # [R, T, D], by kind and layer
-    _features: dict[tuple[tuple[int, ...], bool], Features] = field(default_factory=dict)
-
-    def features(self, layers: tuple[int, ...] = (), attention: bool = False) -> Features:
-        """Terms that ask for the same get the same object."""
-        if (layers, attention) not in self._features:
-            if attention:
-                query, key, value = (self._by_example([self.qkv[kind, n] for n in layers]) for kind in _QKV)
-                features = replace(self.features(layers), query=query, key=key, value=value)
-            else:
-                hidden = self._by_example([self.states[layer] for layer in layers])
-                logits = _at_least_fp32(self.logits)
-                features = Features(
-                    self.counted,
-                    logits,
-                    hidden,
-                    heads=self.heads,
-                    real=self.real,
-                    sentence_at=self.sentence_at,
-                )
-            self._features[layers, attention] = features
-        return self._features[layers, attention]
-
-    def _by_example(self, layers: list[Tensor]) -> Tensor:
-        """L of [R, T, D] -> [B, L, N, D], in one gather. Positions that do not count read a row of zeros."""
-        examples, positions = self.slots.shape
-        if not layers:
-            return self.logits.new_zeros(examples, 0, positions, 0, dtype=torch.float32)
-        rows, row_length, width = layers[0].shape
-        size = rows * row_length
-        flat = torch.cat([*(layer.flatten(0, 1) for layer in layers), layers[0].new_zeros(1, width)])
-        starts = size * torch.arange(len(layers), device=flat.device).unsqueeze(1)  # [L, 1]
-        index = (self.slots.unsqueeze(1) + starts).where(self.counted.unsqueeze(1), len(flat) - 1)
-        return _at_least_fp32(flat).index_select(0, index.flatten()).view(*index.shape, width)
+NEVER = -1e9  # a pad's span logit: finite, so that 0 times its logarithm is 0
 
 
 class Network(nn.Module):
     def __init__(
-        self, model: PreTrainedModel, pack: bool = True, autocast: torch.dtype | None = None
+        self,
+        model: PreTrainedModel,
+        pack: bool = True,
+        autocast: torch.dtype | None = None,
+        varlen: bool = False,
     ) -> None:
         super().__init__()
         self.model = model
@@ -77,6 +38,10 @@ class Network(nn.Module):
         self.marks_spans = type(model).__name__.endswith("ForQuestionAnswering")
         self.pack = pack
         self.autocast = autocast
+        self._is_compiled = False
+        self._is_varlen = varlen and self.family is not None and self.family.starts_alike
+        if self._is_varlen:
+            model.config._attn_implementation = VARLEN
 
     @property
     def shape(self) -> ModelShape:
@@ -89,6 +54,12 @@ class Network(nn.Module):
     @property
     def blocks(self) -> nn.ModuleList:
         return cast(nn.ModuleList, self.model.base_model.get_submodule(self._known_family.blocks))
+
+    def compile_blocks(self) -> None:
+        """With symbolic sizes, so that all blocks and all batches share a few graphs."""
+        for block in self.blocks if self.family else ():
+            vars(block)["forward"] = torch.compile(block.forward, dynamic=True)
+        self._is_compiled = True
 
     def frozen_head(self) -> Callable[[Tensor], Tensor]:
         """A copy of the head as it is now, without dropout: first tokens [B, D] -> logits [B, C]."""
@@ -116,8 +87,8 @@ class Network(nn.Module):
             else:
                 activations = self._padded(tokens, states, count_padding)
         if self.marks_spans:
-            real = tokens.mask.to(self.device).unsqueeze(1)
-            activations.logits = _at_least_fp32(activations.logits).where(real, _NEVER)
+            real = to_device(tokens.mask, self.device).unsqueeze(1)
+            activations.logits = at_least_fp32(activations.logits).where(real, NEVER)
         return replace(activations, qkv=qkv, heads=self.shape.heads, sentence_at=sentence_at)
 
     def _sentence_at(self, tokens: Tokens) -> Tensor | None:
@@ -125,7 +96,7 @@ class Network(nn.Module):
         if not (self.family and self.family.causal):
             return None
         readable: Tensor = tokens.mask & (tokens.ids != self.model.config.pad_token_id)
-        return (torch.arange(readable.shape[1]) * readable).argmax(1).to(self.device)
+        return to_device((torch.arange(readable.shape[1]) * readable).argmax(1), self.device)
 
     @property
     def _known_family(self) -> Family:
@@ -143,12 +114,14 @@ class Network(nn.Module):
             qkv.update(zip(((kind, layer) for kind in kinds), output.chunk(len(kinds), -1), strict=True))
 
         with ExitStack() as hooks:
+            if layers and self._is_compiled:  # a compiled block does not notice new hooks
+                hooks.enter_context(torch.compiler.set_stance("force_eager"))
             for layer in layers:
                 paths = self._known_family.qkv
                 for index, path in enumerate(paths):
                     linear = self.blocks[layer - 1].get_submodule(path)
                     hooks.enter_context(
-                        linear.register_forward_hook(partial(keep, _QKV[index :: len(paths)], layer))
+                        linear.register_forward_hook(partial(keep, QKV[index :: len(paths)], layer))
                     )
             yield qkv
 
@@ -168,28 +141,53 @@ class Network(nn.Module):
     def _packed(
         self, tokens: Tokens, family: Family, states: bool, sentence_at: Tensor | None
     ) -> Activations:
-        packing = pack(tokens, self.shape.width)
+        packing = pack_in_one_row(tokens) if self._is_varlen else pack(tokens, self.shape.width)
         positions = packing.positions + family.first_position(self.model.config)
         inputs = self._on_device(input_ids=packing.ids, token_type_ids=packing.types, position_ids=positions)
-        examples, slots, mask = (
-            part.to(self.device) for part in (packing.examples, packing.slots, tokens.mask)
-        )
-        attends = examples[:, None, :, None] == examples[:, None, None, :]  # [R, 1, T, T]
-        attends = attends.tril() if family.causal else attends
-        output = self.model.base_model(**inputs, attention_mask=attends, output_hidden_states=states)
-        last = output.last_hidden_state.flatten(0, 1)  # [R·T, D]
+        slots, mask = to_device(packing.slots, self.device), to_device(tokens.mask, self.device)
+        read = slots[:, 0] if sentence_at is None else slots.gather(1, sentence_at.unsqueeze(1))[:, 0]  # [B]
+        may_cut = not (states or self.marks_spans or self._is_compiled) and family.tail is not None
+        with self._finishing_only(read if may_cut else None) as cuts:
+            apart = self._kept_apart(tokens, packing, family)
+            output = self.model.base_model(**inputs, **apart, output_hidden_states=states)
+        last = output.last_hidden_state.flatten(0, 1)  # [R·T, D], or [B, D] if cut
         if self.marks_spans:
             logits = span_head(self.model, last)[slots.where(mask, 0)].mT
         else:
-            read = slots[:, :1] if sentence_at is None else slots.gather(1, sentence_at.unsqueeze(1))
-            logits = family.head(self.model, last[read])
+            logits = family.head(self.model, (last if cuts else last.index_select(0, read)).unsqueeze(1))
         return Activations(logits, output.hidden_states or (), slots, mask)
+
+    def _kept_apart(self, tokens: Tokens, packing: Packing, family: Family) -> dict[str, Any]:
+        """The model's arguments that let a token attend within its own example only."""
+        if self._is_varlen:
+            lengths = tokens.mask.sum(1)
+            offsets = to_device(functional.pad(lengths.cumsum(0), (1, 0)), self.device)
+            return {"example_bounds": Bounds(offsets, int(lengths.min()), int(lengths.max()))}
+        examples = to_device(packing.examples, self.device)
+        attends = examples[:, None, :, None] == examples[:, None, None, :]  # [R, 1, T, T]
+        return {"attention_mask": attends.tril() if family.causal else attends}
+
+    @contextmanager
+    def _finishing_only(self, slots: Tensor | None) -> Iterator[list[nn.Module]]:
+        """After its attention, the last block works on these slots alone, since the head reads no other.
+
+        The list stays empty if that block did not run, as under Theseus.
+        """
+        cuts: list[nn.Module] = []
+        if slots is None:
+            yield cuts
+            return
+
+        def select(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            cuts.append(module)
+            return tuple(states.flatten(0, 1).index_select(0, slots).unsqueeze(1) for states in inputs)
+
+        with self.blocks[-1].get_submodule(self._known_family.tail or "").register_forward_pre_hook(select):
+            yield cuts
 
     def _on_device(self, **tensors: Tensor | None) -> dict[str, Tensor]:
         if not getattr(self.model.config, "type_vocab_size", 0):  # a BERT tokenizer may serve a model without
             tensors.pop("token_type_ids", None)
-        return {name: tensor.to(self.device) for name, tensor in tensors.items() if tensor is not None}
-
-
-def _at_least_fp32(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+        return {
+            name: to_device(tensor, self.device) for name, tensor in tensors.items() if tensor is not None
+        }

@@ -35,7 +35,16 @@ def pack(tokens: Tokens, width: int) -> Packing:
         rows, row_length, _ = layout
         return rows * row_length * (1 + _ATTENTION_COST * row_length / width)
 
-    rows, row_length, starts = min((_balance(lengths, count) for count in sorted(counts)), key=cost)
+    return _lay_out(tokens, *min((_balance(lengths, count) for count in sorted(counts)), key=cost))
+
+
+def pack_in_one_row(tokens: Tokens) -> Packing:
+    """In order and with no unused slot, for attention that is told where the examples end."""
+    lengths = tokens.mask.sum(1)
+    return _lay_out(tokens, 1, int(lengths.sum()), (lengths.cumsum(0) - lengths).tolist())
+
+
+def _lay_out(tokens: Tokens, rows: int, row_length: int, starts: list[int]) -> Packing:
     positions = torch.arange(tokens.mask.shape[1]).expand_as(tokens.mask)
     slots = torch.tensor(starts).unsqueeze(1) + positions
 
@@ -44,7 +53,7 @@ def pack(tokens: Tokens, width: int) -> Packing:
         flat[slots[tokens.mask]] = values[tokens.mask]
         return flat.view(rows, row_length)
 
-    examples = torch.arange(len(lengths)).unsqueeze(1).expand_as(tokens.mask)
+    examples = torch.arange(len(starts)).unsqueeze(1).expand_as(tokens.mask)
     types = None if tokens.types is None else laid_out(tokens.types)
     return Packing(slots, laid_out(tokens.ids), types, laid_out(positions), laid_out(examples, -1))
 

@@ -12,7 +12,7 @@ from kdbench.errors import UserError
 from kdbench.shipping.finished import Finished
 from kdbench.shipping.writers import Header
 from kdbench.tasks.scoring import Answers
-from kdbench.tasks.table.columns import Wish, choose_columns, position
+from kdbench.tasks.table.columns import Wish, choose_columns, header_doubts, position
 from kdbench.tasks.table.config import Columns, Location
 from kdbench.tasks.table.formats import open_sheet
 from kdbench.tasks.table.sheet import Sheet, as_text
@@ -40,6 +40,8 @@ class Predictions:
         columns = choose_columns(sheet, wish, location)
         if not (rows := sum(1 for _ in sheet.records())):
             raise UserError(f"{sheet.name} has no rows below its header, {sheet.header[0][:40]!r}.")
+        for doubt in header_doubts(sheet, wish):
+            log.warning(doubt)
         return cls(run, sheet, columns, rows)
 
     @property
@@ -47,7 +49,10 @@ class Predictions:
         task, header = self.run.task, {}
         added: Header = {"prediction": float if task.kind == "regression" else str}
         names = ["probability"] if task.span else [f"probability_{name}" for name in task.labels or ()]
-        given = [(name or f"column_{index}", str) for index, name in enumerate(self.sheet.header, 1)]
+        given = [
+            (name or f"column_{index}", self.sheet.types.get(name, str))
+            for index, name in enumerate(self.sheet.header, 1)
+        ]
         for name, kind in (*given, *(added | dict.fromkeys(names, float)).items()):
             choices = (name if number == 1 else f"{name}_{number}" for number in count(1))
             header[next(choice for choice in choices if choice not in header)] = kind

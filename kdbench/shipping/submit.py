@@ -65,6 +65,16 @@ def write_submission(runs: Iterable[Finished], path: Path) -> None:
     tests = dict(_test_splits(by_task))
     if not tests:
         raise UserError("none of the runs' test splits can be had, so nothing was written.")
+    try:
+        _write_zip(tests, by_task, path)
+    except OSError as error:
+        raise UserError(f"--out: cannot write {path} ({error.strerror}). Name another file.") from error
+    log.info(f"Wrote {path}")
+    if missing := [name for name in FILES if name not in tests]:
+        log.warning(f"the zip lacks {', '.join(missing)}. GLUE's server wants all {len(FILES)} files.")
+
+
+def _write_zip(tests: dict[str, Split], by_task: dict[str, Finished], path: Path) -> None:
     with atomic(path) as temporary, ZipFile(temporary, "w", ZIP_DEFLATED) as archive:
         for name, split in tests.items():
             run = by_task[FILES[name][0]]
@@ -75,9 +85,6 @@ def write_submission(runs: Iterable[Finished], path: Path) -> None:
                 f"{name}.tsv: {len(split):,} rows from run {run.result['id']} "
                 f"({run.result['method']}, dev {metric} {run.result['metrics']['dev'][metric]:.4f})"
             )
-    log.info(f"Wrote {path}")
-    if missing := [name for name in FILES if name not in tests]:
-        log.warning(f"the zip lacks {', '.join(missing)}. GLUE's server wants all {len(FILES)} files.")
 
 
 def _test_splits(by_task: dict[str, Finished]) -> Iterator[tuple[str, Split]]:

@@ -15,7 +15,7 @@ from kdbench.files import atomic
 from kdbench.tasks.table.sheet import as_text
 
 Batches = Iterable[list[Sequence[Any]]]
-Header = dict[str, type]  # each column's type: float, or str for whatever the input held
+Header = dict[str, Any]  # each column's type: float, one of Arrow's, or str for whatever the input held
 
 _MOST_SHEET_ROWS, _LONGEST_SHEET_CELL = 1_048_575, 32_767  # Excel's limits
 
@@ -69,12 +69,12 @@ def _write_parquet(path: Path, header: Header, batches: Batches) -> None:
     from pyarrow import parquet
 
     schema = pa.schema(
-        {name: pa.float64() if kind is float else pa.string() for name, kind in header.items()}
+        {name: {float: pa.float64(), str: pa.string()}.get(kind, kind) for name, kind in header.items()}
     )
     with parquet.ParquetWriter(path, schema) as writer:
         for batch in batches:
             columns = [
-                [cell if kind is float or cell is None else _text(cell) for cell in column]
+                [cell if kind is not str or cell is None else _text(cell) for cell in column]
                 for column, kind in zip(zip(*batch, strict=True), header.values(), strict=True)
             ]
             writer.write_batch(pa.record_batch(columns, schema=schema))

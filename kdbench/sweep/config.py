@@ -11,6 +11,7 @@ from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.table.config import TableTask
 from kdbench.training.settings import (
     AugmentOptions,
+    CachePolicy,
     CheckpointPolicy,
     Hardware,
     LogPolicy,
@@ -108,6 +109,7 @@ class Config(Training):
     dry_run: bool
     hardware: Hardware
     speed: Speed
+    cache: CachePolicy
     checkpoint: CheckpointPolicy
     log: LogPolicy
     wandb: TrackingConfig

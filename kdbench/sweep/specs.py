@@ -140,6 +140,7 @@ class SpecMaker:
             import_paths=self.import_paths,
             hardware=config.hardware,
             speed=config.speed,
+            cache=config.cache,
             checkpoint=config.checkpoint,
             log=config.log,
             wandb=config.wandb,

@@ -25,7 +25,7 @@ from kdbench.sweep.library import Library
 from kdbench.sweep.plan import Plan, plan
 
 if TYPE_CHECKING:
-    from kdbench.sweep.reuse import PlannedRun
+    from kdbench.training.spec import RunSpec
 
 
 @dataclass
@@ -47,6 +47,7 @@ def sweep(
     # These import torch, which planning puts off until the config has passed.
     from kdbench.sweep.describe import describe
     from kdbench.sweep.preflight import check_ready_teachers, prepare_launch
+    from kdbench.sweep.sharing import preparations
 
     unchecked = check_ready_teachers(planned)
     for line in (*describe(planned), *(f"Skipped check: {check}" for check in unchecked)):
@@ -61,13 +62,13 @@ def sweep(
     )
     outcome.manifest.save(planned.store)
     with _waves(planned, context, task_function, master) as waves:
-        for runs in (planned.teachers, planned.students):
-            pending = [run for run in runs if run.is_pending]
-            orphans = {run.spec.id: run.teacher_id for run in pending if run.teacher_id in outcome.failures}
-            outcome.failures |= waves.launch([run for run in pending if run.spec.id not in orphans])
-            outcome.failures |= {
-                run: f"its teacher, run {teacher}, failed." for run, teacher in orphans.items()
-            }
+        outcome.failures |= waves.launch([run.spec for run in planned.teachers if run.is_pending])
+        pending = [run for run in planned.students if run.is_pending]
+        orphans = {run.spec.id: run.teacher_id for run in pending if run.teacher_id in outcome.failures}
+        outcome.failures |= {run: f"its teacher, run {teacher}, failed." for run, teacher in orphans.items()}
+        students = [run.spec for run in pending if run.spec.id not in orphans]
+        waves.launch(preparations(students))
+        outcome.failures |= waves.launch(students)
     return outcome
 
 
@@ -79,18 +80,18 @@ class _Waves:
     group: str
     launched: int = 0
 
-    def launch(self, runs: "list[PlannedRun]") -> dict[str, str]:
+    def launch(self, runs: "list[RunSpec]") -> dict[str, str]:
         """Gives the causes of the runs that failed."""
         if not runs:
             return {}
         jobs = []
         for run in runs:
-            path = self.folder / f"{run.spec.id}.json"
-            write_text(path, run.spec.within(group=self.group).model_dump_json())
+            path = self.folder / f"{run.id}.json"
+            write_text(path, run.within(group=self.group).model_dump_json())
             jobs.append([*self.common, f"+job.spec={_literal(path)}"])
         returns = self.launcher.launch(jobs, initial_job_idx=self.launched)
         self.launched += len(jobs)
-        return {run.spec.id: cause for run, job in zip(runs, returns, strict=True) if (cause := _cause(job))}
+        return {run.id: cause for run, job in zip(runs, returns, strict=True) if (cause := _cause(job))}
 
 
 @contextmanager

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kdbench.console import progress_bar
@@ -39,6 +41,18 @@ class Encoded:
     @property
     def truncated_share(self) -> float:
         return float(self.table["truncated"].to_numpy().mean())
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        chunks = self.table["ids"].chunks
+        return np.concatenate([chunk.value_lengths().to_numpy() for chunk in chunks], dtype=np.int64)
+
+    def vocabulary(self) -> Tensor:
+        """The ids that occur, in order, with the pad and the 0 of a packed row's unused slots."""
+        found = np.array([0, self.pad_id])
+        for chunk in self.table["ids"].chunks:
+            found = np.union1d(found, chunk.flatten().unique().to_numpy())
+        return torch.from_numpy(found)
 
     def tokens(self, rows: Tensor, pad_to: int | None = None) -> Tokens:
         """Those rows, padded to `pad_to` or else to their longest."""

@@ -58,7 +58,7 @@ def training_labels(task: TaskConfig, split: Split, inputs: Encoded, teacher_log
     if teacher_logits is not None:
         first = first_unlabeled(task, split, inputs)
         if task.span:
-            ends = np.cumsum([len(ids) for ids in inputs.table["ids"][first:]])
+            ends = inputs.lengths[first:].cumsum()
             labels[first:] = [window.argmax(0) for window in np.split(teacher_logits, ends[:-1])]
         else:
             labels[first:] = decode(teacher_logits)

@@ -8,7 +8,7 @@ from torch import Tensor
 from kdbench.features import Batch, Features, ModelShape
 from kdbench.losses.attention import attention_kl, attention_mse, attention_scores
 from kdbench.schema import Count
-from kdbench.terms.base import Needs, Term
+from kdbench.terms.base import Context, Needs, Term
 from kdbench.terms.layer_maps import LayerMap
 from kdbench.terms.states import OverLayers
 
@@ -18,23 +18,43 @@ Vectors = tuple[Tensor, ...]  # each [B, L, N, D]: the queries and the keys, or 
 class AttentionKl(Term):
     """The attention probabilities, head by head."""
 
+    kinds: tuple[str, ...] = ("query", "key")
+
     def __init__(self, layers: LayerMap = "last", over_layers: OverLayers = "mean") -> None:
         super().__init__()
         self.needs = Needs(layers=layers, attention=True, equal_heads=True, shared_tokenizer=True)
         self.over_layers = over_layers
         self.heads: int | None = None  # None: the models' own
+        self._keeps_scores = False
+
+    def prepare(self, context: Context) -> None:
+        """The summary is the scores or the vectors that they come from, whichever is smaller."""
+        assert context.teacher is not None
+        heads, width = (
+            self.heads or context.teacher.heads,
+            context.teacher.attention_width or context.teacher.width,
+        )
+        self._keeps_scores = heads * context.typical_length < len(self.kinds) * width
 
     def compare(self, student: Tensor, teacher: Tensor, features: Features) -> Tensor:
         return attention_kl(student, teacher, features.mask, features.real)
 
-    def summarize(self, features: Features) -> Vectors:
-        return features.query, features.key
+    def summary_settings(self) -> object:
+        return self.kinds, self._keeps_scores and (self.heads or "own")
 
-    def forward(self, student: Features, summary: Vectors, batch: Batch) -> Tensor:
-        ours, theirs = (
-            attention_scores(vectors[0], vectors[-1], self.heads or student.heads)
-            for vectors in (self.summarize(student), summary)
-        )
+    def summarize(self, features: Features) -> Tensor | Vectors:
+        vectors = self._vectors(features)
+        return self._scores(vectors, features) if self._keeps_scores else vectors
+
+    def _vectors(self, features: Features) -> Vectors:
+        return tuple(getattr(features, kind) for kind in self.kinds)
+
+    def _scores(self, vectors: Vectors, features: Features) -> Tensor:
+        return attention_scores(vectors[0], vectors[-1], self.heads or features.heads)
+
+    def forward(self, student: Features, summary: Tensor | Vectors, batch: Batch) -> Tensor:
+        ours = self._scores(self._vectors(student), student)
+        theirs = summary if isinstance(summary, Tensor) else self._scores(summary, student)
         if student.is_causal:  # one low score in both models takes later keys out of either loss
             later = ours.new_ones(ours.shape[-2:]).triu(1).bool()
             ours, theirs = ours.masked_fill(later, -1e9), theirs.masked_fill(later, -1e9)
@@ -50,6 +70,8 @@ class AttentionMse(AttentionKl):
 
 class ValueRelation(AttentionKl):
     """MiniLM's softmax(VV'/√d). `relation_heads` splits the width anew, so head counts may then differ."""
+
+    kinds = ("value",)
 
     def __init__(
         self, layers: LayerMap = "last", relation_heads: Count | None = None, over_layers: OverLayers = "mean"
@@ -68,15 +90,10 @@ class ValueRelation(AttentionKl):
                 f"Choose from {', '.join(map(str, fitting))}."
             )
 
-    def summarize(self, features: Features) -> Vectors:
-        return (features.value,)
-
 
 class QueryRelation(ValueRelation):
-    def summarize(self, features: Features) -> Vectors:
-        return (features.query,)
+    kinds = ("query",)
 
 
 class KeyRelation(ValueRelation):
-    def summarize(self, features: Features) -> Vectors:
-        return (features.key,)
+    kinds = ("key",)

@@ -57,6 +57,7 @@ class Context:
     task_loss: Callable[[Tensor, Tensor], Tensor]  # (logits [B, C], labels [B]) -> scalar
     max_length: int
     view: FrozenTeacher | None = None
+    typical_length: float = 128  # of the training example that a token lies in, on average
 
     def frozen_teacher(self) -> FrozenTeacher:
         if self.view is None:
@@ -89,6 +90,13 @@ class Term(nn.Module):
         Each example's summary must depend on that example alone, and not on the term's parameters.
         """
         return features.hidden if self.needs.layers else features.logits
+
+    def summary_settings(self) -> Any:
+        """What `summarize` depends on besides the layers, as JSON values, so that runs can share it.
+
+        It counts only in the class that defines `summarize`. Without it, every option is taken to matter.
+        """
+        return ()
 
     def forward(self, student: Features, summary: Any, batch: Batch) -> Tensor:
         """The loss, a scalar. `summary` is None for a term that needs no teacher."""

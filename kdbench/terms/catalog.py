@@ -76,6 +76,17 @@ class TermSpec(ComponentSpec):
         return cast(base.Term, self.instantiate())
 
 
+def summary_identity(term: base.Term, options: dict[str, Any]) -> tuple[Any, ...]:
+    """Equal for two terms whose summaries of the same features are equal."""
+    kind: type = type(term)
+    owner = next(parent for parent in kind.__mro__ if "summarize" in vars(parent))
+    # A user's subclass may change what an inherited `summarize` calls.
+    is_known = owner in (kind, base.Term) or kind.__module__.startswith("kdbench.")
+    if is_known and "summary_settings" in vars(owner):
+        return owner.__qualname__, source_digest(owner), owner.summary_settings(term)  # type: ignore[attr-defined]
+    return kind.__qualname__, source_digest(kind), options
+
+
 def allow_imports_from(folders: Iterable[str]) -> None:
     """Lets `_target_` name a module in one of these folders."""
     sys.path.extend(folder for folder in folders if folder not in sys.path)

@@ -24,6 +24,9 @@ class _Relations(Term):
     def members(self, features: Features) -> Tensor:
         return members_along(self.axis, features.hidden, features.mask)
 
+    def summary_settings(self) -> object:
+        return self.axis, self.relation
+
     def summarize(self, features: Features) -> Tensor:
         """[B, L, N, N] for words, [B, N, L, L] for layers."""
         return features.once(

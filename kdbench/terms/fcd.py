@@ -30,6 +30,9 @@ class _Correlation(Term):
 
 
 class TokenCorrelation(_Correlation):
+    def summary_settings(self) -> object:
+        return self.distance == "pearson", self.normalization
+
     def summarize(self, features: Features) -> Tensor:
         """[B, L, N, N]"""
         return relations(features.hidden, features.mask.unsqueeze(1), self.distance, self.normalization)

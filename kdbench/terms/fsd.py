@@ -21,6 +21,9 @@ class IntraCka(Term):
         super().__init__()
         self.needs = Needs(layers=layers, shared_tokenizer=True)
 
+    def summary_settings(self) -> object:
+        return ()
+
     def summarize(self, features: Features) -> Tensor:
         """[B, L, N, N]"""
         return centred_gram(features.hidden, features.mask.unsqueeze(1))
@@ -53,6 +56,7 @@ class GlobalStructure(Term):
         super().__init__()
         self.needs = Needs(layers=layers, max_layers=1, shared_tokenizer=True)
         self.gamma_m, self.memory_size, self.memory_init = gamma_m, memory_size, memory_init
+        self.max_length = 0
 
     def check(self, student: ModelShape, teacher: ModelShape) -> None:
         if self.memory_init == "teacher" and student.width != teacher.width:
@@ -62,7 +66,7 @@ class GlobalStructure(Term):
             )
 
     def prepare(self, context: Context) -> None:
-        teacher = context.frozen_teacher()
+        teacher, self.max_length = context.frozen_teacher(), context.max_length
         size = min(self.memory_size, teacher.rows)
         if size < self.memory_size:
             log.info(f"  FSD's memory has {size} centroids, one for each training row")
@@ -78,6 +82,9 @@ class GlobalStructure(Term):
         self.register_buffer("teacher_gram", gram_of_rows(memory), persistent=False)
         shape = (size, context.max_length, context.student.width)
         self.memory = nn.Parameter(memory.clone() if self.memory_init == "teacher" else torch.randn(shape))
+
+    def summary_settings(self) -> object:
+        return self.memory_size, self.max_length
 
     def summarize(self, features: Features) -> Tensor:
         """[B, 2, C]"""

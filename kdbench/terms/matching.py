@@ -55,6 +55,9 @@ class TeacherHead(Term):
     def prepare(self, context: Context) -> None:
         self._head = context.frozen_teacher().head()
 
+    def summary_settings(self) -> object:
+        return ()
+
     def summarize(self, features: Features) -> Tensor:
         return features.logits
 

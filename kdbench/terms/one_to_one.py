@@ -11,6 +11,7 @@ from kdbench.losses.unit_mapping import one_to_one
 from kdbench.schema import NonNegative, Positive
 from kdbench.terms.layer_maps import LayerMap
 from kdbench.terms.states import Project, StatesTerm, Tokens
+from kdbench.transfer import to_device
 
 
 class OneToOne(StatesTerm):
@@ -32,6 +33,6 @@ class OneToOne(StatesTerm):
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
         if self.mask_p < 1:
             # Drawn on the CPU, where counting the kept units need not wait for a GPU.
-            kept = (torch.rand(student.shape[-1]) < self.mask_p).nonzero()[:, 0].to(student.device)
+            kept = to_device((torch.rand(student.shape[-1]) < self.mask_p).nonzero()[:, 0], student.device)
             student, teacher = student.index_select(-1, kept), teacher.index_select(-1, kept)
         return one_to_one(student, teacher, mask, *self.lambdas)

@@ -47,6 +47,9 @@ class StatesTerm(Term):
     def summarize(self, features: Features) -> Tensor:
         return select_tokens(features, self.tokens)[0]
 
+    def summary_settings(self) -> object:
+        return self.tokens
+
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         states, mask = select_tokens(student, self.tokens)
         pairs = zip(states.unbind(1), summary.unbind(1), strict=True)

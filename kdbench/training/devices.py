@@ -2,6 +2,8 @@
 
 import os
 import platform
+from functools import cache
+from importlib.metadata import distributions
 from typing import Any
 
 import torch
@@ -10,8 +12,9 @@ from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.training.settings import Hardware
 
-AUTOCAST = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+AUTOCAST = {"fp32": None, "tf32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 
+_LIBRARIES = ("kdbench", "torch", "transformers", "tokenizers", "datasets", "hydra-core", "wandb", "numpy")
 _DEFAULT_THREADS = torch.get_num_threads()
 
 
@@ -26,8 +29,14 @@ def choose_device(hardware: Hardware) -> torch.device:
     return device
 
 
-def use_threads(hardware: Hardware) -> None:
+def use_hardware(hardware: Hardware) -> torch.device:
+    """Sets all that an earlier run in this process may have set."""
+    device = choose_device(hardware)
     torch.set_num_threads(hardware.threads or _DEFAULT_THREADS)
+    torch.set_float32_matmul_precision(
+        "high" if (hardware.precision, device.type) == ("tf32", "cuda") else "highest"
+    )
+    return device
 
 
 def reseed(device: torch.device, *purpose: Any) -> None:
@@ -51,3 +60,9 @@ def describe_hardware(device: torch.device, hardware: Hardware) -> dict[str, Any
         "precision": hardware.precision,
         "system": platform.platform(),
     }
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    installed = {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
+    return {"python": platform.python_version(), **installed}

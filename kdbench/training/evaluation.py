@@ -1,6 +1,6 @@
 """Predicting and scoring whole splits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -38,12 +38,13 @@ def predict(network: Network, inputs: Encoded, show_progress: bool = True) -> Ar
     return joined
 
 
-def predict_once(network: Network, inputs: Encoded, path: Path) -> Array:
+def predict_once(network: Callable[[], Network], inputs: Encoded, path: Path) -> Array:
     """As `predict`, for a model that does not change: the logits are kept at `path`."""
     with suppress(OSError, ValueError, EOFError):
         return np.asarray(np.load(path))
-    logits = predict(network, inputs)
-    with atomic(path) as temporary, temporary.open("wb") as file:
+    logits = predict(network(), inputs)
+    # On a full disk, the run goes on.
+    with suppress(OSError), atomic(path) as temporary, temporary.open("wb") as file:
         np.save(file, logits)
     return logits
 

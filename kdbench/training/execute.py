@@ -14,6 +14,7 @@ from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker, flatten
 from kdbench.terms.catalog import allow_imports_from
 from kdbench.training.run import train
+from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
 
 _SUMMARY_KEYS = ("steps", "selected_epoch", "parameters", "train_seconds", "seconds", "primary_metric")
@@ -24,6 +25,8 @@ def execute(spec: RunSpec) -> str | None:
     show_messages()
     allow_imports_from(spec.context.import_paths)
     store = Store(spec.context.output_dir)
+    if spec.context.prepare_only:
+        return _prepare(spec)
     with store.claim(spec.id) as folder:
         result = folder.result()
         if result is not None and result["finished"] != spec.context.replaces:
@@ -36,6 +39,16 @@ def execute(spec: RunSpec) -> str | None:
             except Exception as error:
                 return _record_failure(spec, store, error)
         store.discard_replaced(spec.id)
+    return None
+
+
+def _prepare(spec: RunSpec) -> str | None:
+    log.info(f"\nPreparing what the students share: {spec.context.label}")
+    try:
+        with Setup.of(spec) as setup:
+            log.info(f"  {setup.cache_note or 'done'}")
+    except Exception as error:  # each student will meet it too, and record it
+        return first_line(error)
     return None
 
 

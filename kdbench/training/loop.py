@@ -57,7 +57,7 @@ class Loop:
         ):
             while progress.step < total:
                 moment = self.timeline.at(progress.step)
-                if loss := self._take_step(moment):
+                if loss := self.take_step(moment):
                     bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
                 bar.update()
                 if moment.ends_epoch and moment.phase is None:
@@ -70,7 +70,7 @@ class Loop:
         if progress.best_weights:
             self.step.student.network.load_state_dict(progress.best_weights)
 
-    def _take_step(self, moment: Moment) -> float | None:
+    def take_step(self, moment: Moment) -> float | None:
         """Gives the recent loss at the steps that are logged."""
         started = time.monotonic()
         logged = moment.ends_epoch or moment.starts_phase or (moment.step + 1) % self.log_every == 0

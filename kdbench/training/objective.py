@@ -13,7 +13,7 @@ from kdbench.terms.catalog import TermSpec
 from kdbench.training.devices import reseed
 from kdbench.training.parts import Part, is_projected, layers_of, read_features
 from kdbench.training.reader import Reader
-from kdbench.training.teacher import LiveTeacher, TeacherView
+from kdbench.training.teacher import LiveTeacher, SummarySource, TeacherView
 
 _CPU = torch.device("cpu")
 
@@ -31,7 +31,9 @@ class Objective(nn.Module):
             reseed(_CPU, seed, "term", name)
             term = spec.build()
             shapes = (term.needs, context.student, context.teacher)
-            part = Part(name, term, spec.weight, spec.phase, layers_of(*shapes), is_projected(*shapes))
+            part = Part(
+                name, term, spec.weight, spec.phase, layers_of(*shapes), is_projected(*shapes), spec.options
+            )
             term.prepare(replace(context, view=TeacherView(teacher, part) if teacher else None))
             self.parts.append(part)
             self.add_module(f"term_{name}", term)
@@ -42,29 +44,37 @@ class Objective(nn.Module):
     def forward(
         self,
         student: Reader,
-        teacher: LiveTeacher | None,
+        teacher: SummarySource | None,
         batch: Batch,
         phase: str | None = None,
         watch: bool = False,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and each term's value before its weight. `watch` adds the terms of weight 0."""
-        parts = [part for part in self.parts if part.phase == phase and (part.weight or watch)]
-        parts.sort(
-            key=lambda part: not part.weight
-        )  # those last, so that their draws cannot shift the others'
+        parts = [part for part in self.parts if part.phase == phase]
+        weighted = [part for part in parts if part.weight]
+        values = self._values(weighted, student, teacher, batch)
+        loss = torch.stack([part.weight * values[part.name] for part in weighted]).sum()
+        # Afterwards and in passes of their own, so that they cannot shift a draw or a rounding of the others.
+        if watched := [part for part in parts if watch and not part.weight]:
+            with torch.no_grad():
+                values |= self._values(watched, student, teacher, batch)
+        return loss, {name: value.detach() for name, value in values.items()}
+
+    def _values(
+        self, parts: list[Part], student: Reader, teacher: SummarySource | None, batch: Batch
+    ) -> dict[str, Tensor]:
         taught = [part for part in parts if part.term.needs.teacher]
         summaries = teacher.summaries(taught, batch) if taught and teacher else {}
         wishes = [(part.layers.student, part.term.needs) for part in parts]
         values = {}
         for part, features in zip(parts, read_features(student, batch.rows, wishes), strict=True):
-            with torch.set_grad_enabled(bool(part.weight)):
-                seen = self._project(features) if part.projected else features
-                value = part.term(seen, summaries.get(part.name), batch)
+            value = part.term(
+                self._project(features) if part.projected else features, summaries.get(part.name), batch
+            )
             if not isinstance(value, Tensor) or value.ndim:
                 raise UserError(f"the term {part.name} must return a scalar tensor. Take a mean or a sum.")
             values[part.name] = value
-        loss = torch.stack([part.weight * values[part.name] for part in parts if part.weight]).sum()
-        return loss, {name: value.detach() for name, value in values.items()}
+        return values
 
     def _project(self, features: Features) -> Features:
         counted = features.mask[:, None, :, None]

@@ -1,17 +1,20 @@
-"""Loads the models of a run, each with the task in its own tokens."""
+"""The models of a run, each with the task in its own tokens."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from kdbench.console import log
 from kdbench.digests import digest_files, digest_values
 from kdbench.errors import UserError
+from kdbench.features import ModelShape
 from kdbench.models.blueprint import Blueprint, read_blueprint
 from kdbench.models.first_token import average_into_first_token
-from kdbench.models.loading import load_classifier, output_names
+from kdbench.models.loading import count_parameters, load_classifier, output_names
 from kdbench.models.network import Network
 from kdbench.models.sources import ModelSource, fetch, local_source, weight_files
 from kdbench.runs.store import Store
@@ -22,6 +25,7 @@ from kdbench.training.devices import AUTOCAST, reseed
 from kdbench.training.evaluation import predict_once
 from kdbench.training.reader import Reader
 from kdbench.training.spec import RunSpec, TeacherSpec
+from kdbench.training.teacher import LiveTeacher
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,15 @@ class Model:
     blueprint: Blueprint
     reader: Reader
     splits: dict[str, Encoded]
+    vocabulary: Tensor  # the token ids of the training set
 
     @property
     def network(self) -> Network:
         return self.reader.network
+
+    @property
+    def shape(self) -> ModelShape:
+        return self.network.shape
 
     @property
     def parameter_count(self) -> int:
@@ -40,14 +49,26 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Teacher(Model):
+class Teacher:
+    """Its weights are loaded only if something is not in the cache."""
+
+    blueprint: Blueprint
+    live: LiveTeacher
     origin: ModelSource  # the checkpoint, before any fine-tuning
     folder: Path
     outputs: tuple[int, ...]
     weights_digest: str
-    identity: tuple[object, ...]  # all that its outputs depend on, given the tokens
     answers: dict[str, Answers]  # of the scored splits
     unlabeled_logits: Array | None
+    marks_spans: bool
+
+    @property
+    def shape(self) -> ModelShape:
+        return self.blueprint.shape()
+
+    @cached_property
+    def parameter_count(self) -> int:
+        return count_parameters(self.blueprint, self.marks_spans)
 
 
 def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: torch.device) -> Teacher:
@@ -60,49 +81,47 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
     blueprint, folder = read_blueprint(source, "teacher.checkpoint"), fetch(source, "teacher.checkpoint")
     task, spans = data.task, data.task.span is not None
     outputs = teacher.outputs or tuple(range(len(output_names(task.labels, spans))))
-    classifier = load_classifier(blueprint, folder, task.labels, spans=spans, trained_outputs=outputs)
     # A fine-tuned teacher has its checkpoint's tokenizer, whose encodings are already stored.
-    model = _equip(classifier, blueprint, teacher.source.version, spec, data, device)
-    key = (source.version, outputs, spec.context.hardware.precision)
+    splits = _encode(blueprint, teacher.source.version, spec, data)
+    train, identity = splits["train"], (source.version, outputs, spec.context.hardware.precision)
+
+    def load() -> Network:
+        model = load_classifier(blueprint, folder, task.labels, spans=spans, trained_outputs=outputs)
+        return _network(model, spec, device)
+
+    live = LiveTeacher(load, train, _padded_length(spec), identity, store.cache)
 
     def logits(inputs: Encoded) -> Array:
-        path = store.cache / "logits" / f"{digest_values(key, inputs.key)[:32]}.npy"
-        return predict_once(model.network, inputs, path)
+        path = store.cache / "logits" / f"{digest_values(identity, inputs.key)[:32]}.npy"
+        return predict_once(lambda: live.reader.network, inputs, path)
 
-    train, unlabeled = model.splits["train"], None
+    unlabeled = None
     if (first := first_unlabeled(task, data.train, train)) < len(train):
         unlabeled = logits(replace(train, table=train.table[first:], key=f"{train.key} from {first}"))
     answers = {
-        name: answers_of(task, split.values("texts"), model.splits[name], logits(model.splits[name]))
+        name: answers_of(task, split.values("texts"), splits[name], logits(splits[name]))
         for name, split in data.scored.items()
     }
     return Teacher(
-        blueprint,
-        model.reader,
-        model.splits,
-        teacher.source,
-        folder,
-        outputs,
-        weights_digest(folder),
-        key,
-        answers,
-        unlabeled,
+        blueprint, live, teacher.source, folder, outputs, weights_digest(folder), answers, unlabeled, spans
     )
+
+
+def student_blueprint(spec: RunSpec, teacher: Teacher | None) -> Blueprint:
+    if spec.model.source:
+        return read_blueprint(spec.model.source, f"{spec.role}.checkpoint")
+    assert teacher is not None
+    return teacher.blueprint
 
 
 def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device: torch.device) -> Model:
     """The model that the run trains, as it starts."""
+    blueprint = student_blueprint(spec, teacher)
     if source := spec.model.source:
-        key = f"{spec.role}.checkpoint"
-        blueprint, folder, outputs = read_blueprint(source, key), fetch(source, key), None
+        folder, outputs = fetch(source, f"{spec.role}.checkpoint"), None
     else:
         assert teacher is not None
-        blueprint, folder, outputs, source = (
-            teacher.blueprint,
-            teacher.folder,
-            teacher.outputs,
-            teacher.origin,
-        )
+        folder, outputs, source = teacher.folder, teacher.outputs, teacher.origin
     reseed(device, spec.training.seed, "head")
     classifier = load_classifier(
         blueprint,
@@ -118,26 +137,25 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
     if may_average and average_into_first_token(classifier, blueprint, only_if_sink=choice == "auto"):
         why = "student.first_token=mean" if choice == "mean" else "its own is the same for every text"
         log.info(f"  the student's first token starts by attending evenly in the last block: {why}")
-    return _equip(classifier, blueprint, source.version, spec, data, device)
+    splits = _encode(blueprint, source.version, spec, data)
+    reader = Reader(_network(classifier, spec, device), splits["train"], _padded_length(spec))
+    return Model(blueprint, reader, splits, splits["train"].vocabulary())
 
 
 def weights_digest(folder: Path) -> str:
     return digest_files(weight_files(folder))
 
 
-def _equip(
-    classifier: PreTrainedModel,
-    blueprint: Blueprint,
-    tokenizer_key: str,
-    spec: RunSpec,
-    data: TaskData,
-    device: torch.device,
-) -> Model:
-    context, length = spec.context, spec.training.max_length
-    network = Network(classifier, context.speed.pack, AUTOCAST[context.hardware.precision]).to(device)
-    cache = Store(context.output_dir).cache
-    encoder = Encoder(blueprint.tokenizer, length, data.task.span)
-    splits = {name: encoder.stored(split, tokenizer_key, cache) for name, split in data.splits.items()}
-    return Model(
-        blueprint, Reader(network, splits["train"], length if spec.padding == "include" else None), splits
-    )
+def _encode(blueprint: Blueprint, tokenizer_key: str, spec: RunSpec, data: TaskData) -> dict[str, Encoded]:
+    encoder = Encoder(blueprint.tokenizer, spec.training.max_length, data.task.span)
+    cache = Store(spec.context.output_dir).cache
+    return {name: encoder.stored(split, tokenizer_key, cache) for name, split in data.splits.items()}
+
+
+def _network(model: PreTrainedModel, spec: RunSpec, device: torch.device) -> Network:
+    speed, autocast = spec.context.speed, AUTOCAST[spec.context.hardware.precision]
+    return Network(model, speed.pack, autocast, varlen=speed.attention == "varlen").to(device)
+
+
+def _padded_length(spec: RunSpec) -> int | None:
+    return spec.training.max_length if spec.padding == "include" else None

@@ -1,7 +1,8 @@
 """A term in its place in an objective, and the features that several of them need of one pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
@@ -19,6 +20,7 @@ class Part:
     phase: str | None
     layers: Alignment
     projected: bool  # it sees the student's states through the objective's projection
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 def layers_of(needs: Needs, student: ModelShape, teacher: ModelShape | None) -> Alignment:

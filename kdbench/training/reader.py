@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.func import functional_call
 
-from kdbench.models.network import Activations, Network
+from kdbench.models.activations import Activations
+from kdbench.models.network import Network
 from kdbench.tasks.encoding import Encoded
 
 

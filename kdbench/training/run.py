@@ -1,46 +1,37 @@
 """Trains one run, from its spec to its model, predictions and result."""
 
-import platform
 import shutil
 import time
 from collections.abc import Iterable
-from functools import cache
-from importlib.metadata import distributions
 from typing import Any
 
 from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.models.loading import save_classifier
-from kdbench.runs.store import Result, RunFolder, Store, now
+from kdbench.runs.store import Result, RunFolder, now
 from kdbench.runs.tracking import Tracker
 from kdbench.tasks.data import TaskData
-from kdbench.tasks.scoring import Answers, answers_of, task_loss, training_labels
-from kdbench.terms.base import Context
+from kdbench.tasks.scoring import Answers, answers_of
 from kdbench.training.checkpoints import Checkpoints
 from kdbench.training.curve import Curve
-from kdbench.training.devices import choose_device, describe_hardware, use_threads
+from kdbench.training.devices import describe_hardware, library_versions
 from kdbench.training.evaluation import predict, score_splits, write_predictions
 from kdbench.training.loop import Loop, Metrics, describe_metrics
-from kdbench.training.material import Material, load_material
-from kdbench.training.objective import Objective, formula
-from kdbench.training.participants import Model, Teacher, load_student, load_teacher, weights_digest
+from kdbench.training.material import Material
+from kdbench.training.objective import formula
+from kdbench.training.participants import Model, Teacher, weights_digest
+from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
-from kdbench.training.steps.base import Cast, Step
-from kdbench.training.steps.catalog import build_step
-from kdbench.training.teacher import LiveTeacher
-from kdbench.training.timeline import Timeline
-
-_LIBRARIES = ("kdbench", "torch", "transformers", "tokenizers", "datasets", "hydra-core", "wandb", "numpy")
 
 
 def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
     started = time.monotonic()
-    device = choose_device(spec.context.hardware)
-    use_threads(spec.context.hardware)
-    data = load_material(spec, device)
-    teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
-    student = load_student(spec, teacher, data, device)
+    with Setup.of(spec) as setup:
+        return _train(setup, folder, tracker, started)
 
+
+def _train(setup: Setup, folder: RunFolder, tracker: Tracker, started: float) -> Result:
+    spec, data, teacher, student = setup.spec, setup.data, setup.teacher, setup.load_student()
     answers: dict[str, Answers] = {}
 
     def evaluate(splits: Iterable[str] = data.dev_splits) -> Metrics:
@@ -51,7 +42,7 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
 
     term_sources = spec.term_sources
     fingerprint = digest_values(term_sources, teacher and teacher.weights_digest)
-    step, timeline = set_up(spec, student, teacher, data)
+    step, timeline = setup.attach(student)
     loop = Loop(
         step,
         timeline,
@@ -60,7 +51,7 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
         checkpoints=Checkpoints(folder.checkpoints, spec.context.checkpoint, fingerprint),
         log_every=spec.context.log.every,
     )
-    _introduce(spec, loop, student, teacher, data)
+    _introduce(setup, loop, student)
     loop.resume()
     tracker.replay(loop.curve.records)
     earlier_seconds = loop.progress.seconds
@@ -92,16 +83,17 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
         "primary_metric": data.task.metrics[0],
         "metrics": metrics,
         **_teacher_record(spec, teacher, data),
+        "teacher_cached": setup.cached is not None,
         "objective": formula(spec.terms),
         "steps": loop.progress.step,
         "selected_epoch": loop.progress.selected_epoch,
-        "model": {"checkpoint": student.blueprint.source.checkpoint, "layers": student.network.shape.layers},
+        "model": {"checkpoint": student.blueprint.source.checkpoint, "layers": student.shape.layers},
         "parameters": student.parameter_count,
         "weights_digest": weights_digest(folder.model),
         **_data_record(spec, data, student),
         "term_sources": term_sources,
-        "versions": _versions(),
-        "hardware": describe_hardware(device, spec.context.hardware),
+        "versions": library_versions(),
+        "hardware": describe_hardware(setup.device, spec.context.hardware),
         "wandb": {"id": tracker.id, "mode": tracker.mode, "group": spec.context.group},
         "train_seconds": round(loop.progress.seconds, 3),
         "seconds": round(earlier_seconds + time.monotonic() - started, 3),
@@ -109,26 +101,8 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
     }
 
 
-def set_up(spec: RunSpec, student: Model, teacher: Teacher | None, data: TaskData) -> tuple[Step, Timeline]:
-    context = Context(
-        student=student.network.shape,
-        teacher=teacher.network.shape if teacher else None,
-        task_kind=spec.data.task.kind,
-        task_loss=task_loss,
-        max_length=spec.training.max_length,
-    )
-    cache, device = Store(spec.context.output_dir).cache, student.network.device
-    live = LiveTeacher(teacher.reader, cache, teacher.identity) if teacher else None
-    objective = Objective(spec.terms, context, live, spec.training.seed).to(device)
-    labels = training_labels(
-        data.task, data.train, student.splits["train"], teacher.unlabeled_logits if teacher else None
-    )
-    step = build_step(spec.step)
-    step.attach(Cast(student.reader, live, objective, spec.training, labels))
-    return step, Timeline(step.training_rows(), labels, spec.training, spec.phases, device)
-
-
-def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | None, data: Material) -> None:
+def _introduce(setup: Setup, loop: Loop, student: Model) -> None:
+    spec, teacher, data = setup.spec, setup.teacher, setup.data
     log.info(f"  objective: {formula(spec.terms)}")
     by_layers: dict[str, list[str]] = {}
     for part in loop.step.objective.parts:
@@ -137,7 +111,7 @@ def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | Non
     for layers, names in by_layers.items():
         log.info(f"  layer pairs (student<-teacher) of {', '.join(names)}: {layers}")
     if teacher and (projected := [part.name for part in loop.step.objective.parts if part.projected]):
-        widths = f"{student.network.shape.width} to {teacher.network.shape.width} units"
+        widths = f"{student.shape.width} to {teacher.shape.width} units"
         log.info(f"  a trained linear projection of the student, {widths}, feeds {', '.join(projected)}")
     for part in loop.step.objective.parts:
         if (fewest := part.term.needs.min_examples) > spec.training.batch_size:
@@ -145,7 +119,7 @@ def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | Non
                 f"the term {part.name} relates at least {fewest} examples of a batch, so it stays 0 at "
                 f"batch_size={spec.training.batch_size}. Raise that: train.accumulation does not help."
             )
-    for note in loop.step.notes():
+    for note in filter(None, [*loop.step.notes(), setup.cache_note]):
         log.info(f"  {note}")
     if teacher:
         log.info(f"  teacher: {_describe(teacher)}; {describe_metrics(score_splits(data, teacher.answers))}")
@@ -162,8 +136,8 @@ def _introduce(spec: RunSpec, loop: Loop, student: Model, teacher: Teacher | Non
     log.info(f"  {len(data.train)} rows{added}, {fit} {length} tokens; {work}")
 
 
-def _describe(model: Model) -> str:
-    name, shape = model.blueprint.source.checkpoint, model.network.shape
+def _describe(model: Model | Teacher) -> str:
+    name, shape = model.blueprint.source.checkpoint, model.shape
     return f"{name}, {shape.layers} layers, {model.parameter_count / 1e6:.1f}M parameters"
 
 
@@ -177,7 +151,7 @@ def _teacher_record(spec: RunSpec, teacher: Teacher | None, data: TaskData) -> d
             "version": spec.teacher.source.version,
             "folder": None if spec.teacher.source.on_hub else str(spec.teacher.source.folder),
             "run": spec.teacher.run,
-            "layers": teacher.network.shape.layers,
+            "layers": teacher.shape.layers,
             "parameters": teacher.parameter_count,
             "weights_digest": teacher.weights_digest,
         },
@@ -195,9 +169,3 @@ def _data_record(spec: RunSpec, data: Material, student: Model) -> dict[str, Any
         "data_digest": spec.data_digest,
         "split_digests": {name: split.digest for name, split in data.splits.items()},
     }
-
-
-@cache
-def _versions() -> dict[str, str]:
-    installed = {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
-    return {"python": platform.python_version(), **installed}

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from kdbench.schema import Count, Integer, NonNegative, Positive, Schema, Share
 
-Precision = Literal["fp32", "bf16", "fp16"]
+Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 Padding = Literal["mask", "include"]
 Schedule = Literal["linear", "cosine", "constant"]
 
@@ -70,6 +70,13 @@ class Hardware(Schema):
 
 class Speed(Schema):
     pack: bool = True
+    attention: Literal["masked", "varlen"] = "masked"  # how packed examples are kept apart
+    compile: bool = False
+
+
+class CachePolicy(Schema):
+    enabled: bool | Literal["auto"] = "auto"  # `auto`: where it pays
+    budget_gb: NonNegative = 20
 
 
 class CheckpointPolicy(Schema):

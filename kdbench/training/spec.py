@@ -15,6 +15,7 @@ from kdbench.tasks.table.config import TableFile
 from kdbench.terms.catalog import ComponentSpec, TermSpec
 from kdbench.training.settings import (
     AugmentOptions,
+    CachePolicy,
     CheckpointPolicy,
     Hardware,
     LogPolicy,
@@ -69,6 +70,8 @@ class RunContext(Schema):
     import_paths: tuple[str, ...] = ()
     hardware: Hardware = Hardware()
     speed: Speed = Speed()
+    cache: CachePolicy = CachePolicy()
+    prepare_only: bool = False  # the job makes what this run shares with others, and trains nothing
     checkpoint: CheckpointPolicy = CheckpointPolicy()
     log: LogPolicy = LogPolicy()
     wandb: TrackingConfig = TrackingConfig()

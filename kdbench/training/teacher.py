@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from safetensors import SafetensorError
@@ -15,19 +16,41 @@ from kdbench.digests import digest_values
 from kdbench.features import Batch, Features
 from kdbench.files import atomic
 from kdbench.losses.numerics import gradients_to_teacher
+from kdbench.models.network import Network
+from kdbench.tasks.encoding import Encoded
 from kdbench.terms.catalog import source_digest
 from kdbench.training.parts import Part, read_features
 from kdbench.training.reader import Reader
 
 
-class LiveTeacher:
-    """Runs the teacher, which is frozen unless a step says otherwise."""
+class SummarySource(Protocol):
+    def summaries(self, parts: Sequence[Part], batch: Batch) -> dict[str, Any]:
+        """By the parts' names."""
 
-    def __init__(self, reader: Reader, cache: Path, identity: Any) -> None:
-        """`identity` covers its weights and its precision."""
-        self.reader, self.cache, self.identity = reader, cache, identity
-        self._learning = False
-        reader.network.eval().requires_grad_(False)
+
+@dataclass
+class LiveTeacher:
+    """Runs the teacher, which is frozen unless a step says otherwise. It is loaded when it is first used."""
+
+    load: Callable[[], Network]
+    inputs: Encoded  # the training set
+    padded_length: int | None
+    identity: Any  # covers its weights and its precision
+    cache: Path
+    _learning: bool = False
+
+    @cached_property
+    def reader(self) -> Reader:
+        with torch.random.fork_rng([]):  # when it loads must not shift any draw
+            return Reader(self.load().eval().requires_grad_(False), self.inputs, self.padded_length)
+
+    def unload(self) -> None:
+        vars(self).pop("reader", None)
+
+    def key(self, part: Part, *more: Any) -> str:
+        """Names something that is derived from a part's features of the whole training set."""
+        source = (self.identity, self.inputs.key, self.padded_length, part.layers.teacher)
+        return digest_values(source, *more)[:32]
 
     def summaries(self, parts: Sequence[Part], batch: Batch) -> dict[str, Any]:
         with torch.set_grad_enabled(self._learning):
@@ -57,7 +80,7 @@ class TeacherView:
 
     @property
     def rows(self) -> int:
-        return len(self.teacher.reader.inputs)
+        return len(self.teacher.inputs)
 
     @torch.no_grad()
     def read(self, rows: Tensor) -> Features:
@@ -67,14 +90,12 @@ class TeacherView:
         return self.teacher.reader.network.frozen_head()
 
     def stored(self, key: Any, build: Callable[[], Tensor]) -> Tensor:
-        reader = self.teacher.reader
         term: type = type(self.part.term)
-        source = (self.teacher.identity, reader.inputs.key, reader.padded_length, self.part.layers.teacher)
-        name = digest_values(source, term.__name__, source_digest(term), key)[:32]
+        name = self.teacher.key(self.part, term.__name__, source_digest(term), key)
         path = self.teacher.cache / "prepared" / f"{name}.safetensors"
         with suppress(OSError, SafetensorError):
             return load_file(path)["value"].clone()
         value = build().cpu().contiguous()
-        with atomic(path) as temporary:
+        with suppress(OSError, SafetensorError), atomic(path) as temporary:  # on a full disk, the run goes on
             save_file({"value": value}, temporary)
         return value

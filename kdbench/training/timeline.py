@@ -10,6 +10,7 @@ from kdbench.features import Batch
 from kdbench.training.devices import derive_seed
 from kdbench.training.optimizer import schedule
 from kdbench.training.settings import Phase, Training
+from kdbench.transfer import to_device
 
 
 @dataclass(frozen=True)
@@ -81,5 +82,6 @@ class Timeline:
         size = training.batch_size * training.train.accumulation
         chosen = self._order[position * size : (position + 1) * size]
         return [
-            Batch(rows, self._labels[rows].to(self._device)) for rows in chosen.split(training.batch_size)
+            Batch(rows, to_device(self._labels[rows], self._device))
+            for rows in chosen.split(training.batch_size)
         ]

@@ -2,8 +2,10 @@ import csv
 import io
 import json
 import shutil
+from datetime import date
 
 import openpyxl
+import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from scipy.special import softmax
@@ -107,3 +109,20 @@ def test_mistakes_are_refused_and_nothing_is_written_over(bench, run, tmp_path):
     )
     shutil.rmtree(run.folder / "model")
     assert "no longer has its weights" in refusal(run.folder, file)
+
+
+def test_no_text_of_a_single_column_is_lost_in_silence(bench, run, tmp_path):
+    (tmp_path / "one.csv").write_text("Feedback\ngood film\ncomment\nfine\n")
+    assert [row["Feedback"] for row in predicted(bench, run, tmp_path / "one.csv")] == [
+        "good film",
+        "comment",
+        "fine",
+    ]
+    assert "'Feedback', is taken as the header" in bench.call("predict", run.folder, tmp_path / "one.csv").err
+
+
+def test_parquet_keeps_its_types(bench, run, tmp_path):
+    table = pa.table({"id": pa.array([7], pa.int32()), "text": ["good"], "day": [date(2024, 3, 1)]})
+    parquet.write_table(table, tmp_path / "in.parquet")
+    predicted(bench, run, tmp_path / "in.parquet", "--out", tmp_path / "out.parquet")
+    assert parquet.read_table(tmp_path / "out.parquet").select(table.column_names).equals(table)

@@ -1,19 +1,19 @@
 """A planned run, set up as far as its first step, so that a test can look inside."""
 
-from kdbench.training.devices import choose_device
-from kdbench.training.material import load_material
-from kdbench.training.participants import load_student, load_teacher
-from kdbench.training.run import set_up
+from kdbench.training.setup import Setup
+
+
+def set_up(bench, toys, *overrides):
+    """With a ready teacher that runs live, and no dropout."""
+    ready = ("teacher=ready", f"teacher.checkpoint={toys.ready}", "train.dropout=0", "lr=1e-3")
+    (run,) = bench.plan(*ready, "cache.enabled=false", *overrides).students
+    return Setup.of(run.spec)
 
 
 def rig(bench, toys, *overrides):
-    """The step and the timeline, with a ready teacher and no dropout."""
-    ready = ("teacher=ready", f"teacher.checkpoint={toys.ready}", "train.dropout=0", "lr=1e-3")
-    (run,) = bench.plan(*ready, *overrides).students
-    spec, device = run.spec, choose_device(run.spec.context.hardware)
-    data = load_material(spec, device)
-    teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
-    return set_up(spec, load_student(spec, teacher, data, device), teacher, data)
+    """The step and the timeline."""
+    setup = set_up(bench, toys, *overrides)
+    return setup.attach(setup.load_student())
 
 
 def snapshot(module):

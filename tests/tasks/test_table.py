@@ -228,3 +228,59 @@ def test_the_dev_split_is_fixed_stratified_and_apart_from_train(read, tmp_path):
 def test_a_changed_file_is_read_again(read, tmp_path):
     digests = {read(write_csv(tmp_path / "a.csv", reviews(6, seed))).data.digest for seed in (0, 1, 0)}
     assert len(digests) == 2
+
+
+@pytest.mark.parametrize(
+    "title", ["Customer survey, March 2024", "Exported,2024-03-01", "Review", "A, b\nC, d"]
+)
+@pytest.mark.parametrize("header", ["text,label", "Feedback,Verdict"])
+def test_a_title_that_looks_like_a_header_is_passed_over(read, saved, title, header):
+    path = saved("\n".join([title, header, *map(",".join, reviews(12))]))
+    if (title, header) == ("Review", "Feedback,Verdict"):  # it may as well be one column of reviews
+        with pytest.raises(UserError, match="cannot tell which column"):
+            read(path)
+    else:
+        assert read(path).rows == reviews(12)
+
+
+def test_pandas_index_is_no_column_of_text(read, tmp_path):
+    rows = [(index, *row) for index, row in enumerate(reviews(8))]
+    assert read(write_csv(tmp_path / "a.csv", rows, ("", "Feedback", "Verdict"))).rows == reviews(8)
+    assert read(workbook(tmp_path / "a.xlsx", [(None, "text", "stars"), *rows])).rows == reviews(8)
+
+
+@pytest.mark.parametrize("header", ["Text;Note", "Satz;Note"])
+@pytest.mark.parametrize("cells", [["0,5", "1,25"], ["50%", "125 %"]])
+def test_semicolons_with_decimal_commas_under_unknown_names(read, saved, header, cells):
+    assert read(saved(f"{header}\ngut;{cells[0]}\nsehr gut;{cells[1]}\n")).rows == [
+        ("gut", 0.5),
+        ("sehr gut", 1.25),
+    ]
+
+
+def test_a_point_that_may_mark_thousands_is_asked_about_beside_semicolons(read, saved):
+    with pytest.raises(UserError, match=r"'1\.200'.*task\.decimal"):
+        read(saved("text;score\na;950\nb;1.200\n"))
+
+
+def test_rows_that_a_stray_quote_joined_are_warned_of(read, saved):
+    found = read(saved('text,label\n"Great,pos\nbad,neg\nit is 15",neg\nfine,pos\n'))
+    assert "line 2: a quoted text holds lines that end like rows" in found.warnings[0]
+
+
+def test_a_workbooks_errors_are_empty_cells(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("text", "label"), ("a", "x"), ("#REF!", "x"), ("b", "#N/A"), ("c", "y")]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    found = read(tmp_path / "a.xlsx")
+    assert found.rows == [("a", "x"), ("c", "y")]
+    assert "1 row with no text (row 3)" in found.said
+    assert "1 row with no label (row 4)" in found.said
+
+
+def test_half_an_emoji_and_switches_in_json_lines(read, saved):
+    path = saved(
+        '{"text": "cut \\ud83d", "label": true}\n{"text": "\\ud83d\\ude00", "label": false}', "a.jsonl"
+    )
+    assert read(path, labels=[True, False]).rows == [("cut ?", "true"), ("😀", "false")]

@@ -61,6 +61,16 @@ def choose_columns(sheet: Sheet, wish: Wish, location: Location) -> Columns:
     return Columns(text=tuple(texts), label=label)
 
 
+def header_doubts(sheet: Sheet, wish: Wish) -> list[str]:
+    """Nothing tells a lone, unknown name from a first text."""
+    if sheet.header_at and len(sheet.header) == 1 and not names.header_rank(sheet.header, wish.names):
+        return [
+            f"{sheet.at(sheet.header_at)}, {sheet.header[0][:40]!r}, is taken as the header. "
+            "If it is a text, add a line that says text above it."
+        ]
+    return []
+
+
 def position(sheet: Sheet, name: str) -> int:
     matches = [index for index, cell in enumerate(sheet.header) if cell == name]
     if len(matches) != 1:

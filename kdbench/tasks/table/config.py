@@ -1,9 +1,9 @@
 """The keys of `task=table`, and a table as planning has understood it."""
 
 import codecs
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from kdbench.schema import Metric, Name, Positive, Schema
 
@@ -20,6 +20,15 @@ def _known_encoding(name: str) -> str:
         return codecs.lookup(name).name
     except LookupError:
         raise ValueError("should name an encoding, such as utf-8, cp1252 or utf-16") from None
+
+
+def _spelled(names: Any) -> Any:
+    """The command line reads true as a switch, and null as nothing."""
+    if not isinstance(names, list):
+        return names
+    if None in names:
+        raise ValueError("should have quotes around a class named null")
+    return [str(name).lower() if isinstance(name, bool) else name for name in names]
 
 
 class Reading(Schema):
@@ -42,7 +51,10 @@ class TableTask(Reading):
     text_pair: Name | None = None
     label: Name | None = None
     kind: Literal["classification", "regression"] | None = None
-    labels: Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_CLASSES)] | None = None
+    labels: (
+        Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_CLASSES), BeforeValidator(_spelled)]
+        | None
+    ) = None
     metrics: tuple[Metric, ...] | None = None
     decimal: DecimalMark | None = None
     dev_share: DevShare = 0.1

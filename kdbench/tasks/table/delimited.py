@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +27,8 @@ def lines(location: Location) -> Iterator[str]:
             for number, line in enumerate(iter(partial(file.readline, MAX_ROW_LENGTH + 3), ""), 1):
                 if len(line) > MAX_ROW_LENGTH + 2:
                     raise too_long(f"{location.name}, line {number}")
+                if number == 1 and 3 * line.count("\0") > len(line):
+                    raise UnicodeError("UTF-16 without a byte-order mark")
                 yield line.removeprefix("\ufeff")
         except UnicodeError as error:
             option = location.option("encoding")
@@ -41,7 +44,8 @@ def open_delimited(location: Location, wanted: Sequence[str]) -> Sheet:
     if quotes is None:
         is_tsv = delimiter == "\t" or (delimiter == _NO_DELIMITER and location.name.lower().endswith(".tsv"))
         quotes = not is_tsv or _tsv_has_quoting(location)
-    return below_header(location.name, partial(_rows, location, delimiter, quotes), wanted, "line")
+    sheet = below_header(location.name, partial(_rows, location, delimiter, quotes), wanted, "line")
+    return replace(sheet, delimiter=delimiter)
 
 
 def _rows(location: Location, delimiter: str, quotes: bool, strict: bool = True) -> Iterator[Record]:
@@ -70,18 +74,20 @@ def _rows(location: Location, delimiter: str, quotes: bool, strict: bool = True)
 def _find_delimiter(location: Location, wanted: Sequence[str]) -> str:
     """The one that gives a known header, and then rows as wide as that header."""
 
-    def fit(delimiter: str, quotes: bool) -> tuple[int, float, int]:
+    def fit(delimiter: str, quotes: bool) -> tuple[int, float, int, int]:
         try:
             rows = head(_rows(location, delimiter, quotes, strict=False))
         except _BadQuotesError:
-            return 0, 0, 0
+            return 0, 0, 0, 0
         number, header = find_header(rows, wanted) if rows else (0, [])
         widths = [len(cells) == len(header) for line, cells in rows if line >= number]
         # A file of one column has no rows that agree, and is the choice when few do.
         agreement = (
             0.6 if delimiter == _NO_DELIMITER else (len(header) > 1) * sum(widths) / (len(widths) or 1)
         )
-        return header_rank(header, wanted), agreement, len(header)
+        # One obvious name is too little where rows disagree: the delimiter may be a comma in a text.
+        rank = header_rank(header, wanted)
+        return rank * (rank > 1 or len(header) == 1 or agreement > 0.6), agreement, -number, len(header)
 
     candidates = _NO_DELIMITER + _DELIMITERS
     return max(candidates, key=lambda delimiter: max(fit(delimiter, True), fit(delimiter, False)))

@@ -11,6 +11,7 @@ from kdbench.digests import digest_file, digest_values
 from kdbench.errors import UserError, first_line
 from kdbench.tasks.table.config import Location, Reading
 from kdbench.tasks.table.delimited import lines, open_delimited
+from kdbench.tasks.table.names import header_rank
 from kdbench.tasks.table.sheet import Record, Sheet, below_header
 
 _HUB_SPLITS = {"task.dev": "validation", "task.test": "test"}  # any other key takes `train`
@@ -52,7 +53,10 @@ def open_sheet(location: Location, wanted: Sequence[str], cache_dir: Path) -> Sh
 def _open_text(location: Location, wanted: Sequence[str]) -> Sheet:
     """One text a line, unless it is a table with a header: Excel saves those as .txt too."""
     first = next(lines(location), "")
-    if "\t" in first or location.key in ("task.train", *_HUB_SPLITS):
+    if ("\t" in first and header_rank(first.split("\t"), wanted)) or location.key in (
+        "task.train",
+        *_HUB_SPLITS,
+    ):
         return open_delimited(location, wanted)
 
     def cells() -> Iterator[Record]:
@@ -66,6 +70,8 @@ def _open_json_lines(location: Location, _wanted: Sequence[str]) -> Sheet:
         for number, line in enumerate(lines(location), 1):
             try:
                 value = json.loads(line) if line.strip() else {}
+                if "\\ud" in line.lower():  # half of an emoji, as in a cut tweet, is no text
+                    value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
                 if not isinstance(value, dict):
                     raise ValueError(f"it is a {type(value).__name__}")
             except (ValueError, RecursionError) as error:
@@ -121,7 +127,8 @@ def _typed_sheet(name: str, features: Any, batches: Callable[[], Iterator[dict[s
                 batch[column] = list(map(dict(enumerate(names)).get, batch[column]))
             yield from zip(*(batch[column] for column in features), strict=True)
 
-    return Sheet(name, list(features), lambda: enumerate(rows(), 1), classes=classes)
+    types = {column.name: column.type for column in features.arrow_schema if column.name not in classes}
+    return Sheet(name, list(features), lambda: enumerate(rows(), 1), classes=classes, types=types)
 
 
 def _open_workbook(location: Location, wanted: Sequence[str]) -> Sheet:
@@ -130,7 +137,7 @@ def _open_workbook(location: Location, wanted: Sequence[str]) -> Sheet:
     def value(cell: Any) -> Any:
         if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):
             return str(cell.value).zfill(len(cell.number_format))  # as the sheet shows it
-        return cell.value
+        return None if cell.data_type == "e" else cell.value  # such as #N/A
 
     def cells() -> Iterator[Record]:
         with (

@@ -27,8 +27,11 @@ _TO_PYTHON = {
 
 
 def parse_score(cell: str, decimal: DecimalMark) -> float | None:
-    score = float(cell.translate(_TO_PYTHON[decimal])) if _NUMBERS[decimal].fullmatch(cell) else None
-    return score if score is not None and abs(score) < _LARGEST_SCORE else None
+    number = cell.removesuffix("%").rstrip()
+    if not _NUMBERS[decimal].fullmatch(number):
+        return None
+    score = float(number.translate(_TO_PYTHON[decimal])) / (100 if cell.endswith("%") else 1)
+    return score if abs(score) < _LARGEST_SCORE else None
 
 
 def class_name(cell: str) -> str:
@@ -52,6 +55,7 @@ class LabelTally(BaseModel):
     has_fractions: bool = False
     misfits: dict[DecimalMark, tuple[int, str]] = Field(default_factory=dict)  # the first under each mark
     doubtful: tuple[int, str] | None = None  # the first such as 1,234, which is two numbers
+    group_marks: str = ","  # those that may mark thousands in this file
 
     @property
     def is_mostly_numbers(self) -> bool:
@@ -73,7 +77,7 @@ class LabelTally(BaseModel):
             elif not score.is_integer():
                 self.has_fractions = True
         self.numbers += scores != [None, None]
-        if "," in cell and None not in scores and self.doubtful is None:
+        if any(mark in cell for mark in self.group_marks) and None not in scores and self.doubtful is None:
             self.doubtful = (number, cell)
 
     def decimal_mark(self, place: str, given: DecimalMark | None) -> DecimalMark:
@@ -89,7 +93,7 @@ class LabelTally(BaseModel):
         if len(fitting) > 1 and self.doubtful:
             number, cell = self.doubtful
             raise UserError(
-                f"{place} {number}: the comma in {cell!r} may mark decimals or thousands. "
+                f"{place} {number}: the mark in {cell!r} may set off decimals or thousands. "
                 """Name the decimal mark: "task.decimal=','" or task.decimal=. """.rstrip()
             )
         return fitting[0]

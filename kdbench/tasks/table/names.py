@@ -49,9 +49,10 @@ def plain(name: str) -> str:
 
 
 def header_rank(cells: Sequence[str], wanted: Sequence[str]) -> int:
-    """How surely a row is the header: 2 with the wanted names, 1 with obvious ones, else 0."""
+    """How surely a row is the header: 3 with the wanted names, 2 with two obvious ones, 1 with one."""
     names = {plain(cell) for cell in cells if len(cell) < 200} - {""}
     if wanted and names >= set(map(plain, wanted)):
+        return 3
+    if any(names.issuperset(pair) for pair in PAIRS):
         return 2
-    has_text = not names.isdisjoint(TEXTS) and (len(names) == 1 or not names.isdisjoint(LABELS))
-    return int(has_text or any(names.issuperset(pair) for pair in PAIRS))
+    return (not names.isdisjoint(TEXTS)) + (not names.isdisjoint(LABELS))

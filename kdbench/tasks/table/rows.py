@@ -12,14 +12,14 @@ from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.files import write_text
 from kdbench.tasks.rows import Row, RowSource
-from kdbench.tasks.table.columns import Wish, choose_columns, position
+from kdbench.tasks.table.columns import Wish, choose_columns, header_doubts, position
 from kdbench.tasks.table.config import MAX_CLASSES, Columns, Location, TableFile
 from kdbench.tasks.table.formats import content_key, open_sheet
 from kdbench.tasks.table.labels import LabelTally, class_key, class_name, parse_score
 from kdbench.tasks.table.names import LABELS, plain
 from kdbench.tasks.table.sheet import Sheet, as_text
 
-_FORMAT = 1  # of the cached surveys and rows: raise it when reading changes
+_FORMAT = 2  # of the cached surveys and rows: raise it when reading changes
 _EXAMPLES_NAMED = 5
 
 
@@ -29,6 +29,7 @@ class Survey(BaseModel):
     header_at: int
     columns: Columns
     declared_classes: list[str] | None
+    doubts: list[str] = Field(default_factory=list)
     kept: int = 0
     left_out: dict[str, tuple[int, list[int]]] = Field(
         default_factory=dict
@@ -40,6 +41,7 @@ class Survey(BaseModel):
         return f"{self.name}, {self.unit}"
 
     def warnings(self) -> Iterator[str]:
+        yield from self.doubts
         for fault, (count, numbers) in self.left_out.items():
             where = ", ".join(map(str, numbers)) + (", ..." if count > len(numbers) else "")
             yield f"{self.name}: left out {counted(count, 'row')} with {fault} ({self.unit} {where})."
@@ -97,7 +99,14 @@ def _survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
         declared_classes=declared,
     )
     tally, kept = found.tally, 0
-    for number, _, label, fault in _examples(sheet, columns):
+    tally.group_marks = ",." if sheet.delimiter == ";" else ","
+    found.doubts += header_doubts(sheet, wish)
+    inner_ends: dict[str, int] = {}  # what follows the last delimiter on a text's inner lines, and where
+    for number, texts, label, fault in _examples(sheet, columns):
+        if sheet.delimiter and len(inner_ends) < MAX_CLASSES:
+            for line in (line for text in texts for line in text.split("\n")[:-1]):
+                if sheet.delimiter in line:
+                    inner_ends.setdefault(line.rpartition(sheet.delimiter)[2][:100], number)
         if fault:
             count, numbers = found.left_out.get(fault, (0, []))
             found.left_out[fault] = (count + 1, [*numbers, number][:_EXAMPLES_NAMED])
@@ -108,6 +117,11 @@ def _survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
             if tally.different > MAX_CLASSES and not tally.is_mostly_numbers:
                 raise too_many_classes(found)
     found.kept = kept
+    if swallowed := [number for end, number in inner_ends.items() if end in tally.counts]:
+        found.doubts.append(
+            f"{sheet.at(min(swallowed))}: a quoted text holds lines that end like rows. If a stray quote "
+            "has joined several rows into one, remove it."
+        )
     if not kept:
         what = "a text and a label" if columns.label else "a text"
         raise UserError(" ".join([f"{sheet.name} has no rows with {what}.", *found.warnings()]))

@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -10,12 +12,16 @@ from typing import Any
 
 from kdbench.errors import UserError
 from kdbench.tasks.table.config import MAX_ROW_LENGTH
-from kdbench.tasks.table.names import header_rank
+from kdbench.tasks.table.names import header_rank, plain
 
 Record = tuple[int, Sequence[Any]]  # the number of the line or row in its file, and its cells
 
 HEAD = 50  # the rows from which a layout is worked out
 _LAST_HEADER_ROW = 20
+_ROWS_THAT_SHOW_A_PATTERN = 6
+_LONGEST_NAME = 40
+_FULL_TITLE_ROWS = 3
+_NUMERIC = re.compile(r"[-+\d.,%]+")
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class Sheet:
     header_at: int = 0  # 0 where the names are not a row
     unit: str = "row"
     classes: dict[str, list[str]] = field(default_factory=dict)  # of the columns that declare theirs
+    types: dict[str, Any] = field(default_factory=dict)  # Arrow's, of the other columns of a typed file
+    delimiter: str | None = None
 
     def records(self) -> Iterator[Record]:
         """The rows below the header that are not empty, each with one cell a column."""
@@ -62,20 +70,45 @@ def head(records: Iterable[Record]) -> list[tuple[int, list[str]]]:
 
 
 def find_header(rows: list[tuple[int, list[str]]], wanted: Sequence[str]) -> tuple[int, list[str]]:
-    """The first row with known names, or else the first that is as full as most: a title is not."""
+    """The first row that is as full as most, since a title is not, unless a later one is plainly it."""
     usual = median_low(sum(map(bool, cells)) for _, cells in rows)
+    top = rows[:_LAST_HEADER_ROW]
+    ranks = [header_rank(cells, wanted) for _, cells in top]
+    if max(len(cells) for _, cells in rows) == 1:  # any row may be a text here, "comment" too
+        is_named = len(top) > 1 and (ranks[1] == 3 or plain(top[1][1][0]) == "text")
+        return top[int(is_named and not ranks[0])]
+    if max(ranks) >= 2:
+        return top[ranks.index(max(ranks))]
+    # pandas leaves the name of its index empty.
+    full = (at for at, (_, cells) in enumerate(top) if sum(map(bool, cells)) + (not cells[0]) >= usual)
+    first = next(full, 0)
+    # A title with a delimiter in it is as full as a row, but the header below it is unlike any row.
+    for last in range(first + 1, min(first + 1 + _FULL_TITLE_ROWS, len(top))) if not ranks[first] else ():
+        below = [cells for _, cells in rows[last + 1 :]]
+        if all(_stands_out(cells, below) for _, cells in top[first + 1 : last + 1]):
+            return top[last]
+    return top[first]
 
-    def likelihood(row: tuple[int, list[str]]) -> tuple[bool, int]:
-        rank = header_rank(row[1], wanted)
-        return rank == 2 or sum(map(bool, row[1])) >= usual or (rank == 1 and row is rows[0]), rank
 
-    return max(rows[:_LAST_HEADER_ROW], key=likelihood)
+def _stands_out(first: list[str], rows: list[list[str]]) -> bool:
+    """Whether the first row has names in all the columns where the others have numbers or a few classes."""
+    verdicts = []
+    for index, name in enumerate(first):
+        below = [cells[index] for cells in rows if index < len(cells) and cells[index]]
+        if len(below) >= _ROWS_THAT_SHOW_A_PATTERN:
+            if all(map(_NUMERIC.fullmatch, below)):
+                verdicts.append(not _NUMERIC.fullmatch(name))
+            elif min(Counter(map(plain, below)).values()) > 1:
+                verdicts.append(plain(name) not in map(plain, below))
+    return bool(verdicts) and all(verdicts) and all(0 < len(name) <= _LONGEST_NAME for name in first)
 
 
 def as_text(cell: Any) -> str:
     """A cell as a CSV file would hold it, without outer spaces. Only an empty cell is missing."""
     if isinstance(cell, str):
         return cell.strip().replace("\r\n", "\n").replace("\r", "\n")
+    if isinstance(cell, bytes):
+        return as_text(cell.decode(errors="replace"))
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     if isinstance(cell, float) and cell.is_integer():

@@ -122,6 +122,11 @@ def _classes(keys: TableTask, surveys: dict[str, Survey], remarks: Remarks) -> t
             f"{train.name} has a single class, {next(iter(seen))!r}, so there is nothing to learn. "
             "Add rows of another class, or name the right column with task.label."
         )
+    if len(seen) == train.kept > _FEW_CLASSES:
+        raise UserError(
+            f"{train.name}: every row has a class of its own in the column {train.columns.label!r}. "
+            "Name the right column with task.label."
+        )
     for found in surveys.values():
         respelt = []
         for cell, number in found.tally.first_seen.items():

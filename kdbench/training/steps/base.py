@@ -16,8 +16,9 @@ from kdbench.training.objective import Objective
 from kdbench.training.optimizer import Optimizer
 from kdbench.training.reader import Reader
 from kdbench.training.settings import Training
-from kdbench.training.teacher import LiveTeacher
+from kdbench.training.teacher import LiveTeacher, SummarySource
 from kdbench.training.timeline import Moment
+from kdbench.training.trained_rows import TrainedRows
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,15 @@ class Cast:
     objective: Objective
     training: Training
     labels: Tensor  # of the whole training set, on the CPU
+    cached: SummarySource | None = None  # stands in for the teacher
+    vocabulary: Tensor | None = None  # the student's token ids that training can meet
 
 
 class Step:
     """A subclass's constructor takes its options under `method.step`. Planning builds it to check them."""
 
     needs_teacher = False  # even if no term does
+    trains_teacher = False  # so its summaries cannot be cached
     starts_from_teacher = False  # the student is cut from the fine-tuned teacher
 
     def check(
@@ -44,7 +48,11 @@ class Step:
 
     def attach(self, cast: Cast) -> None:
         self.cast, self.student, self.objective = cast, cast.student, cast.objective
-        self.optimizer = self.optimizer_of(self.student.network, self.objective)
+        network, embedding = self.student.network, None
+        table = network.model.get_input_embeddings()
+        if cast.vocabulary is not None and type(table) is nn.Embedding:
+            embedding = TrainedRows(table, cast.vocabulary)
+        self.optimizer = self.optimizer_of(network, self.objective, embedding=embedding)
 
     def training_rows(self) -> Tensor:
         """The rows that the student learns from."""
@@ -73,15 +81,19 @@ class Step:
         means: dict[str, Tensor] = {}
         for index, batch in enumerate(moment.batches):
             self.reseed(purpose, moment.step, index)
-            loss, values = self.objective(student, self.cast.teacher, batch, moment.phase, watch)
+            loss, values = self.objective(
+                student, self.cast.cached or self.cast.teacher, batch, moment.phase, watch
+            )
             optimizer.backward(loss / len(moment.batches))
             for name, value in (values | {"loss": loss.detach()}).items():
                 means[name] = means.get(name, 0) + value / len(moment.batches)
         return means
 
-    def optimizer_of(self, *modules: nn.Module) -> Optimizer:
+    def optimizer_of(self, *modules: nn.Module, embedding: TrainedRows | None = None) -> Optimizer:
         parameters = (parameter for module in modules for parameter in module.parameters())
-        return Optimizer(parameters, self.cast.training.train, self.student.network.autocast == torch.float16)
+        return Optimizer(
+            parameters, self.cast.training.train, self.student.network.autocast == torch.float16, embedding
+        )
 
     def reseed(self, *purpose: Any) -> None:
         reseed(self.student.network.device, self.cast.training.seed, *purpose)

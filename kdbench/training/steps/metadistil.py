@@ -16,12 +16,13 @@ from kdbench.tasks.scoring import task_loss
 from kdbench.terms.base import Needs
 from kdbench.training.steps.base import Cast, Step
 from kdbench.training.timeline import Moment
+from kdbench.transfer import to_device
 
 
 class MetaDistil(Step):
     """`quiz_share` of the training rows are held out, to test the student on."""
 
-    needs_teacher = True
+    needs_teacher = trains_teacher = True
 
     def __init__(
         self, teacher_lr: Positive = 1e-5, quiz_share: Annotated[Positive, Field(lt=1)] = 0.1
@@ -83,7 +84,7 @@ class MetaDistil(Step):
         }
         rows = self.quiz_rows[torch.randperm(len(self.quiz_rows))[: self.cast.training.batch_size]]
         logits = self.student.read(rows, weights=virtual).features().logits
-        return task_loss(logits, self.cast.labels[rows].to(network.device))
+        return task_loss(logits, to_device(self.cast.labels[rows], network.device))
 
     def stateful(self) -> dict[str, Any]:
         teacher = {"teacher": self.teacher.reader.network, "teacher_optimizer": self.teacher_optimizer}

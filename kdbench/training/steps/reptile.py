@@ -21,7 +21,7 @@ from kdbench.training.timeline import Moment
 class Reptile(Step):
     """`layers` ties the student's blocks to the teacher's. The embeddings and the heads are always tied."""
 
-    needs_teacher = True
+    needs_teacher = trains_teacher = True
 
     def __init__(self, teacher_lr: Positive = 5e-5, layers: LayerMap = "uniform") -> None:
         self.teacher_lr, self.layers = teacher_lr, layers

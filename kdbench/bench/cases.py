@@ -1,0 +1,149 @@
+"""The benchmark's cases. Each gives plain data, which is what `--json` writes."""
+
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median, quantiles
+from typing import Any
+
+from kdbench.bench.sides import floor, own_loop, set_up
+from kdbench.bench.textbrewer_side import textbrewer_loop
+from kdbench.bench.turns import Record, Side, take_turns
+from kdbench.bench.workload import BATCH_SIZE, MAX_LENGTH, SST2, Corpus, Size, Workload, make_workload
+from kdbench.errors import UserError
+from kdbench.runs.shelf import Shelf
+from kdbench.training.settings import Hardware, Speed
+
+Figures = dict[str, Any]
+
+METHODS = ("kd", "ckd", "fsd", "fcd", "one_to_one", "knn")
+SWEEP = ("method=ckd", "lambda_wr=0.1,1,10", "temperature=3,4", "seed=0,1", "epochs=2")
+WARM_UP = 2
+_LOSS_TOLERANCE = {"fp32": 1e-4, "tf32": 1e-2, "bf16": 3e-2, "fp16": 1e-2}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    folder: Path
+    size: Size
+    steps: int
+    data_dir: Path | None
+    hardware: Hardware
+    speed: Speed
+
+    def against_textbrewer(self, corpus: Corpus) -> Figures:
+        if find_spec("textbrewer") is None:
+            raise UserError("the benchmark runs TextBrewer. Install it: pip install textbrewer==0.2.1.post1")
+        workload = self._workload(corpus)
+        sides: dict[str, Side] = {
+            "textbrewer_128": partial(textbrewer_loop, workload, MAX_LENGTH),
+            "textbrewer_longest": partial(textbrewer_loop, workload, None),
+            **_live_and_cached(workload),
+            "floor": partial(floor, workload),
+        }
+        return {"rows": "real" if workload.is_real else "made up", **self._compare(sides, corpus.task)}
+
+    def methods(self) -> Figures:
+        workload, figures = self._workload(SST2), {}
+        for method in METHODS:
+            own = replace(workload, spec=workload.spec.model_copy(update={"terms": _terms_of(method)}))
+            shutil.rmtree(self._shelf.folder, ignore_errors=True)
+            figures[method] = self._compare(_live_and_cached(own), method)
+            size = sum(entry.size for entry in self._shelf.entries())
+            figures[method]["cache_bytes_per_row"] = size // (workload.spec.data.max_train or 1)
+        return figures
+
+    def more_rows(self) -> Figures:
+        """The cached step on the usual rows, and on ten times as many."""
+        workloads = {f"{factor}x": self._workload(SST2, factor) for factor in (1, 10)}
+        sides = {name: _live_and_cached(workload)["cached"] for name, workload in workloads.items()}
+        records = take_turns(sides, WARM_UP, self.steps, "more rows")
+        return {
+            "rows": {name: own.spec.data.max_train for name, own in workloads.items()},
+            **_figures(records),
+        }
+
+    def sweep(self) -> Figures:
+        """Whole commands in new processes and empty stores, with the cache and without."""
+        spec, seconds = self._workload(SST2).spec, {}
+        assert spec.teacher is not None
+        assert spec.model.source is not None
+        common = [
+            *SWEEP,
+            "teacher=ready",
+            f"teacher.checkpoint='{spec.teacher.source.folder}'",
+            "teacher.labels=[negative,positive]",
+            f"student.checkpoint='{spec.model.source.folder}'",
+            "student.layers=null",
+            f"data_dir='{spec.data.data_dir}'",
+            f"max_train={spec.data.max_train}",
+            f"max_eval={spec.data.max_eval}",
+            "wandb.mode=disabled",
+            *(
+                f"hardware.{key}={value}"
+                for key, value in self.hardware.model_dump(exclude_none=True).items()
+            ),
+            *(f"speed.{key}={value}" for key, value in self.speed),
+        ]
+        for name in ("live", "cached"):
+            store = self.folder / f"sweep-{name}"
+            own = [f"output_dir='{store}'", f"cache.enabled={name == 'cached'}"]
+            started = time.perf_counter()
+            done = subprocess.run(
+                [sys.executable, "-m", "kdbench", "run", "-m", *common, *own], capture_output=True, text=True
+            )
+            seconds[name] = time.perf_counter() - started
+            if done.returncode:
+                raise UserError(f"the benchmark's sweep failed: {done.stderr[-1000:]}")
+            shutil.rmtree(store)
+        return {"overrides": list(SWEEP), "rows": spec.data.max_train, "seconds": seconds}
+
+    @property
+    def _shelf(self) -> Shelf:
+        return Shelf(self.folder / "glue-sst2-1" / "outputs" / "cache")
+
+    def _workload(self, corpus: Corpus, factor: int = 1) -> Workload:
+        folder = self.folder / f"{corpus.task.replace('/', '-')}-{factor}"
+        shutil.rmtree(folder, ignore_errors=True)
+        rows = factor * BATCH_SIZE * (WARM_UP + self.steps)
+        return make_workload(corpus, self.size, rows, self.data_dir, self.hardware, self.speed, folder)
+
+    def _compare(self, sides: dict[str, Side], description: str) -> Figures:
+        figures = _figures(take_turns(sides, WARM_UP, self.steps, description))
+        check_losses(figures["loss"], _LOSS_TOLERANCE[self.hardware.precision])
+        return figures
+
+
+def check_losses(losses: dict[str, float], tolerance: float) -> None:
+    if not all(abs(loss - losses["live"]) <= tolerance * abs(losses["live"]) for loss in losses.values()):
+        raise UserError(f"the sides do not compute the same loss, so their times mean nothing: {losses}")
+
+
+def _live_and_cached(workload: Workload) -> dict[str, Side]:
+    with set_up(workload, cached=True):  # filled here, so that the cached side never loads the teacher
+        return {"live": partial(own_loop, workload, False), "cached": partial(own_loop, workload, True)}
+
+
+def _figures(records: dict[str, Record]) -> Figures:
+    return {
+        "seconds_per_step": {name: median(own.seconds) for name, own in records.items()},
+        "quartiles": {name: quantiles(own.seconds, method="inclusive")[::2] for name, own in records.items()},
+        "seconds": {name: own.seconds for name, own in records.items()},
+        "loss": {name: own.loss for name, own in records.items() if own.loss is not None},
+        "peak_bytes": {name: own.peak_bytes for name, own in records.items() if name != "floor"},
+    }
+
+
+def _terms_of(method: str) -> object:
+    from kdbench.sweep.checks import plan_terms
+    from kdbench.sweep.grid import expand
+    from kdbench.sweep.library import Library
+    from kdbench.sweep.validation import resolve
+
+    (point,) = expand([f"method={method}"], Library.open())
+    return plan_terms(resolve(point)[0], point, "classification")[0]

@@ -1,0 +1,71 @@
+"""kdbench's own sides of the benchmark, and the floor."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import nn
+
+from kdbench.bench.turns import Record
+from kdbench.bench.workload import Workload
+from kdbench.errors import UserError
+from kdbench.training.checkpoints import Checkpoints
+from kdbench.training.curve import Curve
+from kdbench.training.devices import AUTOCAST
+from kdbench.training.loop import Loop
+from kdbench.training.settings import CachePolicy
+from kdbench.training.setup import Setup
+
+_MATMUL_ROWS = {"cpu": 2048, "cuda": 32768}  # enough for the device's full rate
+_MATMUL_REPEATS = 8
+
+
+def set_up(workload: Workload, cached: bool) -> Setup:
+    setup = Setup.of(workload.spec.within(cache=CachePolicy(enabled=cached, budget_gb=1000)))
+    if cached and setup.cached is None:
+        raise UserError(f"{setup.cache_note}.")
+    return setup
+
+
+def own_loop(workload: Workload, cached: bool, turns: Iterator[int], record: Record) -> None:
+    """Each turn is one step of the loop that every run uses, its logging included."""
+    context = workload.spec.context
+    with set_up(workload, cached) as setup, TemporaryDirectory(dir=context.output_dir) as folder:
+        student = replace(setup.load_student(), vocabulary=workload.vocabulary_ids)
+        step, timeline = setup.attach(student)
+        student.network.eval()
+        with torch.no_grad():
+            teacher = step.cast.cached or step.teacher
+            record.loss = step.objective(student.reader, teacher, timeline.at(0).batches[0])[0].item()
+        curve = Curve(Path(folder) / "metrics.jsonl", mirror=lambda _record: None)
+        checkpoints = Checkpoints(Path(folder), context.checkpoint, fingerprint="")
+        loop = Loop(step, timeline, dict, curve, checkpoints, context.log.every)
+        for number in turns:
+            loop.take_step(timeline.at(number))
+
+
+def floor(workload: Workload, turns: Iterator[int], record: Record) -> None:
+    """The student's linear layers on the real tokens, forward and backward, at a large product's rate."""
+    setup = set_up(workload, cached=False)
+    student = setup.load_student()
+    _, timeline = setup.attach(student)
+    weights = sum(
+        layer.weight.numel() for layer in student.network.blocks.modules() if isinstance(layer, nn.Linear)
+    )
+    lengths, width, rows = (
+        student.splits["train"].lengths,
+        student.shape.width,
+        _MATMUL_ROWS[setup.device.type],
+    )
+    dtype = AUTOCAST[workload.spec.context.hardware.precision] or torch.float32
+    left, right, product = (
+        torch.randn(shape, device=setup.device, dtype=dtype)
+        for shape in ((rows, width), (width, 4 * width), (rows, 4 * width))
+    )
+    for number in turns:
+        tokens = int(lengths[timeline.at(number).batches[0].rows].sum())
+        record.scale = 3 * weights * tokens / (_MATMUL_REPEATS * rows * right.numel())
+        for _ in range(_MATMUL_REPEATS):
+            torch.mm(left, right, out=product)

@@ -1,0 +1,61 @@
+"""One forward pass as the model laid it out, and each term's view of it."""
+
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from kdbench.features import Features
+
+QKV = ("query", "key", "value")
+
+
+@dataclass
+class Activations:
+    """One forward pass as the model laid it out, in R rows of T slots."""
+
+    logits: Tensor  # [B, C], or [B, 2, N] for spans
+    states: tuple[Tensor, ...]  # each layer's [R, T, D]; empty if none was asked for
+    slots: Tensor  # [B, N]: where each position lies in the flattened rows
+    counted: Tensor  # [B, N]
+    real: Tensor | None = None  # [B, N], if pads are counted
+    heads: int = 1
+    sentence_at: Tensor | None = None  # [B], in a causal model
+    qkv: dict[tuple[str, int], Tensor] = field(default_factory=dict)  # [R, T, D], by kind and layer
+    _features: dict[tuple[tuple[int, ...], bool], Features] = field(default_factory=dict)
+
+    def features(self, layers: tuple[int, ...] = (), attention: bool = False) -> Features:
+        """Terms that ask for the same get the same object."""
+        if (layers, attention) not in self._features:
+            if attention:
+                query, key, value = (self._by_example([self.qkv[kind, n] for n in layers]) for kind in QKV)
+                features = replace(self.features(layers), query=query, key=key, value=value)
+            else:
+                hidden = self._by_example([self.states[layer] for layer in layers])
+                logits = at_least_fp32(self.logits)
+                features = Features(
+                    self.counted,
+                    logits,
+                    hidden,
+                    heads=self.heads,
+                    real=self.real,
+                    sentence_at=self.sentence_at,
+                )
+            self._features[layers, attention] = features
+        return self._features[layers, attention]
+
+    def _by_example(self, layers: list[Tensor]) -> Tensor:
+        """L of [R, T, D] -> [B, L, N, D], in one gather. Positions that do not count read a row of zeros."""
+        examples, positions = self.slots.shape
+        if not layers:
+            return self.logits.new_zeros(examples, 0, positions, 0, dtype=torch.float32)
+        rows, row_length, width = layers[0].shape
+        size = rows * row_length
+        flat = torch.cat([*(layer.flatten(0, 1) for layer in layers), layers[0].new_zeros(1, width)])
+        starts = size * torch.arange(len(layers), device=flat.device).unsqueeze(1)  # [L, 1]
+        index = (self.slots.unsqueeze(1) + starts).where(self.counted.unsqueeze(1), len(flat) - 1)
+        return at_least_fp32(flat).index_select(0, index.flatten()).view(*index.shape, width)
+
+
+def at_least_fp32(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

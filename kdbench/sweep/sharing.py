@@ -1,0 +1,47 @@
+"""Which students share work that is better done once, before any of them starts."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from kdbench.digests import digest_values
+from kdbench.terms.catalog import summary_identity
+from kdbench.training.spec import RunSpec
+from kdbench.training.steps.catalog import build_step
+
+
+def preparations(students: Iterable[RunSpec]) -> list[RunSpec]:
+    """One job for each set of students with the same rows and summaries. A lone student needs none."""
+    groups: dict[str, list[RunSpec]] = defaultdict(list)
+    summaries: dict[str, object] = {}
+    for spec in students:
+        taught = []
+        if spec.teacher and spec.context.cache.enabled and not build_step(spec.step).trains_teacher:
+            for term in spec.terms.values():
+                if (name := term.model_dump_json(include={"target", "options"})) not in summaries:
+                    built = term.build()
+                    summaries[name] = built.needs.teacher and (
+                        built.needs.layers,
+                        summary_identity(built, term.options),
+                    )
+                taught.append(summaries[name])
+        if any(taught) or spec.augmentation or spec.unlabeled:
+            rows = (
+                spec.data_digest,
+                spec.unlabeled and spec.unlabeled.digest,
+                spec.augmentation and spec.augmentation.identity(),
+            )
+            teacher = (spec.teacher and spec.teacher.identity(), spec.context.hardware.precision)
+            form = (
+                spec.training.max_length,
+                spec.padding,
+                spec.model.source and spec.model.source.version,
+                spec.model.blocks,
+            )
+            groups[
+                digest_values(rows, teacher, form, sorted({repr(summary) for summary in taught if summary}))
+            ].append(spec)
+    return [
+        first.within(prepare_only=True, label=f"{first.method} {first.data.task.name}")
+        for first, *others in groups.values()
+        if others
+    ]

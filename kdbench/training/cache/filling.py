@@ -1,0 +1,67 @@
+"""Runs the teacher over the training set, in batches that depend on neither seed nor process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from kdbench.console import progress_bar
+from kdbench.training.cache.entry import Entry
+from kdbench.training.cache.layout import NotCacheableError
+from kdbench.training.parts import Part
+from kdbench.training.teacher import LiveTeacher
+
+_TOKENS_PER_BATCH = 2048  # on average
+_MOST_ROWS_PER_BATCH = 128
+# Of a summary's norm. Rounding is far below these, and a teacher that sees its pads above the first.
+_TOLERANCE, _TOLERANCE_UNDER_AUTOCAST = 1e-3, 0.1
+
+
+@torch.no_grad()
+def fill(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]]) -> None:
+    """The entries must have begun. One pass serves them all."""
+    lengths = entries[0][0].lengths
+    size = min(_MOST_ROWS_PER_BATCH, max(2, int(_TOKENS_PER_BATCH / lengths.mean())))
+    is_checked = False
+    with progress_bar("caching the teacher", len(lengths), unit="row") as bar, torch.random.fork_rng([]):
+        for start in range(0, len(lengths), size):
+            rows = range(start, min(start + size, len(lengths)))
+            if lacking := [(entry, part) for entry, part in entries if not entry.has(rows)]:
+                for (entry, part), summary in zip(lacking, _summaries(teacher, lacking, rows), strict=True):
+                    examples = entry.layout.to_bytes(summary, lengths[rows].tolist())
+                    if not is_checked:
+                        _check(teacher, entry, part, rows, summary, examples)
+                    entry.write(rows, examples)
+                is_checked = True
+            bar.update(len(rows))
+
+
+def _summaries(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]], rows: range) -> list[Any]:
+    parts = [part for _, part in entries]
+    features = teacher.features(parts, torch.tensor(rows))
+    return [part.term.summarize(own) for part, own in zip(parts, features, strict=True)]
+
+
+def _check(
+    teacher: LiveTeacher, entry: Entry, part: Part, rows: range, summary: Any, examples: list[bytes]
+) -> None:
+    """That storing loses nothing, and that the shortest example has the same summary when alone."""
+    lengths = entry.lengths[rows].tolist()
+    shortest = lengths.index(min(lengths))
+    restored = entry.layout.from_bytes(list(map(bytearray, examples)), lengths)
+    among_others = entry.layout.from_bytes([bytearray(examples[shortest])], [min(lengths)])
+    (alone,) = _summaries(teacher, [(entry, part)], rows[shortest : shortest + 1])
+    is_exact = teacher.reader.network.autocast is None and torch.get_float32_matmul_precision() == "highest"
+    tolerance = _TOLERANCE if is_exact else _TOLERANCE_UNDER_AUTOCAST
+    if not _agree(restored, summary, 0) or not _agree(among_others, alone, tolerance):
+        raise NotCacheableError(f"an example's summary for {part.name} depends on its padding or its batch")
+
+
+def _agree(ours: Any, theirs: Any, tolerance: float) -> bool:
+    pairs = zip(pytree.tree_leaves(ours), pytree.tree_leaves(theirs), strict=True)
+    return all(
+        own.shape == other.shape
+        and (own.double() - other.cpu().double()).norm() <= tolerance * own.double().norm()
+        for own, other in pairs
+    )

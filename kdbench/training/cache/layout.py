@@ -1,0 +1,126 @@
+"""How a summary is stored without its padding. It is found by trying the term on made-up features."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from kdbench.features import Features, ModelShape
+from kdbench.models.network import NEVER
+from kdbench.training.parts import Part
+
+_PROBE_LENGTHS = (5, 7)
+
+
+class NotCacheableError(Exception):
+    """Says why the teacher must run live."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """One tensor of a summary."""
+
+    shape: tuple[int | None, ...]  # of one example; None along its tokens
+    dtype: torch.dtype
+    filler: float  # its value at the pads
+
+    def shape_at(self, length: int) -> tuple[int, ...]:
+        return tuple(length if size is None else size for size in self.shape)
+
+    def region(self, length: int) -> tuple[slice, ...]:
+        return tuple(map(slice, self.shape_at(length)))
+
+    def sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+        fixed = prod(size for size in self.shape if size is not None)
+        return self.dtype.itemsize * fixed * lengths ** self.shape.count(None)
+
+
+@dataclass(frozen=True)
+class Layout:
+    fields: tuple[Field, ...]
+    nesting: pytree.TreeSpec
+
+    def sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Each example's bytes."""
+        return sum((field.sizes(lengths) for field in self.fields), np.zeros_like(lengths))
+
+    def to_bytes(self, summary: Any, lengths: list[int]) -> list[bytes]:
+        tensors = [tensor.cpu() for tensor in pytree.tree_leaves(summary)]
+
+        def own(field: Field, tensor: Tensor, length: int) -> bytes:
+            return (
+                tensor[field.region(length)]
+                .to(field.dtype)
+                .flatten()
+                .contiguous()
+                .view(torch.uint8)
+                .numpy()
+                .tobytes()
+            )
+
+        return [
+            b"".join(
+                own(field, tensor[index], length) for field, tensor in zip(self.fields, tensors, strict=True)
+            )
+            for index, length in enumerate(lengths)
+        ]
+
+    def from_bytes(self, examples: list[bytearray], lengths: list[int]) -> Any:
+        """The batch's summary on the CPU, padded to its longest."""
+        tensors, offsets = [], [0] * len(examples)
+        for field in self.fields:
+            tensor = torch.full(
+                (len(examples), *field.shape_at(max(lengths))), field.filler, dtype=field.dtype
+            )
+            for index, (content, length) in enumerate(zip(examples, lengths, strict=True)):
+                shape = field.shape_at(length)
+                own = torch.frombuffer(content, dtype=field.dtype, count=prod(shape), offset=offsets[index])
+                tensor[index][field.region(length)] = own.view(shape)
+                offsets[index] += own.nbytes
+            tensors.append(tensor)
+        return pytree.tree_unflatten(tensors, self.nesting)
+
+
+@torch.no_grad()
+def find_layout(part: Part, teacher: ModelShape, outputs: int | None, device: torch.device) -> Layout:
+    """`outputs` is the number of logits; None for spans. The axes that grow with the tokens are theirs."""
+    with torch.random.fork_rng([]):
+        tried = [part.term.summarize(_made_up(part, teacher, outputs, n, device)) for n in _PROBE_LENGTHS]
+    (short, nesting), (long, _) = map(pytree.tree_flatten, tried)
+    if not short or not all(
+        isinstance(leaf, Tensor) and leaf.shape[:1] == (3,) and leaf.numel() for leaf in short
+    ):
+        raise NotCacheableError(f"the summary of {part.name} is not made of tensors with one row an example")
+    fields = []
+    for first, second in zip(short, long, strict=True):
+        sizes = list(zip(first.shape[1:], second.shape[1:], strict=True))
+        if any(pair[0] != pair[1] and pair != _PROBE_LENGTHS for pair in sizes):
+            raise NotCacheableError(
+                f"the summary of {part.name} has an axis that mixes tokens with other things"
+            )
+        shape = tuple(size if size == other else None for size, other in sizes)
+        fields.append(Field(shape, first.dtype, first[-1].flatten()[-1].item() if None in shape else 0))
+    return Layout(tuple(fields), nesting)
+
+
+def _made_up(
+    part: Part, teacher: ModelShape, outputs: int | None, length: int, device: torch.device
+) -> Features:
+    """Three examples, the last of them padded."""
+    mask = torch.arange(length) < torch.tensor([[length], [length], [length - 2]])
+    layers = len(part.layers.teacher)
+
+    def states(width: int) -> Tensor:
+        return (torch.randn(3, layers, length, width if layers else 0) * mask[:, None, :, None]).to(device)
+
+    logits = torch.randn(3, outputs) if outputs else torch.randn(3, 2, length).where(mask.unsqueeze(1), NEVER)
+    kinds = ("query", "key", "value") if part.term.needs.attention else ()
+    attention: dict[str, Any] = {kind: states(teacher.attention_width or teacher.width) for kind in kinds}
+    return Features(
+        mask.to(device), logits.to(device), states(teacher.width), heads=teacher.heads, **attention
+    )

@@ -1,0 +1,123 @@
+"""Puts a run together: its rows, its teacher and that one's cache, its objective, and then its student."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from kdbench.models.loading import count_parameters
+from kdbench.tasks.scoring import task_loss, training_labels
+from kdbench.terms.base import Context
+from kdbench.training.cache.layout import NotCacheableError
+from kdbench.training.cache.source import CachedTeacher
+from kdbench.training.devices import use_hardware
+from kdbench.training.material import Material, load_material
+from kdbench.training.objective import Objective
+from kdbench.training.participants import Model, Teacher, load_student, load_teacher, student_blueprint
+from kdbench.training.spec import RunSpec
+from kdbench.training.steps.base import Cast, Step
+from kdbench.training.steps.catalog import build_step
+from kdbench.training.timeline import Timeline
+
+_DISK_PER_PARAMETER = 40  # bytes: three checkpoints with Adam's moments, and the model
+
+
+@dataclass
+class Setup:
+    """All that runs can share is made on construction. Leaving it frees the cache for others."""
+
+    spec: RunSpec
+    device: torch.device
+    data: Material
+    teacher: Teacher | None
+    objective: Objective
+    cached: CachedTeacher | None = None
+    cache_note: str | None = None
+
+    @classmethod
+    def of(cls, spec: RunSpec) -> Self:
+        device = use_hardware(spec.context.hardware)
+        data = load_material(spec, device)
+        teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
+        lengths = teacher.live.inputs.lengths if teacher and spec.padding == "mask" else None
+        context = Context(
+            student=student_blueprint(spec, teacher).shape(spec.model.blocks),
+            teacher=teacher.shape if teacher else None,
+            task_kind=data.task.kind,
+            task_loss=task_loss,
+            max_length=spec.training.max_length,
+            typical_length=spec.training.max_length
+            if lengths is None
+            else (lengths @ lengths) / lengths.sum(),
+        )
+        objective = Objective(spec.terms, context, teacher.live if teacher else None, spec.training.seed)
+        setup = cls(spec, device, data, teacher, objective.to(device))
+        if teacher:
+            setup._open_cache(teacher)
+        return setup
+
+    def load_student(self) -> Model:
+        return load_student(self.spec, self.teacher, self.data, self.device)
+
+    def attach(self, student: Model) -> tuple[Step, Timeline]:
+        spec, teacher, step = self.spec, self.teacher, build_step(self.spec.step)
+        teachers_logits = teacher.unlabeled_logits if teacher else None
+        labels = training_labels(self.data.task, self.data.train, student.splits["train"], teachers_logits)
+        live, is_plain = teacher.live if teacher else None, spec.step is None
+        # The other steps copy the student, swap its blocks or differentiate through its update.
+        if is_plain and spec.context.speed.compile:
+            student.network.compile_blocks()
+        # On a GPU the whole table costs little, and sparse gradients would make the host wait.
+        is_sparse = is_plain and self.device.type == "cpu" and student.network.autocast != torch.float16
+        vocabulary = student.vocabulary if is_sparse and student.network.family else None
+        step.attach(
+            Cast(student.reader, live, self.objective, spec.training, labels, self.cached, vocabulary)
+        )
+        return step, Timeline(step.training_rows(), labels, spec.training, spec.phases, self.device)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        if self.cached:
+            self.cached.close()
+
+    def _open_cache(self, teacher: Teacher) -> None:
+        spec, parts = self.spec, [part for part in self.objective.parts if part.term.needs.teacher]
+        if not parts:
+            teacher.live.unload()
+            return
+        cached = CachedTeacher(
+            teacher.live,
+            teacher.shape,
+            outputs=None if teacher.marks_spans else len(teacher.outputs),
+            device=self.device,
+            budget=spec.context.cache.budget_gb * 1e9,
+            reserve=_DISK_PER_PARAMETER
+            * count_parameters(student_blueprint(spec, teacher), teacher.marks_spans),
+            about={
+                "teacher": (spec.teacher and spec.teacher.run) or teacher.origin.checkpoint,
+                "task": spec.data.task.name,
+            },
+        )
+        try:
+            if cause := why_live(spec, len(teacher.live.inputs)):
+                raise NotCacheableError(cause)
+            self.cache_note, self.cached = cached.open(parts), cached
+            teacher.live.unload()
+        except NotCacheableError as cause:
+            cached.close()
+            self.cache_note = f"the teacher runs live: {cause}"
+
+
+def why_live(spec: RunSpec, rows: int) -> str | None:
+    """It depends on the run alone, so that the run's rounding is the same in every sweep."""
+    if not spec.context.cache.enabled:
+        return "cache.enabled=false"
+    if build_step(spec.step).trains_teacher:
+        return "it learns too"
+    if spec.context.cache.enabled == "auto" and spec.training.total_steps(
+        rows
+    ) < spec.training.steps_per_epoch(rows):
+        return "the run is shorter than one pass over its rows"
+    return None
