@@ -23,7 +23,6 @@ Figures = dict[str, Any]
 
 METHODS = ("kd", "ckd", "fsd", "fcd", "one_to_one", "knn")
 SWEEP = ("method=ckd", "lambda_wr=0.1,1,10", "temperature=3,4", "seed=0,1", "epochs=2")
-WARM_UP = 2
 _LOSS_TOLERANCE = {"fp32": 1e-4, "tf32": 1e-2, "bf16": 3e-2, "fp16": 1e-2}
 
 
@@ -46,14 +45,17 @@ class Benchmark:
             **_live_and_cached(workload),
             "floor": partial(floor, workload),
         }
-        return {"rows": "real" if workload.is_real else "made up", **self._compare(sides, corpus.task)}
+        return {
+            "rows": "real" if workload.is_real else "made up",
+            **self._compare(sides, workload, corpus.task),
+        }
 
     def methods(self) -> Figures:
         workload, figures = self._workload(SST2), {}
         for method in METHODS:
             own = replace(workload, spec=workload.spec.model_copy(update={"terms": _terms_of(method)}))
             shutil.rmtree(self._shelf.folder, ignore_errors=True)
-            figures[method] = self._compare(_live_and_cached(own), method)
+            figures[method] = self._compare(_live_and_cached(own), own, method)
             size = sum(entry.size for entry in self._shelf.entries())
             figures[method]["cache_bytes_per_row"] = size // (workload.spec.data.max_train or 1)
         return figures
@@ -62,7 +64,7 @@ class Benchmark:
         """The cached step on the usual rows, and on ten times as many."""
         workloads = {f"{factor}x": self._workload(SST2, factor) for factor in (1, 10)}
         sides = {name: _live_and_cached(workload)["cached"] for name, workload in workloads.items()}
-        records = take_turns(sides, WARM_UP, self.steps, "more rows")
+        records = take_turns(sides, workloads["1x"].warm_up(self.steps), self.steps, "more rows")
         return {
             "rows": {name: own.spec.data.max_train for name, own in workloads.items()},
             **_figures(records),
@@ -110,11 +112,11 @@ class Benchmark:
     def _workload(self, corpus: Corpus, factor: int = 1) -> Workload:
         folder = self.folder / f"{corpus.task.replace('/', '-')}-{factor}"
         shutil.rmtree(folder, ignore_errors=True)
-        rows = factor * BATCH_SIZE * (WARM_UP + self.steps)
+        rows = factor * BATCH_SIZE * self.steps
         return make_workload(corpus, self.size, rows, self.data_dir, self.hardware, self.speed, folder)
 
-    def _compare(self, sides: dict[str, Side], description: str) -> Figures:
-        figures = _figures(take_turns(sides, WARM_UP, self.steps, description))
+    def _compare(self, sides: dict[str, Side], workload: Workload, description: str) -> Figures:
+        figures = _figures(take_turns(sides, workload.warm_up(self.steps), self.steps, description))
         check_losses(figures["loss"], _LOSS_TOLERANCE[self.hardware.precision])
         return figures
 

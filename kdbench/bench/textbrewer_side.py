@@ -12,11 +12,7 @@ from torch import Tensor
 
 from kdbench.bench.turns import Record
 from kdbench.bench.workload import TEMPERATURE, Workload
-from kdbench.models.blueprint import read_blueprint
-from kdbench.tasks.data import load_split
-from kdbench.tasks.encoding import Encoder
 from kdbench.training.devices import AUTOCAST, choose_device
-from kdbench.training.timeline import Timeline
 
 _NEVER = 10**9  # steps, so that it neither ends nor saves
 
@@ -36,13 +32,10 @@ def textbrewer_loop(workload: Workload, pad_to: int | None, turns: Iterator[int]
     torch.set_float32_matmul_precision(
         "high" if (hardware.precision, device.type) == ("tf32", "cuda") else "highest"
     )
-    encoder = Encoder(read_blueprint(spec.model.source, "bench").tokenizer, spec.training.max_length)
-    inputs = encoder.stored(load_split(spec.data, "train", cache), spec.model.source.version, cache)
-    rows = torch.arange(len(inputs))
-    timeline = Timeline(rows, rows, spec.training, {}, torch.device("cpu"))
+    tokens_of = workload.batches()
 
     def batch(number: int) -> dict[str, Tensor | None]:
-        tokens = inputs.tokens(timeline.at(number).batches[0].rows, pad_to)
+        tokens = tokens_of(number, pad_to)
         return {"input_ids": tokens.ids, "token_type_ids": tokens.types, "attention_mask": tokens.mask.long()}
 
     def batches() -> Iterator[dict[str, Tensor | None]]:

@@ -7,9 +7,9 @@ import resource
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -34,25 +34,31 @@ class Record:
 Side = Callable[[Iterator[int], Record], None]
 
 
-def take_turns(sides: Mapping[str, Side], warm_up: int, steps: int, description: str) -> dict[str, Record]:
+def take_turns(
+    sides: Mapping[str, Side], warm_up: Sequence[int], steps: int, description: str
+) -> dict[str, Record]:
+    """First the batches `warm_up` untimed, then the first `steps` batches."""
     context, pipes, processes = get_context("spawn"), {}, []
     try:
         for name, side in sides.items():
             pipes[name], theirs = context.Pipe()
-            processes.append(context.Process(target=_serve, args=(side, theirs, warm_up), daemon=True))
+            processes.append(context.Process(target=_serve, args=(side, theirs), daemon=True))
             processes[-1].start()
             theirs.close()
         for name, pipe in pipes.items():
             _receive(name, pipe)
-        with progress_bar(description, (warm_up + steps) * len(sides), unit="step") as bar:
-            for number in range(warm_up + steps):
+        with progress_bar(description, (len(warm_up) + steps) * len(sides), unit="step") as bar:
+            for number in (*warm_up, *range(steps)):
                 for name, pipe in pipes.items():
                     pipe.send(number)
                     _receive(name, pipe)
                     bar.update()
         for pipe in pipes.values():
             pipe.send(None)
-        return {name: _receive(name, pipe) for name, pipe in pipes.items()}
+        records = {name: _receive(name, pipe) for name, pipe in pipes.items()}
+        for process in processes:
+            process.join()
+        return {name: replace(own, seconds=own.seconds[len(warm_up) :]) for name, own in records.items()}
     finally:
         for process in processes:
             process.kill()
@@ -69,7 +75,7 @@ def _receive(name: str, pipe: Connection) -> Record:
     return answer
 
 
-def _serve(side: Side, pipe: Connection, warm_up: int) -> None:
+def _serve(side: Side, pipe: Connection) -> None:
     record = Record()
 
     def turns() -> Iterator[int]:
@@ -79,8 +85,7 @@ def _serve(side: Side, pipe: Connection, warm_up: int) -> None:
             yield number
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-            if number >= warm_up:
-                record.seconds.append((time.perf_counter() - started) * record.scale)
+            record.seconds.append((time.perf_counter() - started) * record.scale)
             pipe.send(record)
 
     try:

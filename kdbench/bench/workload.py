@@ -2,6 +2,7 @@
 
 import csv
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from kdbench.console import log
 from kdbench.errors import UnavailableError
+from kdbench.features import Tokens
 from kdbench.models.blueprint import read_blueprint
 from kdbench.models.sources import local_source, pin
 from kdbench.tasks.config import DataSpec, FileLayout, TaskConfig
@@ -21,6 +23,7 @@ from kdbench.tasks.encoding import Encoder
 from kdbench.terms.catalog import BUILT_IN, TermSpec
 from kdbench.training.settings import Hardware, Speed, Training
 from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
+from kdbench.training.timeline import Timeline
 
 Size = Literal["base", "small", "tiny"]
 
@@ -71,6 +74,26 @@ class Workload:
     is_real: bool
     # Of the whole task. The few rows that are timed have a smaller one, which would flatter the optimiser.
     vocabulary: list[int]
+
+    def batches(self) -> Callable[[int, int | None], Tokens]:
+        """Gives the tokens of a step of the run, padded to a length or else to their longest."""
+        spec, cache = self.spec, self.spec.context.output_dir / "cache"
+        assert spec.model.source is not None
+        encoder = Encoder(read_blueprint(spec.model.source, "bench").tokenizer, spec.training.max_length)
+        inputs = encoder.stored(load_split(spec.data, "train", cache), spec.model.source.version, cache)
+        rows = torch.arange(len(inputs))
+        timeline = Timeline(rows, rows, spec.training, {}, torch.device("cpu"))
+        return lambda step, pad_to: inputs.tokens(timeline.at(step).batches[0].rows, pad_to)
+
+    def warm_up(self, steps: int) -> list[int]:
+        """Any batch, then the fullest and the longest, so that memory has reached its size before timing."""
+        batch = self.batches()
+        masks = [batch(step, None).mask for step in range(steps)]
+        return [
+            0,
+            int(np.argmax([mask.sum() for mask in masks])),
+            int(np.argmax([mask.numel() for mask in masks])),
+        ]
 
     @property
     def vocabulary_ids(self) -> Tensor:
@@ -172,7 +195,7 @@ def _save_model(
     torch.manual_seed(layers)
     sizes = {"num_hidden_layers": layers, "hidden_size": width, "num_attention_heads": heads}
     config = transformers.AutoConfig.for_model("bert", intermediate_size=4 * width, **sizes)
-    model = transformers.AutoModelForSequenceClassification.from_config(config)  # type: ignore[no-untyped-call]
+    model = transformers.AutoModelForSequenceClassification.from_config(config)
     torch.nn.init.normal_(model.classifier.bias, std=0.02)  # as in a trained head
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)

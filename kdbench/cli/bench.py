@@ -137,7 +137,7 @@ def _parser() -> argparse.ArgumentParser:
     cases.add_argument(
         "--sweep", action="store_true", help="a 12-point sweep from a cold start, live and cached"
     )
-    parser.add_argument("--steps", type=int, default=10, help="timed, after two to warm up (default: 10)")
+    parser.add_argument("--steps", type=int, default=12, help="timed, after three to warm up (default: 12)")
     parser.add_argument("--size", choices=["base", "small", "tiny"], default="base", help="of the models")
     parser.add_argument(
         "--data-dir",

@@ -3,6 +3,9 @@
 student, teacher: [B, N, D] or [B, L, N, D]. mask: [B, N].
 """
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from kdbench.losses.geometry import unit_vectors
@@ -29,6 +32,24 @@ def patient(student: Tensor, teacher: Tensor) -> Tensor:
     """PKD: the mean squared difference over the elements of L2-normalised vectors [..., D]."""
     require_equal_widths(student, teacher)
     return (unit_vectors(student) - unit_vectors(teacher)).square().mean()
+
+
+def summed_squared_error(student: Tensor, teacher: Tensor) -> Tensor:
+    """In two passes over the states and one back, where `mse_loss` takes five."""
+    total: Tensor = _SumOfSquares.apply(student - teacher)  # type: ignore[no-untyped-call]
+    return total
+
+
+class _SumOfSquares(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        context.save_for_backward(values)
+        return values.flatten() @ values.flatten()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        values: Tensor = context.saved_tensors[0]
+        return values * (2 * gradient)
 
 
 def _real_tokens(student: Tensor, teacher: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:

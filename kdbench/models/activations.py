@@ -1,6 +1,7 @@
 """One forward pass as the model laid it out, and each term's view of it."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,12 +50,32 @@ class Activations:
         examples, positions = self.slots.shape
         if not layers:
             return self.logits.new_zeros(examples, 0, positions, 0, dtype=torch.float32)
-        rows, row_length, width = layers[0].shape
-        size = rows * row_length
-        flat = torch.cat([*(layer.flatten(0, 1) for layer in layers), layers[0].new_zeros(1, width)])
+        slots = self.slots.where(self.counted, -1)
+        flat = (at_least_fp32(layer).flatten(0, 1) for layer in layers)
+        gathered: Tensor = _Gather.apply(slots, *flat)  # type: ignore[no-untyped-call]
+        return gathered
+
+
+class _Gather(torch.autograd.Function):
+    """No slot is read twice, so the gradient is a gather too. Autograd would scatter the pads as well."""
+
+    @staticmethod
+    def forward(context: Any, slots: Tensor, *layers: Tensor) -> Tensor:
+        """slots: [B, N], -1 for a position that does not count. layers: each [R·T, D]."""
+        size, width = layers[0].shape
+        flat = torch.cat([*layers, layers[0].new_zeros(1, width)])
         starts = size * torch.arange(len(layers), device=flat.device).unsqueeze(1)  # [L, 1]
-        index = (self.slots.unsqueeze(1) + starts).where(self.counted.unsqueeze(1), len(flat) - 1)
-        return at_least_fp32(flat).index_select(0, index.flatten()).view(*index.shape, width)
+        index = (slots.unsqueeze(1) + starts).where(slots.unsqueeze(1) >= 0, len(flat) - 1)  # [B, L, N]
+        context.index, context.size = index.flatten(), size
+        return flat.index_select(0, context.index).view(*index.shape, width)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        index, layers = context.index, gradient.shape[1]
+        readers = index.new_full((layers * context.size + 1,), -1)
+        readers = readers.scatter_(0, index, torch.arange(len(index), device=index.device))[:-1]
+        flat = gradient.flatten(0, 2).index_select(0, readers.clamp_min(0))
+        return None, *flat.mul_((readers >= 0).unsqueeze(1)).chunk(layers)
 
 
 def at_least_fp32(tensor: Tensor) -> Tensor:

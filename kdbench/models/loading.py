@@ -74,8 +74,6 @@ def load_weights(
     kind: Any, config: PreTrainedConfig, folder: Path, name: str
 ) -> tuple[PreTrainedModel, list[str]]:
     """A model of the `Auto` class `kind` in fp32, and the names of its head's weights that are new."""
-    # Packing passes a boolean mask, which only this attention reads as one.
-    attention: dict[str, Any] = {"attn_implementation": "sdpa"} if family_of(config) else {}
     try:
         model, report = kind.from_pretrained(
             folder,
@@ -85,7 +83,6 @@ def load_weights(
             trust_remote_code=False,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
-            **attention,
         )
     except Exception as error:  # each weight format has errors of its own
         raise UserError(f"cannot load the weights of {name} from {folder}: {first_line(error)}") from error

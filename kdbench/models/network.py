@@ -14,11 +14,12 @@ from transformers import PreTrainedModel
 
 from kdbench.features import ModelShape, Tokens
 from kdbench.models.activations import QKV, Activations, at_least_fp32
+from kdbench.models.attention import NAME as OWN_ATTENTION
+from kdbench.models.attention import Bounds
 from kdbench.models.blueprint import shape_of
+from kdbench.models.dropout import use_cheap_dropout
 from kdbench.models.families import Family, family_of, span_head
 from kdbench.models.packing import Packing, pack, pack_in_one_row
-from kdbench.models.varlen import NAME as VARLEN
-from kdbench.models.varlen import Bounds
 from kdbench.transfer import to_device
 
 NEVER = -1e9  # a pad's span logit: finite, so that 0 times its logarithm is 0
@@ -40,8 +41,9 @@ class Network(nn.Module):
         self.autocast = autocast
         self._is_compiled = False
         self._is_varlen = varlen and self.family is not None and self.family.starts_alike
-        if self._is_varlen:
-            model.config._attn_implementation = VARLEN
+        if self.family:
+            use_cheap_dropout(model)
+            model.config._attn_implementation = OWN_ATTENTION
 
     @property
     def shape(self) -> ModelShape:
@@ -147,15 +149,25 @@ class Network(nn.Module):
         slots, mask = to_device(packing.slots, self.device), to_device(tokens.mask, self.device)
         read = slots[:, 0] if sentence_at is None else slots.gather(1, sentence_at.unsqueeze(1))[:, 0]  # [B]
         may_cut = not (states or self.marks_spans or self._is_compiled) and family.tail is not None
-        with self._finishing_only(read if may_cut else None) as cuts:
-            apart = self._kept_apart(tokens, packing, family)
-            output = self.model.base_model(**inputs, **apart, output_hidden_states=states)
+        with self._finishing_only(read if may_cut else None) as cuts, self._block_inputs(states) as layers:
+            output = self.model.base_model(**inputs, **self._kept_apart(tokens, packing, family))
         last = output.last_hidden_state.flatten(0, 1)  # [R·T, D], or [B, D] if cut
         if self.marks_spans:
             logits = span_head(self.model, last)[slots.where(mask, 0)].mT
         else:
             logits = family.head(self.model, (last if cuts else last.index_select(0, read)).unsqueeze(1))
-        return Activations(logits, output.hidden_states or (), slots, mask)
+        return Activations(logits, (*layers, output.last_hidden_state) if states else (), slots, mask)
+
+    @contextmanager
+    def _block_inputs(self, wanted: bool) -> Iterator[list[Tensor]]:
+        """As `output_hidden_states` gives them, without its hooks that break a compiled graph."""
+        layers: list[Tensor] = []
+        with ExitStack() as hooks:
+            for block in self.blocks if wanted else ():
+                hooks.enter_context(
+                    block.register_forward_pre_hook(lambda _, inputs: layers.append(inputs[0]))
+                )
+            yield layers
 
     def _kept_apart(self, tokens: Tokens, packing: Packing, family: Family) -> dict[str, Any]:
         """The model's arguments that let a token attend within its own example only."""

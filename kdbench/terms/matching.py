@@ -4,13 +4,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from kdbench.features import Batch, Features
-from kdbench.losses.matching import hidden_cosine, hidden_mse, patient
+from kdbench.losses.matching import hidden_cosine, patient, summed_squared_error
 from kdbench.terms.base import Context, Needs, Term
 from kdbench.terms.layer_maps import LayerMap
-from kdbench.terms.states import OverLayers, Project, StatesTerm, Tokens
+from kdbench.terms.states import OverLayers, Project, StatesTerm, Tokens, select_tokens
 
 
-class HiddenMse(StatesTerm):
+class _Matching(StatesTerm):
     def __init__(
         self,
         layers: LayerMap = "last",
@@ -20,11 +20,16 @@ class HiddenMse(StatesTerm):
     ) -> None:
         super().__init__(layers, tokens, over_layers, project)
 
-    def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
-        return hidden_mse(student, teacher, mask)
+
+class HiddenMse(_Matching):
+    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
+        """`losses.hidden_mse` for all layers in one pass, which the zeros at both models' pads allow."""
+        states, mask = select_tokens(student, self.tokens)
+        layers = 1 if self.over_layers == "sum" else states.shape[1]
+        return summed_squared_error(states, summary) / (mask.sum() * states.shape[-1] * layers)
 
 
-class HiddenCosine(HiddenMse):
+class HiddenCosine(_Matching):
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
         return hidden_cosine(student, teacher, mask)
 

@@ -1,5 +1,6 @@
 """Choosing the device and its arithmetic, and seeding it."""
 
+import ctypes
 import os
 import platform
 from functools import cache
@@ -33,10 +34,19 @@ def use_hardware(hardware: Hardware) -> torch.device:
     """Sets all that an earlier run in this process may have set."""
     device = choose_device(hardware)
     torch.set_num_threads(hardware.threads or _DEFAULT_THREADS)
+    _reuse_freed_memory()
     torch.set_float32_matmul_precision(
         "high" if (hardware.precision, device.type) == ("tf32", "cuda") else "highest"
     )
     return device
+
+
+def _reuse_freed_memory() -> None:
+    """Else glibc hands large blocks back, and a step spends a tenth of its time on getting new pages."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mapped_blocks = -1, -4  # their numbers in malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(most_mapped_blocks, 0)
 
 
 def reseed(device: torch.device, *purpose: Any) -> None:

@@ -48,7 +48,7 @@ class Setup:
             max_length=spec.training.max_length,
             typical_length=spec.training.max_length
             if lengths is None
-            else (lengths @ lengths) / lengths.sum(),
+            else float(lengths @ lengths / lengths.sum()),
         )
         objective = Objective(spec.terms, context, teacher.live if teacher else None, spec.training.seed)
         setup = cls(spec, device, data, teacher, objective.to(device))

@@ -75,9 +75,9 @@ def test_captured_queries_and_keys_give_the_models_own_attention(family, packed)
     seen = tokens.mask[:, None, None, None].expand_as(scores)
     probabilities = scores.masked_fill(~(seen.tril() if features.is_causal else seen), -torch.inf).softmax(-1)
 
+    block, mask = Network(model).blocks[2], tokens.mask.long()
     model.set_attn_implementation("eager")
     types = {} if family in ("distilbert", "gpt2") else {"token_type_ids": tokens.types}
-    block, mask = Network(model).blocks[2], tokens.mask.long()
     stock = model(tokens.ids, attention_mask=mask, output_attentions=True, output_hidden_states=True, **types)
     entering = block.ln_1(stock.hidden_states[2]) if family == "gpt2" else stock.hidden_states[2]
     value = block.get_submodule(FAMILIES[family].qkv[-1])(entering)[..., -features.value.shape[-1] :]

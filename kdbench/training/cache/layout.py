@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from kdbench.errors import first_line
 from kdbench.features import Features, ModelShape
 from kdbench.models.network import NEVER
 from kdbench.training.parts import Part
@@ -89,8 +90,11 @@ class Layout:
 @torch.no_grad()
 def find_layout(part: Part, teacher: ModelShape, outputs: int | None, device: torch.device) -> Layout:
     """`outputs` is the number of logits; None for spans. The axes that grow with the tokens are theirs."""
-    with torch.random.fork_rng([]):
-        tried = [part.term.summarize(_made_up(part, teacher, outputs, n, device)) for n in _PROBE_LENGTHS]
+    try:
+        with torch.random.fork_rng([]):
+            tried = [part.term.summarize(_made_up(part, teacher, outputs, n, device)) for n in _PROBE_LENGTHS]
+    except Exception as error:  # a user's term may need longer texts, say
+        raise NotCacheableError(f"{part.name} cannot summarise short texts ({first_line(error)})") from error
     (short, nesting), (long, _) = map(pytree.tree_flatten, tried)
     if not short or not all(
         isinstance(leaf, Tensor) and leaf.shape[:1] == (3,) and leaf.numel() for leaf in short

@@ -1,4 +1,4 @@
-"""Attention over examples that lie end to end in one row, through PyTorch's variable-length kernels."""
+"""The attention of the known families: PyTorch's own, but for two cases that can be made faster."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +10,15 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
 
-NAME = "kdbench_varlen"
+from kdbench.models.dropout import dropout
+
+NAME = "kdbench"
 
 
 @dataclass(frozen=True)
 class Bounds:
+    """Where the examples of one row end."""
+
     offsets: Tensor  # [B + 1], on the device
     # Known on the host, so that no kernel has to ask the device for them.
     shortest: int
@@ -30,10 +34,20 @@ def _attend(
     example_bounds: Bounds | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    """query, key, value: [1, H, T, d] -> [1, T, H, d]. A batch without bounds is an ordinary one."""
-    if (bounds := example_bounds) is None:
-        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    """query, key, value: [R, H, T, d] -> [R, T, H, d]."""
+    rate, scale = options.get("dropout", 0), options.get("scaling") or query.shape[-1] ** -0.5
+    if example_bounds is not None:
+        return _variable_length(query, key, value, example_bounds, rate, scale), None
+    if rate and query.device.type == "cpu" and mask is not None:  # no fused CPU kernel has dropout
+        scores = (query * scale) @ key.mT
+        probabilities = scores.masked_fill_(~mask, -torch.inf).softmax(-1)
+        return (dropout(probabilities, rate) @ value).transpose(1, 2).contiguous(), None
+    return sdpa_attention_forward(module, query, key, value, mask, **options)
 
+
+def _variable_length(
+    query: Tensor, key: Tensor, value: Tensor, bounds: Bounds, rate: float, scale: float
+) -> Tensor:
     def by_example(vectors: Tensor) -> Tensor:
         nested = torch.nested.nested_tensor_from_jagged(
             vectors[0].transpose(0, 1), bounds.offsets, min_seqlen=bounds.shortest, max_seqlen=bounds.longest
@@ -44,10 +58,10 @@ def _attend(
         by_example(query),
         by_example(key),
         by_example(value),
-        dropout_p=options["dropout"],
-        scale=options["scaling"],
+        dropout_p=rate,
+        scale=scale,
     )
-    return attended.transpose(1, 2).values().unsqueeze(0), None
+    return attended.transpose(1, 2).values().unsqueeze(0)
 
 
 AttentionInterface.register(NAME, _attend)

@@ -1,0 +1,149 @@
+"""What makes a step fast leaves its result as it was."""
+
+import copy
+from contextlib import nullcontext
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounter
+from torch.testing import assert_close
+
+from kdbench.features import Batch
+from kdbench.losses import hidden_mse
+from kdbench.models import attention
+from kdbench.models.dropout import dropout
+from kdbench.models.families import FAMILIES
+from kdbench.models.network import Network
+from kdbench.terms.matching import HiddenMse
+from kdbench.training.optimizer import Optimizer
+from kdbench.training.settings import TrainOptions
+from kdbench.training.trained_rows import TrainedRows
+from tests.support import tiny
+from tests.support.rigs import rig
+
+LENGTHS = [3, 21, 7, 2, 9]
+NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+
+
+def gradients(network, states, tokens=None):
+    network.zero_grad()
+    features = network(tokens or tiny.tokens(LENGTHS), states).features((1, 4) if states else ())
+    (features.logits.square().sum() + features.hidden.sin().sum()).backward()
+    return features.logits, {name: parameter.grad for name, parameter in network.named_parameters()}
+
+
+def with_rows(model, sparse):
+    rows = TrainedRows(model.get_input_embeddings(), torch.tensor([0, 5, 6, 9, 11])) if sparse else None
+    return Optimizer(model.parameters(), TrainOptions(weight_decay=0.3, clip=0.1), embedding=rows)
+
+
+@pytest.mark.parametrize(("before", "after"), [(True, True), (True, False), (False, True)])
+def test_compact_rows_and_fused_clipping_equal_plain_adamw_also_across_a_change_of_device(before, after):
+    ours = tiny.classifier(layers=1).double().eval()
+    plain = copy.deepcopy(ours)
+    groups = [
+        {"params": [p for p in plain.parameters() if (p.ndim > 1) == decays], "weight_decay": 0.3 * decays}
+        for decays in (True, False)
+    ]
+    optimizer, adamw = with_rows(ours, before), torch.optim.AdamW(groups, 1e-2)
+    for step, ids in enumerate([[5, 6, 5], [9, 9, 0], [11, 5, 6], [6, 6, 6]]):
+        if step == 2:
+            state, ours = optimizer.state_dict(), copy.deepcopy(ours)
+            ours.get_input_embeddings().sparse = False
+            optimizer = with_rows(ours, after)
+            optimizer.load_state_dict(state)
+        optimizer.backward(ours(torch.tensor([ids])).logits.square().sum())
+        plain(torch.tensor([ids])).logits.square().sum().backward()
+        assert_close(optimizer.update(1e-2), torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.1))
+        adamw.step(), adamw.zero_grad()
+    assert_close(ours.state_dict(), plain.state_dict(), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_finishing_only_the_tokens_that_the_head_reads_changes_nothing(family):
+    model = tiny.classifier(family).double().eval()
+    assert_close(gradients(Network(model), states=False), gradients(Network(model, pack=False), states=False))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_attention_with_dropout_is_the_stock_one_but_for_its_draws(family, monkeypatch):
+    rates = []
+    monkeypatch.setattr(attention, "dropout", lambda values, rate: rates.append(rate) or values)
+    monkeypatch.setattr("kdbench.models.dropout.dropout", lambda values, rate: values)
+    network = Network(tiny.classifier(family).double())
+    assert_close(gradients(network.train(), True), gradients(network.eval(), True))
+    assert rates == [0.1] * 4
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_keeps_the_mean_and_follows_torchs_seed(rate):
+    torch.manual_seed(0)
+    first, second = (dropout(torch.ones(301, 333), rate) for _ in range(2))
+    torch.manual_seed(0)
+    assert dropout(torch.ones(301, 333), rate).equal(first)
+    assert first.unique().tolist() == pytest.approx([0, 1 / (1 - rate)], rel=1e-4)
+    assert (first == 0).float().mean() == pytest.approx(rate, abs=0.005)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(rate**2, abs=0.005)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "gpt2"])
+def test_variable_length_attention_equals_the_masked(family):
+    model = tiny.classifier(family).eval()
+    assert_close(
+        gradients(Network(model, varlen=True), True), gradients(Network(model), True), atol=1e-4, rtol=1e-4
+    )
+
+
+def test_compiled_blocks_give_the_same_and_do_not_recompile_for_new_shapes():
+    torch.compiler.reset()
+    eager, counter = Network(tiny.classifier(**NO_DROPOUT)), CompileCounter()
+    compiled = copy.deepcopy(eager)
+    compiled.compile_blocks()
+    with torch.compiler.set_stance(force_backend=counter):
+        for size in range(12, 22):
+            tokens = tiny.tokens([size, *range(2, size)])
+            assert_close(gradients(compiled, True, tokens), gradients(eager, True, tokens))
+    assert 1 <= counter.frame_count <= 2
+
+
+def test_the_mse_term_is_the_plain_loss():
+    student, teacher = (
+        Network(tiny.classifier(seed=seed).eval())(tiny.tokens(LENGTHS), True).features((1, 4))
+        for seed in (0, 1)
+    )
+    ours, plain = (
+        HiddenMse()(student, teacher.hidden, None),
+        hidden_mse(student.hidden, teacher.hidden, student.mask),
+    )
+    assert_close(ours, plain)
+    assert_close(*(torch.autograd.grad(loss, student.hidden)[0] for loss in (ours, plain)))
+
+
+@pytest.mark.parametrize("method", ["kd", "mse", "ckd", "fsd", "fcd", "one_to_one_masked", "knn", "tinybert"])
+def test_no_pass_asks_the_device_for_a_value(bench, toys, monkeypatch, method):
+    """On the meta device, where tensors have no values, whatever would make a GPU wait fails."""
+    step, timeline = rig(bench, toys, f"method={method}")
+    moment = timeline.at(0)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # which does not know that device
+    for module in (step.student.network, step.teacher.reader.network, step.objective):
+        module.to("meta")
+    step.student.network.model.get_input_embeddings().sparse = False
+    batch = Batch(moment.batches[0].rows, moment.batches[0].labels.to("meta"))
+    loss, _ = step.objective(step.student, step.teacher, batch, moment.phase)
+    loss.backward()
+    assert step.student.network.model.get_input_embeddings().weight.grad.is_meta
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_a_cached_step_on_a_gpu_never_waits_for_it(bench, toys, precision):
+    on_gpu = ("hardware.device=cuda", f"hardware.precision={precision}", "cache.enabled=true")
+    step, timeline = rig(bench, toys, "method=ckd", *on_gpu)
+    step(timeline.at(0))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        values = step(timeline.at(1))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert values["loss"].isfinite()
