@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint format
+.PHONY: install demo test test-slurm lint format
 
 install: $(INSTALLED)
 
@@ -15,7 +15,10 @@ demo: install
 	$(BIN)/python launch.py sweep=demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 -m 'not slurm'
+
+test-slurm: install
+	$(BIN)/pytest -m slurm
 
 lint: install
 	$(BIN)/ruff check .

@@ -74,6 +74,8 @@ max_train: null
 max_eval: null
 data_dir: ${oc.env:KDBENCH_DATA,null}
 output_dir: ${oc.env:KDBENCH_HOME,outputs}
+keep: all
+budget: null
 force: false
 dry_run: false
 

@@ -24,8 +24,8 @@ from kdbench.features import Batch, ModelShape, Tokens
 from kdbench.models.activations import Activations
 from kdbench.models.network import Network
 from kdbench.sweep.checks import plan_terms
-from kdbench.sweep.grid import expand
 from kdbench.sweep.library import Library
+from kdbench.sweep.outline import expand
 from kdbench.sweep.validation import resolve
 from kdbench.tasks.scoring import task_loss
 from kdbench.terms.base import Context, FrozenTeacher

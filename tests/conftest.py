@@ -42,6 +42,24 @@ def toys(tmp_path_factory):
 
 
 @pytest.fixture
+def ready(toys):
+    """The overrides for a teacher that needs no training."""
+    return "teacher=ready", f"teacher.checkpoint={toys.ready}"
+
+
+@pytest.fixture
+def gate(tmp_path, monkeypatch):
+    """Holds the runs that have the term Gate, until the file is removed."""
+    path = tmp_path / "gate"
+    path.touch()
+    monkeypatch.setenv("GATE", str(path))
+    yield SimpleNamespace(
+        open=lambda: path.unlink(missing_ok=True), arrivals=lambda: len(list(tmp_path.glob("gate-*")))
+    )
+    path.unlink(missing_ok=True)
+
+
+@pytest.fixture
 def bench(toys, tmp_path, capsys):
     defaults = [
         f"data_dir={toys.data}",

@@ -143,8 +143,8 @@ def _figures(records: dict[str, Record]) -> Figures:
 
 def _terms_of(method: str) -> object:
     from kdbench.sweep.checks import plan_terms
-    from kdbench.sweep.grid import expand
     from kdbench.sweep.library import Library
+    from kdbench.sweep.outline import expand
     from kdbench.sweep.validation import resolve
 
     (point,) = expand([f"method={method}"], Library.open())

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from importlib.metadata import distributions
 
 from kdbench.console import log, show_messages
-from kdbench.errors import Interrupted, UserError
+from kdbench.errors import Interrupted, UserError, raise_on_sigterm
 
 # Each is a module here with a `main(arguments)`, imported only when it is called.
 _COMMANDS = {
     "run": "train one student or, with -m or sweep=NAME, a sweep",
+    "status": "show the runs by state, and why any failed",
+    "prefetch": "download and tokenise what a sweep needs",
     "predict": "write a student's predictions for a table",
     "export": "write a student out with a model card, also as ONNX",
     "submit": "write GLUE's submission zip",
@@ -28,7 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = _parser().parse_args(words[:1]).command
     show_messages()
     try:
-        status: int = pkgutil.resolve_name(f"kdbench.cli.{command}:main")(words[1:])
+        with raise_on_sigterm():
+            status: int = pkgutil.resolve_name(f"kdbench.cli.{command}:main")(words[1:])
     except UserError as error:
         log.error(str(error))
         return REFUSED

@@ -1,19 +1,18 @@
 """`kdbench run`: one run or a sweep, with Hydra's own flags."""
 
 import argparse
-from collections import defaultdict
 from collections.abc import Sequence
 
 from hydra._internal.utils import _run_hydra, get_args_parser
 
-from kdbench.cli.tables import show
+from kdbench.cli.tables import by_cause, plain_table, show
 from kdbench.console import counted, log
 from kdbench.errors import UserError
+from kdbench.launchers.jobs import run_job
 from kdbench.report.comparison import comparison_tables
 from kdbench.sweep.app import run_sweep
-from kdbench.sweep.grid import expand
-from kdbench.sweep.jobs import run_job
 from kdbench.sweep.library import CONF, Library, explained, set_up_hydra
+from kdbench.sweep.outline import expand
 from kdbench.sweep.sweeper import Outcome
 
 
@@ -64,18 +63,22 @@ def _is_a_grid(flags: argparse.Namespace) -> bool:
 def _conclude(outcome: Outcome) -> int:
     for table in comparison_tables(outcome.manifest, outcome.store, outcome.failures):
         show(table)
+    if outcome.manifest.max_loss is not None:
+        _show_tradeoff(outcome)
     if len(outcome.failures) < len(outcome.manifest.settings):
         log.info(f"\nModels, predictions and curves are in {outcome.store.run('RUN').path}")
     if outcome.advice:
         log.info(outcome.advice)
     if not outcome.failures:
         return 0
-    by_cause = defaultdict(list)
-    for run_id, cause in outcome.failures.items():
-        by_cause[cause].append(run_id)
-    causes = "".join(
-        f"\n  {', '.join(runs[:3])}{', ...' if len(runs) > 3 else ''}: {cause}"
-        for cause, runs in by_cause.items()
-    )
+    causes = by_cause(outcome.failures)
     log.error(f"{counted(len(outcome.failures), 'run')} failed. The same command tries again.{causes}")
     return 1
+
+
+def _show_tradeoff(outcome: Outcome) -> None:
+    from kdbench.shipping.tradeoff import tradeoffs
+
+    for tradeoff in tradeoffs(outcome.manifest, outcome.store):
+        show(plain_table(*tradeoff.table()))
+        log.info(tradeoff.verdict())

@@ -1,11 +1,15 @@
 """Tables on the terminal."""
 
+from collections import defaultdict
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from kdbench.console import log
+
+_MOST_CAUSES = 30
 
 
 def plain_table(header: list[str], rows: list[list[str]], text_columns: int = 1) -> Table:
@@ -25,3 +29,17 @@ def show(table: Table) -> None:
     with console.capture() as capture:
         console.print(table)
     log.info("\n" + "\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def by_cause(causes: dict[str, str]) -> str:
+    """One indented line for each cause, with some of its runs."""
+    runs = defaultdict(list)
+    for run, cause in causes.items():
+        runs[cause].append(run)
+    lines = [
+        f"\n  {', '.join(own[:3])}{f' and {len(own) - 3} more' if len(own) > 3 else ''}: {cause}"
+        for cause, own in runs.items()
+    ]
+    return "".join(lines[:_MOST_CAUSES]) + (
+        f"\n  and {len(lines) - _MOST_CAUSES} more causes" if len(lines) > _MOST_CAUSES else ""
+    )

@@ -110,7 +110,7 @@ def shape_of(config: PreTrainedConfig, layers: int | None = None) -> ModelShape:
     )
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def read_blueprint(source: ModelSource, key: str) -> Blueprint:
     """`key` is the config key that named the model, for messages."""
     # Its notes on fresh heads and long texts concern things that we check ourselves.

@@ -20,7 +20,7 @@ _MOST_ROWS = 60  # of a longer sweep, the best
 
 def comparison_tables(manifest: Manifest, store: Store, failed: Collection[str] = ()) -> Iterator[Table]:
     by_task: dict[str, list[Result]] = defaultdict(list)
-    for run_id in (run for stage in manifest.stages if stage.role == "student" for run in stage.runs):
+    for run_id in manifest.final_runs:
         if run_id not in failed and (result := store.run(run_id).result()):
             by_task[result["task"]].append(result)
     for task, results in by_task.items():
@@ -32,12 +32,20 @@ def comparison_tables(manifest: Manifest, store: Store, failed: Collection[str] 
         }
         students = [_student_row(result, manifest) for result in shown]
         cut = f"The best {len(shown)} of {len(results)} students. " if len(shown) < len(results) else ""
-        yield _table(task, cut + _caption(results), list(teachers.values()), students, manifest)
+        yield _table(
+            task, cut + _caption(results) + _searches(manifest), list(teachers.values()), students, manifest
+        )
 
 
 def _table(task: str, caption: str, teachers: list[Row], students: list[Row], manifest: Manifest) -> Table:
     rows = [*students, *teachers]
-    leading = ["run", "method", *(key for key in manifest.axes if key not in ("method", "task"))]
+    named = ["case"] if "case" in manifest.axes else []
+    leading = [
+        "run",
+        *named,
+        "method",
+        *(key for key in manifest.axes if key not in ("method", "task", "case")),
+    ]
     present = dict.fromkeys(column for row in rows for column in row)
     trailing = [column for column in ("of teacher", "training") if column in present]
     columns = [
@@ -114,3 +122,11 @@ def _caption(results: list[Result]) -> str:
     if is_public and not all(all(result["complete"].values()) for result in results):
         caption += " Not comparable with published scores."
     return caption
+
+
+def _searches(manifest: Manifest) -> str:
+    counts = {
+        stage.name: sorted({pick.tried for pick in stage.picks}) for stage in manifest.stages if stage.picks
+    }
+    tried = ", then ".join(f"{' or '.join(map(str, own))} in {name}" for name, own in counts.items())
+    return f" Points tried for each pick, on dev and with other seeds: {tried}." if tried else ""

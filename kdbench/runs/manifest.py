@@ -2,15 +2,31 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from kdbench.files import write_json
 from kdbench.runs.store import FORMAT, Store
 from kdbench.schema import Schema
+
+
+class Pick(Schema):
+    """How one search ended."""
+
+    group: dict[str, Any]  # what sets it apart from the stage's other searches
+    tried: int  # points
+    finished: int
+    settings: dict[str, Any] | None  # of the best; None if none finished
+    runs: list[str]  # of the best, one a seed
+    score: float | None
 
 
 class Stage(Schema):
     name: str
     role: str
     runs: list[str]
+    awaited: int = 0  # runs whose ids depend on picks that are not made yet
+    is_search: bool = False
+    picks: list[Pick] = Field(default_factory=list)
 
 
 class Manifest(Schema):
@@ -21,6 +37,17 @@ class Manifest(Schema):
     axes: dict[str, list[Any]]  # the keys that vary, with their values
     stages: list[Stage]
     settings: dict[str, dict[str, Any]]  # by run id: its values on the axes that apply to it
+    max_loss: float | None = None
+
+    @property
+    def final_runs(self) -> list[str]:
+        """The students that are results, and not trials of a search."""
+        return [
+            run
+            for stage in self.stages
+            if stage.role == "student" and not stage.is_search
+            for run in stage.runs
+        ]
 
     def save(self, store: Store) -> None:
         write_json(store.sweep(self.id) / "manifest.json", self.model_dump(mode="json"))

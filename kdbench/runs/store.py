@@ -1,23 +1,22 @@
 """The folders under `output_dir`. docs/runs.md describes their formats."""
 
 import json
+import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from kdbench.console import log
 from kdbench.errors import UserError
 from kdbench.files import flush_to_disk, write_json
+from kdbench.runs.claims import Claim
 
 FORMAT = 1
 Result = dict[str, Any]
 
+_LONGEST_RECORD = 8192  # bytes
 _ESSENTIALS = {"format", "id", "metrics", "primary_metric", "finished", "term_sources"}
 
 
@@ -46,6 +45,21 @@ class RunFolder:
         if isinstance(result, dict) and result.get("format", FORMAT) != FORMAT:
             raise UserError(f"{path} has format {result['format']}, from a newer kdbench. Upgrade kdbench.")
         return result if isinstance(result, dict) and result.keys() >= _ESSENTIALS else None
+
+    def failure(self) -> dict[str, Any] | None:
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self.path / "failure.json").read_bytes()))
+        return None
+
+    def progress(self) -> float:
+        """The share of its steps that the last line of its curve had taken."""
+        with (
+            suppress(OSError, ValueError, KeyError, IndexError),
+            (self.path / "metrics.jsonl").open("rb") as file,
+        ):
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_RECORD))
+            return float(json.loads(file.read().split(b"\n")[-2])["progress"])
+        return 0
 
     def finish(self, result: Result) -> None:
         """Writes the result, which is what marks a run as finished, once all else is on disk."""
@@ -100,19 +114,8 @@ class Store:
     def replaced(self, run_id: str) -> Path:
         return self.root / "replaced" / run_id
 
-    @contextmanager
-    def claim(self, run_id: str) -> Iterator[RunFolder]:
-        """Holds a run against other processes. The system frees the lock when its holder dies."""
-        lock = FileLock(self.root / "locks" / f"{run_id}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            log.info(f"Waiting for another process that is working on run {run_id}")
-            lock.acquire()
-        try:
-            yield self.run(run_id)
-        finally:
-            lock.release()
+    def claim(self, run_id: str) -> Claim:
+        return Claim(self.root / "locks" / f"{run_id}.claim")
 
     def start(self, run_id: str) -> None:
         """Readies a claimed run's folder. A finished attempt is kept aside until `discard_replaced`."""

@@ -52,7 +52,7 @@ def measure_forms(run: Finished, dev: Split, graphs: dict[str, Path]) -> list[Fo
         calls.append((model, inputs))
     if "teacher" in run.result:
         try:
-            teacher, its_inputs, size = _teacher(run, dev)
+            teacher, its_inputs, size = load_timed_teacher(run, dev)
         except UserError as error:
             log.warning(f"the teacher is not timed: {error}")
         else:
@@ -92,7 +92,7 @@ def _scored(name: str, model: OnnxModel, run: Finished, dev: Split, inputs: Enco
     return Form(name, metrics, size, None if run.task.kind == "regression" else agreement)
 
 
-def _teacher(run: Finished, dev: Split) -> tuple[Network, Encoded, float]:
+def load_timed_teacher(run: Finished, dev: Split) -> tuple[Network, Encoded, float]:
     """Without its fine-tuned weights, its checkpoint stands in: that takes as long."""
     record, key = run.result["teacher"], "teacher.checkpoint"
     tuned = run.store.run(record["run"]).model if record["run"] else None

@@ -11,8 +11,8 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 
 from kdbench.errors import UserError
+from kdbench.launchers.jobs import run_job
 from kdbench.sweep.axes import Axis, command_line_axes, is_for_hydra
-from kdbench.sweep.jobs import run_job
 from kdbench.sweep.library import Library, explained
 from kdbench.sweep.sweeper import Outcome
 

@@ -23,6 +23,7 @@ class Axis:
     is_group: bool
     prefix: str = ""  # Hydra's + or ++
     file: str | None = None  # the sweep file that gave it; None for the command line
+    members: "tuple[Axis, ...]" = ()  # of tied keys, whose values then come in tuples
 
     @property
     def root(self) -> str:

@@ -9,7 +9,7 @@ from kdbench.errors import UserError, did_you_mean, first_line
 from kdbench.models.blueprint import Blueprint, Candidate
 from kdbench.schema import TaskKind
 from kdbench.sweep.config import Config, TermConfig
-from kdbench.sweep.grid import Point
+from kdbench.sweep.points import Point
 from kdbench.sweep.validation import validate
 from kdbench.terms.base import Needs, Term
 from kdbench.terms.catalog import BUILT_IN, ComponentSpec, TermSpec, locate, options_schema

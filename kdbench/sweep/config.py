@@ -1,7 +1,7 @@
 """The whole config of one point, typed. Nothing past planning sees a Hydra or OmegaConf object."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
@@ -13,10 +13,12 @@ from kdbench.training.settings import (
     AugmentOptions,
     CachePolicy,
     CheckpointPolicy,
+    Cluster,
     Hardware,
     LogPolicy,
     Padding,
     Phase,
+    Slots,
     Speed,
     Training,
 )
@@ -26,6 +28,7 @@ def _absolute(path: str) -> str:
     return str(Path(path).expanduser().resolve())
 
 
+Part = TypeVar("Part", bound=Schema)
 Folder = Annotated[Name, AfterValidator(_absolute)]
 
 
@@ -62,6 +65,11 @@ class AugmentConfig(AugmentOptions):
     revision: Name | None
     copies: Count | None  # None: the task's own
     glove: Folder | None
+
+
+class HardwareConfig(Hardware, Slots, Cluster):
+    def part(self, kind: type[Part]) -> Part:
+        return kind(**self.model_dump(include=set(kind.model_fields)))
 
 
 class _WithOptions(Schema):
@@ -107,7 +115,9 @@ class Config(Training):
     output_dir: Folder
     force: bool | Literal["stale"]
     dry_run: bool
-    hardware: Hardware
+    keep: Literal["all", "best", "none"]
+    budget: Count | None
+    hardware: HardwareConfig
     speed: Speed
     cache: CachePolicy
     checkpoint: CheckpointPolicy

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kdbench.console import counted
-from kdbench.sweep.plan import Plan
+from kdbench.sweep.estimate import describe_costs
+from kdbench.sweep.plan import Plan, Stage
 from kdbench.sweep.reuse import PlannedRun
 from kdbench.training.objective import formula
 
@@ -12,28 +13,44 @@ _MOST_LISTED = 30
 
 
 def describe(plan: Plan) -> Iterator[str]:
-    """A dry run also gives each run's objective, and the checks that it had to skip."""
+    """A dry run also gives each run's objective, the costs, and the checks that it had to skip."""
     yield f"Plan {plan.name} in {plan.store.root}"
     yield from (f"  {note}" for note in plan.notes)
-    for role, runs in (("teacher", plan.teachers), ("student", plan.students)):
-        if runs:
-            # "1 student runs" stays as it is, for the scripts that read this line.
-            states = "" if plan.skipped else f": {_states(runs)}"
-            yield (
-                f"{len(runs)} {role} runs{states}"
-                if role == "student"
-                else f"{counted(len(runs), 'teacher run')}{states}"
-            )
-        for run in runs[:_MOST_LISTED] if plan.dry_run else ():
-            known = "" if plan.skipped else f"{run.spec.id}  {run.state:<6}  "
-            yield f"  {known}{run.spec.context.label}"
-            if role == "student":
-                yield f"      {formula(run.spec.terms)}"
-        if plan.dry_run and len(runs) > _MOST_LISTED:
-            yield f"  and {len(runs) - _MOST_LISTED} more"
+    seen: set[str] = set()
+    for stage in plan.stages:
+        yield from describe_stage(stage, plan, is_known=not stage.awaits_picks, seen=seen)
+    if plan.dry_run:
+        yield from describe_costs(plan)
     if plan.skipped:
         yield "Skipped checks, without which the runs' ids are not known:"
         yield from (f"  {check}" for check in plan.skipped)
+
+
+def describe_stage(
+    stage: Stage, plan: Plan, is_known: bool = True, seen: set[str] | None = None
+) -> Iterator[str]:
+    """`is_known` is False while it awaits picks. `seen` gathers the teachers that have been listed."""
+    outline, has_ids, seen = stage.outline, is_known and not plan.skipped, set() if seen is None else seen
+    if len(plan.stages) > 1:
+        searches = (
+            f", with {counted(sum(map(bool, stage.members.values())), 'pick')}" if outline.picks else ""
+        )
+        yield f"Stage {outline.name}{searches}{'' if is_known else ', after the picks'}"
+    teachers = [run for run in stage.teachers if run.spec.id not in seen]
+    seen.update(run.spec.id for run in teachers)
+    for role, runs in (("teacher", teachers), ("student", stage.students)):
+        if not runs:
+            continue
+        # "1 student runs" stays as it is, for the scripts that read this line.
+        number = f"{len(runs)} student runs" if role == "student" else counted(len(runs), "teacher run")
+        yield f"{number}: {_states(runs)}" if has_ids else number
+        if plan.dry_run and is_known:
+            for run in runs[:_MOST_LISTED]:
+                yield f"  {f'{run.spec.id}  {run.state:<6}  ' if has_ids else ''}{run.spec.context.label}"
+                if role == "student":
+                    yield f"      {formula(run.spec.terms)}"
+            if len(runs) > _MOST_LISTED:
+                yield f"  and {len(runs) - _MOST_LISTED} more"
 
 
 def _states(runs: list[PlannedRun]) -> str:

@@ -1,84 +1,117 @@
-"""Expands overrides and sweep files into points: one unresolved config each."""
+"""The points of one grid: the product of its axes, each applied to the methods that have it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 from typing import Any
 
-from kdbench.errors import UserError, did_you_mean
+from kdbench.errors import UserError
 from kdbench.sweep import knobs
-from kdbench.sweep.axes import MAX_POINTS, Axis, command_line_axes, file_axis
+from kdbench.sweep.axes import MAX_POINTS, Axis
+from kdbench.sweep.budget import spread
 from kdbench.sweep.library import Library, Tree
+from kdbench.sweep.points import Choice, Point
+from kdbench.sweep.sweep_file import Conditional
 
-Choice = tuple[Axis, Any]  # an axis at one of its values
+AnyAxis = Axis | Conditional
 
 
 @dataclass(frozen=True)
-class Point:
-    tree: Tree  # unresolved; parts of it are shared with other points
-    choices: tuple[Choice, ...]
-
-    @property
-    def overrides(self) -> list[str]:
-        """What gives this point alone."""
-        return [axis.override(value) for axis, value in self.choices]
-
-    @property
-    def varied(self) -> dict[str, Any]:
-        return {axis.key: value for axis, value in self.choices if len(axis.values) > 1}
-
-
-def expand(overrides: Sequence[str], library: Library) -> list[Point]:
-    axes = command_line_axes(overrides, library)
-    files = [axis for axis in axes if axis.key in ("sweep", "preset")]
-    expansion = _Expansion(library)
-    for chosen in _combinations(files):
-        expansion.add(chosen, [axis for axis in axes if axis not in files])
-    expansion.check()
-    return expansion.points
+class Grid:
+    files: tuple[Choice, ...]  # the sweep file and the preset
+    set_in_files: frozenset[str]  # their top-level keys
+    axes: Sequence[AnyAxis]
+    pinned: Sequence[Choice] = ()  # settled outside this grid: the case, a search's group, or a pick
+    stands_alone: bool = True
 
 
 @dataclass
-class _Expansion:
+class Expansion:
+    """Keeps what `check` needs to know of all the grids together."""
+
     library: Library
-    points: list[Point] = field(default_factory=list)
+    count: int = 0
     methods: dict[str, None] = field(default_factory=dict)
     knobs: set[str] = field(default_factory=set)
     used: dict[tuple[str | None, str], Axis | None] = field(default_factory=dict)  # None once it has applied
-    meanings: dict[tuple[str | None, str], dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+    meanings: dict[tuple[object, ...], dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
 
-    def add(self, files: tuple[Choice, ...], given: list[Axis]) -> None:
-        """Adds the grid of one sweep file and preset. Later wins: sweep file, preset, command line."""
-        names = {axis.key: name for axis, name in files}
-        sweep, preset = (
-            self.library.read(f"{key}/{names[key]}") if names.get(key) else {} for key in ("sweep", "preset")
-        )
-        swept = _sweep_axes(sweep, f"sweeps/{names.get('sweep')}.yaml", self.library)
-        merged = {axis.key: axis for axis in swept if not _sets(preset, axis)} | {
-            axis.key: axis for axis in given
-        }
-        axes = list(merged.values())
-        for groups in _combinations([axis for axis in axes if axis.is_group]):
-            chosen = (*files, *groups)
-            tree, options = self.library.tree(
-                [axis.override(name) for axis, name in chosen if name is not None]
-            )
-            self._add_method(
-                tree,
-                options["method"],
-                chosen,
-                [axis for axis in axes if not axis.is_group],
-                {*sweep, *preset},
-            )
+    def points(self, grid: Grid) -> Iterator[Point]:
+        own = {axis.key for axis in grid.axes}
+        pinned_groups = [choice for choice in grid.pinned if choice[0].is_group and choice[0].key not in own]
+        for groups in combinations([axis for axis in grid.axes if isinstance(axis, Axis) and axis.is_group]):
+            chosen = (*grid.files, *pinned_groups, *groups)
+            tree, options = self.compose(chosen)
+            known = options | {axis.key: value for axis, value in grid.pinned if axis.key == "case"}
+            yield from self._of_method(grid, tree, options["method"], chosen, plain_axes(grid.axes, known))
 
-    def _add_method(
-        self, tree: Tree, method: str, groups: tuple[Choice, ...], axes: list[Axis], set_in_files: set[str]
-    ) -> None:
+    def compose(self, groups: Sequence[Choice]) -> tuple[Tree, dict[str, Any]]:
+        return self.library.tree([axis.override(name) for axis, name in groups if name is not None])
+
+    def check(self) -> None:
+        for axis in filter(None, self.used.values()):
+            knobs.refuse_unused(axis, self.methods, self.knobs, self.library)
+        for (knob, *_), meanings in self.meanings.items():
+            knobs.refuse_mixed_meanings(str(knob), meanings)
+
+    def _of_method(
+        self, grid: Grid, tree: Tree, method: str, groups: tuple[Choice, ...], axes: list[Axis]
+    ) -> Iterator[Point]:
         self.library.read(f"method/{method}")  # refuses a file without its header
-        own = knobs.knobs_in(tree, axes)
-        applied = knobs.applicable(axes, tree, own)
+        case = [choice for choice in grid.pinned if choice[0].key == "case"]
+        taken = {"case", *(single.key for axis in axes for single in axis.members or [axis])}
+        pinned = [choice for choice in grid.pinned if not choice[0].is_group and choice[0].key not in taken]
+        singles = [
+            single for axis in (*(axis for axis, _ in pinned), *axes) for single in axis.members or [axis]
+        ]
+        own = knobs.knobs_in(tree, singles)
+        applied = knobs.applicable(singles, tree, own)
+        self._note(grid, tree, method, own, singles, applied)
+        self._refuse_strays(tree, own, groups)
+
+        base = {
+            key: value for key, value in tree.items() if key in own or key in knobs.FRAMEWORK_KEYS - {"sweep"}
+        }
+        base = _with(base, ["method", "name"], method)
+        axes = [axis for axis in axes if any(single in applied for single in axis.members or [axis])]
+        budget = next(
+            (
+                value
+                for axis, value in (*pinned, *((axis, axis.values[0]) for axis in axes))
+                if axis.key == "budget"
+            ),
+            tree.get("budget"),
+        )
+        applied_keys = {axis.key for axis in applied}
+        for values in self._within_budget(axes, budget):
+            choices = [choice for choice in untied((*pinned, *values)) if choice[0].key in applied_keys]
+            point = base
+            for axis, value in choices:
+                point = _with(point, axis.key.split("."), value)
+            self.count += 1
+            yield Point(point, (*groups, *case, *choices), grid.stands_alone)
+
+    def _within_budget(self, axes: list[Axis], budget: Any) -> Iterator[tuple[Choice, ...]]:
+        sampled = [axis for axis in axes if len(axis.values) > 1 and axis.key not in ("seed", "budget")]
+        if type(budget) is not int or budget < 1 or not sampled:  # validation refuses a bad one
+            yield from combinations(axes, room=MAX_POINTS - self.count)
+            return
+        combinations(sampled)
+        for indices in spread(tuple(len(axis.values) for axis in sampled), budget):
+            settled = {
+                axis.key: (axis, axis.values[index]) for axis, index in zip(sampled, indices, strict=True)
+            }
+            for rest in combinations(
+                [axis for axis in axes if axis.key not in settled], MAX_POINTS - self.count
+            ):
+                by_key = settled | {choice[0].key: choice for choice in rest}
+                yield tuple(by_key[axis.key] for axis in axes)
+
+    def _note(
+        self, grid: Grid, tree: Tree, method: str, own: set[str], axes: list[Axis], applied: list[Axis]
+    ) -> None:
         self.methods[method] = None
         self.knobs |= own
         for axis in axes:
@@ -86,57 +119,40 @@ class _Expansion:
                 self.used[axis.file, axis.key] = None
             else:
                 self.used.setdefault((axis.file, axis.key), axis)
-        sweep = next((name for axis, name in groups if axis.key == "sweep"), None)
+        sweep = next((name for axis, name in grid.files if axis.key == "sweep"), None)
         for knob, meaning in (tree.get("method") or {}).get("meaning", {}).items():
-            if knob in set_in_files or any(axis.root == knob for axis in applied):
-                self.meanings[sweep, knob][method] = meaning
+            givers = [axis.file for axis in applied if axis.root == knob]
+            for giver in givers or ([""] if knob in grid.set_in_files else []):
+                self.meanings[knob, sweep, giver][method] = meaning
 
+    def _refuse_strays(self, tree: Tree, own: set[str], groups: tuple[Choice, ...]) -> None:
         for key in tree.keys() - own - knobs.FRAMEWORK_KEYS:
             if not knobs.owners_of(key, self.library):
                 files = " ".join(axis.override(name) for axis, name in groups)
                 hint = knobs.suggestion(key, own, self.library)
                 raise UserError(f"{files}: a file sets {key}, but there is no such key.{hint}")
-        base = {
-            key: value for key, value in tree.items() if key in own or key in knobs.FRAMEWORK_KEYS - {"sweep"}
-        }
-        base = _with(base, ["method", "name"], method)
-        for values in _combinations(applied, room=MAX_POINTS - len(self.points)):
-            point = base
-            for axis, value in values:
-                point = _with(point, axis.key.split("."), value)
-            self.points.append(Point(point, (*groups, *values)))
-
-    def check(self) -> None:
-        for axis in filter(None, self.used.values()):
-            knobs.refuse_unused(axis, self.methods, self.knobs, self.library)
-        for (_, knob), meanings in self.meanings.items():
-            knobs.refuse_mixed_meanings(knob, meanings)
 
 
-def _combinations(axes: list[Axis], room: int = MAX_POINTS) -> Iterator[tuple[Choice, ...]]:
+def plain_axes(axes: Sequence[AnyAxis], known: Mapping[str, Any]) -> list[Axis]:
+    """Those that are no groups, with the conditional ones chosen for a task, a method and a case."""
+    chosen = (axis.choose(known) if isinstance(axis, Conditional) else axis for axis in axes)
+    return [axis for axis in chosen if axis and not axis.is_group]
+
+
+def untied(choices: Sequence[Choice]) -> list[Choice]:
+    return [
+        choice
+        for axis, value in choices
+        for choice in (zip(axis.members, value, strict=True) if axis.members else [(axis, value)])
+    ]
+
+
+def combinations(axes: Sequence[Axis], room: int = MAX_POINTS) -> Iterator[tuple[Choice, ...]]:
     if prod(len(axis.values) for axis in axes) > room:
         raise UserError(
             f"the sweep has more than {MAX_POINTS:,} points. Shorten an axis, or split the sweep."
         )
     return product(*([(axis, value) for value in axis.values] for axis in axes))
-
-
-def _sweep_axes(entries: Tree, file: str, library: Library) -> list[Axis]:
-    section = entries.get("sweep") or {}
-    if not isinstance(section, dict) or not isinstance(section.get("axes") or {}, dict):
-        raise UserError(f"{file}: sweep.axes should give each key its values, as in `lr: [2e-5, 5e-5]`.")
-    for key in section.keys() - {"axes"}:
-        raise UserError(f"{file}: there is no key sweep.{key}.{did_you_mean(key, ['axes'])}")
-    return [file_axis(key, values, file, library) for key, values in (section.get("axes") or {}).items()]
-
-
-def _sets(entries: Tree, axis: Axis) -> bool:
-    node: Any = entries
-    for part in axis.key.split("."):
-        if not isinstance(node, dict) or part not in node:
-            return False
-        node = node[part]
-    return not (axis.is_group and isinstance(node, dict))
 
 
 def _with(node: Any, path: list[str], value: Any) -> Any:

@@ -42,6 +42,7 @@ class Inputs:
     dry_run: bool
     skipped: list[str] = field(default_factory=list)  # the checks that a dry run could not make
     remarks: Remarks = field(default_factory=Remarks)
+    rows_by_digest: dict[str, TaskData] = field(default_factory=dict)
     _found: dict[Hashable, Any] = field(default_factory=dict)
 
     def model(self, checkpoint: str, revision: str | None, key: str) -> tuple[ModelSource, Blueprint | None]:
@@ -83,7 +84,7 @@ class Inputs:
             rows = load_unlabeled(data.spec, file, self.cache_dir)
             if file:
                 self._warn_of_shared_rows("task.unlabeled", rows, data.rows)
-            return UnlabeledSpec(file=file, digest=rows.digest)
+            return UnlabeledSpec(file=file, digest=rows.digest, rows=len(rows))
 
         found = self._once((name, reading, data.spec.model_dump_json()), find, f"the rows of {name}")
         return found or UnlabeledSpec(file=None, digest=name)
@@ -115,6 +116,7 @@ class Inputs:
 
     def _load(self, spec: DataSpec) -> TaskData:
         data = load_task(spec, self.cache_dir)
+        self.rows_by_digest[data.digest] = data
         if spec.task.tables:
             self._warn_of_shared_rows("task.train", data.train, data)
         return data

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -40,6 +40,7 @@ def set_up_hydra() -> None:
 class Library:
     def __init__(self, loader: ConfigLoaderImpl, config_name: str = "config") -> None:
         self.loader, self.config_name = loader, config_name
+        self.options, self.read = cache(self._options), cache(self._read)  # Hydra takes 20 ms a file
         self._composed: dict[tuple[str, ...], tuple[Tree, dict[str, Any]]] = {}
 
     @classmethod
@@ -62,11 +63,12 @@ class Library:
     def is_group(self, key: str) -> bool:
         return self.loader.repository.group_exists(key)
 
-    def options(self, group: str) -> list[str]:
+    def _options(self, group: str) -> list[str]:
         """Nested ones too, such as glue/sst2, which Hydra's own listing leaves out."""
         folders = self.loader.get_group_options(group, ObjectType.GROUP)
         nested = [f"{folder}/{option}" for folder in folders for option in self.options(f"{group}/{folder}")]
-        return sorted({*self.loader.get_group_options(group, ObjectType.CONFIG), *nested})
+        own = (name for name in self.loader.get_group_options(group, ObjectType.CONFIG) if name[0] != "_")
+        return sorted({*own, *nested})
 
     def check_option(self, group: str, option: str) -> None:
         options = self.options(group)
@@ -79,7 +81,7 @@ class Library:
                 f"{group}={option}: there is no such {group}.{hint}\nChoose from {', '.join(options)}."
             )
 
-    def read(self, path: str) -> Tree:
+    def _read(self, path: str) -> Tree:
         """One file's top-level entries, with those of the files that it includes and the groups it picks."""
         with explained(f"{path}.yaml"):
             loaded = self.loader.repository.load_config(path)
@@ -90,13 +92,13 @@ class Library:
             if isinstance(default, GroupDefault) and default.group:
                 entries[default.group.lstrip("/")] = default.value
             elif isinstance(default, ConfigDefault) and default.path and not default.is_self():
-                entries |= self.read(str(Path("/", path).parent / default.path).lstrip("/"))
+                entries = _merged(entries, self.read(str(Path("/", path).parent / default.path).lstrip("/")))
         own = OmegaConf.to_container(loaded.config)
         if not isinstance(own, dict):
             raise UserError(f"{path}.yaml should hold keys with their values, not a list.")
         if own and loaded.header.get("package") != "_global_":
             raise UserError(f"{path}.yaml sets top-level keys, so it must start with `# @package _global_`.")
-        return entries | cast(Tree, own)
+        return _merged(entries, cast(Tree, own))
 
     @cached_property
     def knobs(self) -> dict[str, set[str]]:
@@ -112,8 +114,19 @@ class Library:
         key = tuple(groups)
         if key not in self._composed:
             tree = cast(Tree, OmegaConf.to_container(self.compose(groups)))
+            tree.pop("sweep", None)
             self._composed[key] = tree, tree.pop("hydra")["runtime"]["choices"]
         return self._composed[key]
+
+
+def _merged(earlier: Tree, later: Tree) -> Tree:
+    """As Hydra merges them, except that an axis is replaced whole."""
+
+    def is_section(value: Any) -> bool:
+        return isinstance(value, dict) and "by" not in value
+
+    shared = [key for key, value in later.items() if is_section(value) and is_section(earlier.get(key))]
+    return earlier | later | {key: _merged(earlier[key], later[key]) for key in shared}
 
 
 @contextmanager

@@ -1,9 +1,9 @@
 """`plan(overrides)`: every run of a sweep, checked, with what is left to do of each."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,35 +13,104 @@ from kdbench.runs.identity import sweep_id
 from kdbench.runs.store import Store
 from kdbench.sweep.axes import spell
 from kdbench.sweep.config import Config
-from kdbench.sweep.grid import Point, expand
-from kdbench.sweep.library import Library
+from kdbench.sweep.grid import Expansion
+from kdbench.sweep.idle import idle_keys
+from kdbench.sweep.library import Library, Tree
+from kdbench.sweep.outline import Outline, Search, StageOutline
+from kdbench.sweep.points import Choice, Point
 from kdbench.sweep.validation import resolve
-from kdbench.training.settings import Training
+from kdbench.training.settings import Cluster, Slots
 
 if TYPE_CHECKING:
     from kdbench.sweep.reuse import PlannedRun
+    from kdbench.sweep.specs import SpecMaker
+
+Resolved = tuple[Point, Config, Tree]
+
+
+@dataclass(frozen=True)
+class Stage:
+    outline: StageOutline
+    teachers: "list[PlannedRun]"
+    students: "list[PlannedRun]"
+    members: dict[Search, list[tuple[Point, str]]]  # each point, with the run that it is judged by
+    warnings: list[str]
+
+    @property
+    def runs(self) -> "list[PlannedRun]":
+        return [*self.teachers, *self.students]
+
+    @property
+    def awaits_picks(self) -> bool:
+        return any(search.parents for search in self.outline.searches)
+
+
+@dataclass
+class Planner:
+    """Plans a stage, also again once its parents' picks are known."""
+
+    store: Store
+    library: Library
+    maker: "SpecMaker"
+    launched: set[str] = field(default_factory=set)  # by earlier stages, so that `force` redoes a run once
+
+    def stage(self, outline: StageOutline, points: Mapping[Search, Sequence[Resolved]]) -> Stage:
+        from kdbench.sweep.reuse import Roster
+
+        roster = Roster(self.store, self.launched)
+        members: dict[Search, list[tuple[Point, str]]] = {search: [] for search in points}
+        for search, own in points.items():
+            for point, config, tree in own:
+                with _naming(point):
+                    student, teacher = self.maker.make(point, config, tree)
+                if outline.picks and not search.searched(point):
+                    continue  # there is nothing to choose among
+                judged = teacher if outline.trains == "teacher" else student
+                roster.add(student if judged is student else None, teacher, point.varied, config)
+                members[search] += [(point, judged.id)] if judged else []
+        return Stage(outline, roster.teachers(), roster.students(), members, roster.warnings())
+
+    def with_picks(self, outline: StageOutline, picks: Mapping[Search, Sequence[Choice]]) -> Stage:
+        """Without the searches that lack a parent's pick."""
+        ready = (search for search in outline.searches if all(parent in picks for parent in search.parents))
+        expansion = Expansion(self.library)
+        return self.stage(outline, {search: _resolve(search.points(picks, expansion)) for search in ready})
 
 
 @dataclass(frozen=True)
 class Plan:
     name: str
     command: str
-    store: Store
+    planner: Planner
     dry_run: bool
     axes: dict[str, list[Any]]  # those with several values
-    teachers: "list[PlannedRun]"
-    students: "list[PlannedRun]"
+    stages: list[Stage]  # those that await picks are planned with stand-ins for them
+    max_loss: float | None
     skipped: list[str]  # the checks that a dry run could not make; its ids are then placeholders
     notes: list[str]  # how the user's files were read
     warnings: list[str]
+
+    @property
+    def store(self) -> Store:
+        return self.planner.store
 
     @cached_property
     def id(self) -> str:
         return sweep_id(run.spec.id for run in self.runs)
 
     @property
+    def teachers(self) -> "list[PlannedRun]":
+        return self.stages[0].teachers
+
+    @property
+    def students(self) -> "list[PlannedRun]":
+        """Of the first stage that has any."""
+        return next((stage.students for stage in self.stages if stage.students), [])
+
+    @cached_property
     def runs(self) -> "list[PlannedRun]":
-        return [*self.teachers, *self.students]
+        runs = (run for stage in reversed(self.stages) for run in reversed(stage.runs))
+        return list({run.spec.id: run for run in runs}.values())[::-1]
 
     @property
     def pending(self) -> "list[PlannedRun]":
@@ -50,68 +119,59 @@ class Plan:
 
 def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
     library = library or Library.open()
-    points = expand(overrides, library)
-    resolved = [_resolve(point) for point in points]
-    configs = [config for config, _ in resolved]
+    outline = Outline.of(overrides, library)
+    resolved = {search: _resolve(points) for search, points in outline.first_points().items()}
+    points = [point for own in resolved.values() for point, _, _ in own]
+    configs = [config for own in resolved.values() for _, config, _ in own]
     store, dry_run = Store(Path(_the_only("output_dir", configs))), _the_only("dry_run", configs)
+    for key in (*Slots.model_fields, *Cluster.model_fields):
+        if len({getattr(config.hardware, key) for config in configs}) > 1:
+            raise UserError(f"hardware.{key} cannot be swept. Give it one value.")
     _make_writable(store.root)
 
     # Imported this late so that a slip in the config is refused before torch takes its seconds to load.
     from kdbench.sweep.inputs import Inputs
-    from kdbench.sweep.reuse import Roster
     from kdbench.sweep.specs import SpecMaker
     from kdbench.terms.catalog import allow_imports_from
 
     import_paths = (*library.user_folders, str(Path.cwd()))
     allow_imports_from(import_paths)
-    program = _program(library)
-    maker, roster = SpecMaker(Inputs(store.cache, dry_run), program, import_paths), Roster(store)
-    for point, (config, tree) in zip(points, resolved, strict=True):
-        with _naming(point):
-            student, teacher = maker.make(point, config, tree)
-        roster.add(student, teacher, point.varied, config)
-    axes = {
-        axis.key: list(axis.values) for point in points for axis, _ in point.choices if len(axis.values) > 1
-    }
-    remarks, idle = maker.inputs.remarks, _idle_keys(points, roster.students(), bool(roster.teachers()))
+    program, inputs = _program(library), Inputs(store.cache, dry_run)
+    planner = Planner(store, library, SpecMaker(inputs, program, import_paths))
+    stages = [
+        planner.stage(stage, {search: resolved[search] for search in stage.searches})
+        for stage in outline.stages.values()
+    ]
+    idle = idle_keys(points, [run for stage in stages for run in stage.runs])
     return Plan(
         name=_name(points, configs),
         command=shlex.join([*program, *(["-m"] if len(points) > 1 else []), *overrides]),
-        store=store,
+        planner=planner,
         dry_run=dry_run,
-        axes=axes,
-        teachers=roster.teachers(),
-        students=roster.students(),
-        skipped=maker.inputs.skipped,
-        notes=list(dict.fromkeys(remarks.notes)),
-        warnings=[*dict.fromkeys(remarks.warnings), *roster.warnings(), *idle],
+        axes=_varying(points),
+        stages=stages,
+        max_loss=outline.max_loss,
+        skipped=inputs.skipped,
+        notes=list(dict.fromkeys(inputs.remarks.notes)),
+        warnings=[*dict.fromkeys(inputs.remarks.warnings), *stages[0].warnings, *idle],
     )
 
 
-def _idle_keys(points: list[Point], students: "list[PlannedRun]", trains_teachers: bool) -> list[str]:
-    """Warnings for keys on the command line that change no run."""
-    given = {axis.key: axis for point in points for axis, _ in point.choices if axis.file is None}
-    effective = {key for run in students for key in run.settings}
-    teachers = {f"teacher.{key}" for key in (*Training.model_fields, "force")}
-    idle = {
-        key: "no teacher is fine-tuned in this plan"
-        for key in given
-        if not trains_teachers and ".".join(key.split(".")[:2]) in teachers
-    }
-    if not any(run.spec.augmentation for run in students):
-        idle |= {key: "augment is false" for key in given if key.startswith("augmentation.")}
-    idle |= {
-        key: "all its values give the same runs"
-        for key, axis in given.items()
-        if len(axis.values) > 1 and key not in (*effective, *idle)
-    }
-    by_cause = {why: [key for key in idle if idle[key] == why] for why in idle.values()}
-    return [f"{', '.join(keys)} will have no effect: {why}." for why, keys in by_cause.items()]
+def _varying(points: list[Point]) -> dict[str, list[Any]]:
+    axes: dict[str, list[Any]] = {}
+    for axis in {id(axis): axis for point in points for axis, _ in point.choices}.values():
+        if len(axis.values) > 1 or axis.key == "case":
+            known = {spell(value): value for value in (*axes.get(axis.key, ()), *axis.values)}
+            axes[axis.key] = list(known.values())
+    return axes
 
 
-def _resolve(point: Point) -> tuple[Config, dict[str, Any]]:
-    with _naming(point):
-        return resolve(point)
+def _resolve(points: list[Point]) -> list[Resolved]:
+    resolved = []
+    for point in points:
+        with _naming(point):
+            resolved.append((point, *resolve(point)))
+    return resolved
 
 
 @contextmanager

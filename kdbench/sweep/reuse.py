@@ -1,5 +1,6 @@
 """Holds a sweep's runs against the store: which are done, which are to do, and which are out of date."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from kdbench.models.sources import weight_files
 from kdbench.runs.identity import changed_terms
 from kdbench.runs.store import Result, Store
 from kdbench.sweep.config import Config
+from kdbench.sweep.points import spelled
 from kdbench.sweep.specs import label_of
 from kdbench.training.spec import RunSpec
 
@@ -43,17 +45,23 @@ class Roster:
     """Points that resolve to the same run share it."""
 
     store: Store
+    launched: Collection[str] = ()  # earlier in this sweep, and so not to be forced again
     _students: dict[str, PlannedRun] = field(default_factory=dict)
     _teachers: dict[str, PlannedRun] = field(default_factory=dict)
     _forced_teachers: set[str] = field(default_factory=set)
+    _judged_teachers: set[str] = field(default_factory=set)  # wanted for their own scores
 
     def add(
-        self, student: RunSpec, teacher: RunSpec | None, settings: dict[str, Any], config: Config
+        self, student: RunSpec | None, teacher: RunSpec | None, settings: dict[str, Any], config: Config
     ) -> None:
-        if student.id not in self._students:
+        if student is None:
+            self._judged_teachers |= {teacher.id} if teacher else set()
+        elif student.id not in self._students:
             run = self._look_up(student, settings)
             is_forced = config.force is True or (config.force == "stale" and run.changed_terms())
-            self._students[student.id] = run.redone() if is_forced else run
+            self._students[student.id] = (
+                run.redone() if is_forced and student.id not in self.launched else run
+            )
         else:  # a key on which its points differ has no effect on it
             run = self._students[student.id]
             shared = {key: value for key, value in run.settings.items() if settings.get(key, value) == value}
@@ -62,8 +70,9 @@ class Roster:
         if teacher is not None:
             if teacher.id not in self._teachers:
                 own = {key: value for key, value in settings.items() if key.startswith("teacher.")}
+                teacher = teacher.within(label=f"{teacher.context.label} {spelled(own)}".strip())
                 self._teachers[teacher.id] = self._look_up(teacher, own)
-            if config.teacher.force:
+            if config.teacher.force and teacher.id not in self.launched:
                 self._forced_teachers.add(teacher.id)
 
     def students(self) -> list[PlannedRun]:
@@ -76,6 +85,8 @@ class Roster:
             run_id = run.spec.id
             if run_id in self._forced_teachers:
                 return run.redone()
+            if run_id in self._judged_teachers:
+                return run
             if run_id not in awaited:
                 return replace(run, state="not needed") if run.is_pending else run
             return run if weight_files(self.store.run(run_id).model) else run.redone()
@@ -98,6 +109,9 @@ class Roster:
                 f"{_some(orphans)} learnt from an earlier training of the teacher. "
                 "The stored results are reused. To train again, add force=true."
             )
+        wanted = (run for run in reused if run.spec.context.keep == "all")
+        if bare := [run for run in wanted if not run.spec.folder.model.exists()]:
+            found.append(f"the weights of {_some(bare)} were not kept. To train again, add force=true.")
         return found
 
     def _look_up(self, spec: RunSpec, settings: dict[str, Any]) -> PlannedRun:

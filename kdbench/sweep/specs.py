@@ -12,16 +12,22 @@ from kdbench.models.heads import check_span_head, output_order
 from kdbench.sweep.axes import spell
 from kdbench.sweep.checks import check_length, check_pairing, check_same_windows, plan_step, plan_terms
 from kdbench.sweep.config import Config, training_of
-from kdbench.sweep.grid import Point
 from kdbench.sweep.inputs import Inputs, PlannedData
 from kdbench.sweep.library import Tree
+from kdbench.sweep.points import Point
 from kdbench.terms.catalog import BUILT_IN, TermSpec
+from kdbench.training.settings import Cluster, Hardware, Slots
 from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
 from kdbench.training.steps.catalog import build_step
 
 _FINE_TUNING = {"task": TermSpec(target=BUILT_IN["task"], weight=1, options={})}
 _SHARED_WITH_TEACHER = ("task", "teacher", "max_train", "max_eval", "data_dir", "output_dir", "hardware")
-_NOT_REPEATED = ("force", "teacher.force", "dry_run")  # a run's stored command should find it, not redo it
+_NOT_REPEATED = (
+    "force",
+    "teacher.force",
+    "dry_run",
+    "budget",
+)  # a stored command should find its run, not redo it
 
 
 @dataclass(frozen=True)
@@ -131,14 +137,17 @@ class SpecMaker:
         return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), blueprint
 
     def _context(self, point: Point, config: Config, resolved: Tree) -> RunContext:
-        overrides = [axis.override(value) for axis, value in point.choices if axis.key not in _NOT_REPEATED]
+        overrides = point.overrides(left_out=_NOT_REPEATED)
         return RunContext(
             output_dir=Path(config.output_dir),
             command=shlex.join([*self.program, *overrides]),
             config=resolved,
             label=label_of(config.method.name, config.task.name, point.varied),
             import_paths=self.import_paths,
-            hardware=config.hardware,
+            hardware=config.hardware.part(Hardware),
+            slots=config.hardware.part(Slots),
+            cluster=config.hardware.part(Cluster),
+            keep=config.keep,
             speed=config.speed,
             cache=config.cache,
             checkpoint=config.checkpoint,
@@ -148,5 +157,7 @@ class SpecMaker:
 
 
 def label_of(method: str, task: str, settings: dict[str, Any]) -> str:
-    varied = (f"{key}={spell(value)}" for key, value in settings.items() if key not in ("method", "task"))
-    return " ".join([method, task, *varied])
+    varied = (
+        f"{key}={spell(value)}" for key, value in settings.items() if key not in ("method", "task", "case")
+    )
+    return " ".join([settings.get("case", method), task, *varied])

@@ -1,37 +1,31 @@
-"""Plans a sweep and hands its jobs to a Hydra launcher in waves: the teachers, then the students."""
+"""Plans a sweep and runs its stages in turn. Each has three waves: teachers, shared caches, students."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, JobStatus
-from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from kdbench.console import log
-from kdbench.errors import first_line
-from kdbench.files import write_text
-from kdbench.runs.manifest import Manifest, Stage
+from kdbench.runs import manifest
+from kdbench.runs.keeping import keep_the_best
 from kdbench.runs.store import Store
 from kdbench.runs.tracking import sync_advice
-from kdbench.sweep.axes import spell
 from kdbench.sweep.library import Library
-from kdbench.sweep.plan import Plan, plan
-
-if TYPE_CHECKING:
-    from kdbench.training.spec import RunSpec
+from kdbench.sweep.outline import Search
+from kdbench.sweep.picks import make_picks
+from kdbench.sweep.plan import Plan, Stage, plan
+from kdbench.sweep.points import Choice
+from kdbench.sweep.waves import Waves, waves_of
 
 
 @dataclass
 class Outcome:
     store: Store
-    manifest: Manifest
+    manifest: manifest.Manifest
     failures: dict[str, str] = field(default_factory=dict)  # the cause, by run id
     advice: str | None = None
 
@@ -45,91 +39,88 @@ def sweep(
     )
 
     # These import torch, which planning puts off until the config has passed.
-    from kdbench.sweep.describe import describe
-    from kdbench.sweep.preflight import check_ready_teachers, prepare_launch
-    from kdbench.sweep.sharing import preparations
+    from kdbench.sweep.describe import describe, describe_stage
+    from kdbench.sweep.estimate import disk_warnings
+    from kdbench.sweep.preflight import check_launcher, check_ready_teachers, prepare_launch
 
     unchecked = check_ready_teachers(planned)
+    check_launcher(planned, master)
     for line in (*describe(planned), *(f"Skipped check: {check}" for check in unchecked)):
         log.info(line)
-    for warning in planned.warnings:
+    for warning in (*planned.warnings, *disk_warnings(planned)):
         log.warning(warning)
     if planned.dry_run:
         return None
-    is_offline = prepare_launch(planned, runs_here=master.hydra.runtime.choices["hydra/launcher"] == "basic")
-    outcome = Outcome(
-        planned.store, _manifest(planned), advice=sync_advice(planned.store.root) if is_offline else None
-    )
-    outcome.manifest.save(planned.store)
-    with _waves(planned, context, task_function, master) as waves:
-        outcome.failures |= waves.launch([run.spec for run in planned.teachers if run.is_pending])
-        pending = [run for run in planned.students if run.is_pending]
-        orphans = {run.spec.id: run.teacher_id for run in pending if run.teacher_id in outcome.failures}
-        outcome.failures |= {run: f"its teacher, run {teacher}, failed." for run, teacher in orphans.items()}
-        students = [run.spec for run in pending if run.spec.id not in orphans]
-        waves.launch(preparations(students))
-        outcome.failures |= waves.launch(students)
-    return outcome
+    advice = sync_advice(planned.store.root) if prepare_launch(planned) else None
+    progress = _Progress(planned)
+    with waves_of(planned, context, task_function, master) as waves:
+        for index, stage in enumerate(planned.stages):
+            if index:
+                stage = planned.planner.with_picks(stage.outline, progress.picks)
+                log.info("\n".join(["", *describe_stage(stage, planned)]))
+                for warning in stage.warnings:
+                    log.warning(warning)
+            progress.run(stage, waves)
+    return Outcome(planned.store, progress.record(), progress.failures, advice)
 
 
 @dataclass
-class _Waves:
-    launcher: Launcher
-    common: list[str]  # the overrides of every job
-    folder: Path
-    group: str
-    launched: int = 0
+class _Progress:
+    planned: Plan
+    begun: list[Stage] = field(default_factory=list)
+    picks: dict[Search, tuple[Choice, ...]] = field(default_factory=dict)
+    records: dict[str, list[manifest.Pick]] = field(default_factory=dict)  # by stage
+    failures: dict[str, str] = field(default_factory=dict)
 
-    def launch(self, runs: "list[RunSpec]") -> dict[str, str]:
-        """Gives the causes of the runs that failed."""
-        if not runs:
-            return {}
-        jobs = []
-        for run in runs:
-            path = self.folder / f"{run.id}.json"
-            write_text(path, run.within(group=self.group).model_dump_json())
-            jobs.append([*self.common, f"+job.spec={_literal(path)}"])
-        returns = self.launcher.launch(jobs, initial_job_idx=self.launched)
-        self.launched += len(jobs)
-        return {run.id: cause for run, job in zip(runs, returns, strict=True) if (cause := _cause(job))}
+    def run(self, stage: Stage, waves: Waves) -> None:
+        from kdbench.sweep.sharing import preparations
 
+        store, launched = self.planned.store, self.planned.planner.launched
+        self.begun.append(stage)
+        self.record().save(store)
+        # What failed in an earlier stage would only fail again.
+        teachers = [run.spec for run in stage.teachers if run.is_pending and run.spec.id not in self.failures]
+        self.failures |= waves.launch(teachers)
+        pending = [run for run in stage.students if run.is_pending and run.spec.id not in self.failures]
+        orphans = {run.spec.id: run.teacher_id for run in pending if run.teacher_id in self.failures}
+        self.failures |= {run: f"its teacher, run {teacher}, failed." for run, teacher in orphans.items()}
+        students = [run.spec for run in pending if run.spec.id not in orphans]
+        waves.launch(preparations(students))
+        self.failures |= waves.launch(students)
+        launched |= {spec.id for spec in (*teachers, *students)}
+        for run in stage.runs:  # what a kill just after a run's end left undone
+            if run.state == "done" and run.result:
+                shutil.rmtree(run.spec.folder.checkpoints, ignore_errors=True)
+                keep_the_best(store, run.result)
+        if stage.outline.picks:
+            self.records[stage.outline.name] = make_picks(stage, store, self.picks)
+            self.record().save(store)
 
-@contextmanager
-def _waves(
-    planned: Plan, context: HydraContext, task_function: TaskFunction, master: DictConfig
-) -> Iterator[_Waves]:
-    folder = planned.store.sweep(planned.id)
-    OmegaConf.update(master, "hydra.sweep.dir", str(folder).replace("${", r"\${"))
-    launcher = Plugins.instance().instantiate_launcher(context, task_function, master)
-    common = [*master.hydra.overrides.task, f"hydra.sweep.dir={_literal(folder)}", "hydra.sweep.subdir=."]
-    # A folder of its own, since another launch of this sweep may differ in hardware or in `force`.
-    with TemporaryDirectory(dir=folder, prefix="jobs-", ignore_cleanup_errors=True) as jobs:
-        yield _Waves(launcher, common, Path(jobs), f"{planned.name}-{planned.id[:8]}")
+    def record(self) -> manifest.Manifest:
+        planned = self.planned
+        return manifest.Manifest(
+            id=planned.id,
+            name=planned.name,
+            command=planned.command,
+            axes=planned.axes,
+            stages=list(self._stages()),
+            settings={run.spec.id: run.settings for stage in self.begun for run in stage.runs},
+            max_loss=planned.max_loss,
+        )
 
-
-def _manifest(planned: Plan) -> Manifest:
-    stages = [
-        Stage(name=f"{role}s", role=role, runs=[run.spec.id for run in runs])
-        for role, runs in (("teacher", planned.teachers), ("student", planned.students))
-        if runs
-    ]
-    settings = {run.spec.id: run.settings for run in planned.runs}
-    return Manifest(
-        id=planned.id,
-        name=planned.name,
-        command=planned.command,
-        axes=planned.axes,
-        stages=stages,
-        settings=settings,
-    )
-
-
-def _literal(path: Path) -> str:
-    return spell(str(path).replace("${", r"\${"))
-
-
-def _cause(job: JobReturn) -> str | None:
-    if job.status == JobStatus.COMPLETED:
-        return cast(str | None, job.return_value)
-    error = job._return_value  # the public property would print it and raise it
-    return f"{type(error).__name__}: {first_line(error)}"
+    def _stages(self) -> Iterator[manifest.Stage]:
+        stages = [*self.begun, *self.planned.stages[len(self.begun) :]]
+        for index, stage in enumerate(stages):
+            outline, is_begun = stage.outline, index < len(self.begun)
+            if outline.trains == "student" and stage.teachers and is_begun:
+                needed = [run.spec.id for run in stage.teachers if run.state != "not needed"]
+                yield manifest.Stage(name="teachers", role="teacher", runs=needed)
+            own = stage.teachers if outline.trains == "teacher" else stage.students
+            yield manifest.Stage(
+                name=outline.name,
+                role=outline.trains,
+                runs=[run.spec.id for run in own] if is_begun else [],
+                awaited=0 if is_begun else len(own),
+                is_search=outline.picks,
+                picks=self.records.get(outline.name, []),
+            )

@@ -9,9 +9,9 @@ from pydantic import BaseModel, ValidationError
 from kdbench.errors import UserError, did_you_mean
 from kdbench.sweep.axes import spell
 from kdbench.sweep.config import Config
-from kdbench.sweep.grid import Point
 from kdbench.sweep.knobs import references
 from kdbench.sweep.library import Tree, explained
+from kdbench.sweep.points import Point
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.table.config import TableTask
 
@@ -28,7 +28,7 @@ _PLAIN_WORDS |= dict.fromkeys(["model", "dict"], "should hold keys of its own")
 
 def resolve(point: Point) -> tuple[Config, Tree]:
     """The typed config, and the plain one, which has the method's knobs too."""
-    with explained(" ".join(point.overrides)):
+    with explained(" ".join(point.overrides())):
         resolved = cast(
             Tree, OmegaConf.to_container(OmegaConf.create(point.tree), resolve=True, throw_on_missing=True)
         )

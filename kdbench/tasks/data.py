@@ -25,7 +25,7 @@ from kdbench.tasks.table.rows import table_source
 _FORMAT = 1  # of the cached tables: raise it when a reader's output changes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TaskData:
     task: TaskConfig
     train: Split

@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import torch
 
@@ -30,8 +31,13 @@ class Checkpoints:
 
     def save(self, step: int, state: dict[str, Any]) -> None:
         started = time.monotonic()
-        with atomic(self._folder / f"step-{step:09d}.pt") as temporary:
-            torch.save({"fingerprint": self._fingerprint, "state": state}, temporary)
+        try:
+            with atomic(self._folder / f"step-{step:09d}.pt") as temporary:
+                torch.save({"fingerprint": self._fingerprint, "state": state}, temporary)
+        except (OSError, RuntimeError) as error:  # torch raises the latter on a full disk
+            log.warning(
+                f"cannot write a checkpoint ({first_line(error)}). Is the disk full? Training goes on."
+            )
         for path in self._newest_first()[_KEPT:]:
             path.unlink()
         self._last_saved = time.monotonic()
@@ -43,6 +49,9 @@ class Checkpoints:
             leftover.unlink()
         for path in self._newest_first():
             try:
+                with ZipFile(path) as archive:  # torch does not look at the checksums
+                    if archive.testzip():
+                        raise ValueError("a checksum does not match")
                 saved = torch.load(path, map_location="cpu", weights_only=True)
             except Exception as error:  # zip, pickle and torch each have their own
                 log.warning(f"{path} is damaged ({first_line(error)}), and is passed over.")

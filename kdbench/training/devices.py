@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.training.settings import Hardware
@@ -33,6 +34,8 @@ def choose_device(hardware: Hardware) -> torch.device:
 def use_hardware(hardware: Hardware) -> torch.device:
     """Sets all that an earlier run in this process may have set."""
     device = choose_device(hardware)
+    if hardware.device == "auto" and device.type == "cpu" and os.getenv("SLURM_STEP_GPUS"):
+        log.warning("SLURM gave this job a GPU, but PyTorch sees none, so it runs on the CPU.")
     torch.set_num_threads(hardware.threads or _DEFAULT_THREADS)
     _reuse_freed_memory()
     torch.set_float32_matmul_precision(
@@ -69,6 +72,9 @@ def describe_hardware(device: torch.device, hardware: Hardware) -> dict[str, Any
         "threads": torch.get_num_threads(),
         "precision": hardware.precision,
         "system": platform.platform(),
+        "host": platform.node(),
+        "visible_gpus": os.getenv("CUDA_VISIBLE_DEVICES"),
+        "slurm_job": os.getenv("SLURM_JOB_ID"),
     }
 
 

@@ -2,14 +2,18 @@
 
 import logging
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
+import torch
 import yaml
 
 from kdbench.console import log, show_messages
 from kdbench.errors import UserError, first_line
 from kdbench.files import write_text
+from kdbench.runs.claims import ClaimedError, require_held
+from kdbench.runs.keeping import keep_the_best
 from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker, flatten
 from kdbench.terms.catalog import allow_imports_from
@@ -20,25 +24,42 @@ from kdbench.training.spec import RunSpec
 _SUMMARY_KEYS = ("steps", "selected_epoch", "parameters", "train_seconds", "seconds", "primary_metric")
 
 
-def execute(spec: RunSpec) -> str | None:
-    """Gives the cause if the run failed. Only an interruption is raised, so that other runs go on."""
+def execute(spec: RunSpec, wait: bool = True) -> str | None:
+    """Gives the cause if the run failed, so that other runs go on. An interruption is raised.
+
+    Without `wait`, so is ClaimedError if another process has the run.
+    """
     show_messages()
     allow_imports_from(spec.context.import_paths)
-    store = Store(spec.context.output_dir)
     if spec.context.prepare_only:
         return _prepare(spec)
-    with store.claim(spec.id) as folder:
-        result = folder.result()
-        if result is not None and result["finished"] != spec.context.replaces:
-            return None  # another process, or an earlier start of this job, has done it
-        store.start(spec.id)
-        with _logging_to(folder):
-            log.info(f"\n{spec.role.capitalize()} run {spec.id}: {spec.context.label}")
-            try:
-                _attempt(spec, folder)
-            except Exception as error:
-                return _record_failure(spec, store, error)
-        store.discard_replaced(spec.id)
+    store = Store(spec.context.output_dir)
+    while not spec.is_done():  # another process, or an earlier start of this job, may have done it
+        try:
+            with store.claim(spec.id).held(wait) as lease:
+                return None if spec.is_done() else _execute_claimed(spec, store, partial(require_held, lease))
+        except ClaimedError:
+            if not wait:
+                raise
+        except OSError as error:
+            return f"cannot write to {store.root} ({error.strerror})."
+    return None
+
+
+def _execute_claimed(spec: RunSpec, store: Store, guard: Callable[[], None]) -> str | None:
+    folder = store.run(spec.id)
+    store.start(spec.id)
+    with _logging_to(folder):
+        log.info(f"\n{spec.role.capitalize()} run {spec.id}: {spec.context.label}")
+        try:
+            result = _attempt(spec, folder, guard)
+        except ClaimedError:
+            raise
+        except Exception as error:
+            return _record_failure(spec, store, error)
+    store.discard_replaced(spec.id)
+    with suppress(OSError):
+        keep_the_best(store, result)
     return None
 
 
@@ -52,7 +73,7 @@ def _prepare(spec: RunSpec) -> str | None:
     return None
 
 
-def _attempt(spec: RunSpec, folder: RunFolder) -> None:
+def _attempt(spec: RunSpec, folder: RunFolder, guard: Callable[[], None]) -> Result:
     context = spec.context
     write_text(
         folder.path / "config.yaml", yaml.safe_dump(context.config, sort_keys=False, allow_unicode=True)
@@ -70,11 +91,12 @@ def _attempt(spec: RunSpec, folder: RunFolder) -> None:
     )
     summary = None
     try:
-        result = train(spec, folder, tracker)
+        result = train(spec, folder, tracker, guard)
         folder.finish(result)
         summary = _summary(result)
     finally:
         tracker.finish(summary)
+    return result
 
 
 def _summary(result: Result) -> Result:
@@ -87,7 +109,15 @@ def _summary(result: Result) -> Result:
 def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
     folder, trace = store.run(spec.id), traceback.format_exc()
     cause = str(error).replace("Lower lr", "Lower teacher.lr") if spec.role == "teacher" else str(error)
-    if not isinstance(error, UserError):
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        cause = (
+            f"it ran out of memory. Lower {'teacher.' * (spec.role == 'teacher')}batch_size or max_length."
+        )
+    elif "No space left" in cause:
+        cause = (
+            f"the disk of {store.root} is full. Free some space, with `kdbench cache --clear` or keep=best."
+        )
+    elif not isinstance(error, UserError):
         cause = f"{type(error).__name__}: {first_line(error)} (the traceback is in {folder.path / 'run.log'})"
     if store.replaced(spec.id).exists():
         cause += f" The result that it was to replace is in {store.replaced(spec.id)}."

@@ -40,6 +40,7 @@ class Loop:
     curve: Curve
     checkpoints: Checkpoints
     log_every: int
+    guard: Callable[[], None] = lambda: None  # raises if the run is no longer this process's
     progress: Progress = field(default_factory=Progress)
 
     def resume(self) -> None:
@@ -56,6 +57,7 @@ class Loop:
             progress_bar("training", total, initial=progress.step, unit="step") as bar,
         ):
             while progress.step < total:
+                self.guard()
                 moment = self.timeline.at(progress.step)
                 if loss := self.take_step(moment):
                     bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
@@ -79,14 +81,14 @@ class Loop:
         loss = None
         if logged:
             self._check()
-            loss = self.curve.close_window(**_position(moment), lr=moment.lr)["train/loss"]
+            loss = self.curve.close_window(**self._position(moment), lr=moment.lr)["train/loss"]
         self.progress.seconds += time.monotonic() - started
         return loss
 
     def _end_epoch(self, moment: Moment) -> None:
         progress, metrics = self.progress, self.evaluate()
         scores = {f"{split}/{name}": value for split in metrics for name, value in metrics[split].items()}
-        self.curve.record(_position(moment) | scores)
+        self.curve.record(self._position(moment) | scores)
         log.info(f"  epoch {moment.epoch}: {describe_metrics(metrics)}")
         score = next(iter(metrics["dev"].values()))
         if self.step.cast.training.select == "last":
@@ -111,9 +113,9 @@ class Loop:
     def _stateful(self) -> dict[str, Any]:
         return {"progress": self.progress, "curve": self.curve, **self.step.stateful()}
 
-
-def _position(moment: Moment) -> dict[str, float]:
-    return {"step": moment.step + 1, "epoch": moment.epochs_done}
+    def _position(self, moment: Moment) -> dict[str, float]:
+        step = moment.step + 1
+        return {"step": step, "epoch": moment.epochs_done, "progress": step / self.timeline.total_steps}
 
 
 def describe_metrics(metrics: Metrics) -> str:

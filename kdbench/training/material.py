@@ -12,7 +12,7 @@ from kdbench.training.augmentation import augmented
 from kdbench.training.spec import RunSpec
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Material(TaskData):
     origins: dict[str, int]  # how many of the training rows are `train`, `augmented` and `unlabeled`
 

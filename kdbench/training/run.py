@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from kdbench.console import log
@@ -24,13 +24,16 @@ from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
 
 
-def train(spec: RunSpec, folder: RunFolder, tracker: Tracker) -> Result:
+def train(spec: RunSpec, folder: RunFolder, tracker: Tracker, guard: Callable[[], None]) -> Result:
+    """`guard` raises if this process may no longer write to the folder."""
     started = time.monotonic()
     with Setup.of(spec) as setup:
-        return _train(setup, folder, tracker, started)
+        return _train(setup, folder, tracker, guard, started)
 
 
-def _train(setup: Setup, folder: RunFolder, tracker: Tracker, started: float) -> Result:
+def _train(
+    setup: Setup, folder: RunFolder, tracker: Tracker, guard: Callable[[], None], started: float
+) -> Result:
     spec, data, teacher, student = setup.spec, setup.data, setup.teacher, setup.load_student()
     answers: dict[str, Answers] = {}
 
@@ -50,6 +53,7 @@ def _train(setup: Setup, folder: RunFolder, tracker: Tracker, started: float) ->
         curve=Curve(folder.path / "metrics.jsonl", tracker.log),
         checkpoints=Checkpoints(folder.checkpoints, spec.context.checkpoint, fingerprint),
         log_every=spec.context.log.every,
+        guard=guard,
     )
     _introduce(setup, loop, student)
     loop.resume()
@@ -68,6 +72,7 @@ def _train(setup: Setup, folder: RunFolder, tracker: Tracker, started: float) ->
         log.info(
             f"  note: it gives every dev row the same answer. More {key}epochs or a higher {key}lr may help"
         )
+    guard()
     for split in data.scored:
         write_predictions(
             folder.predictions(split),
@@ -78,6 +83,9 @@ def _train(setup: Setup, folder: RunFolder, tracker: Tracker, started: float) ->
         )
     shutil.rmtree(folder.model, ignore_errors=True)
     save_classifier(student.network.model, student.blueprint, folder.model, spec.training.max_length)
+    digest = weights_digest(folder.model)
+    if spec.role == "student" and spec.context.keep == "none":
+        shutil.rmtree(folder.model)
     return {
         **spec.headline(),
         "primary_metric": data.task.metrics[0],
@@ -89,7 +97,8 @@ def _train(setup: Setup, folder: RunFolder, tracker: Tracker, started: float) ->
         "selected_epoch": loop.progress.selected_epoch,
         "model": {"checkpoint": student.blueprint.source.checkpoint, "layers": student.shape.layers},
         "parameters": student.parameter_count,
-        "weights_digest": weights_digest(folder.model),
+        "weights_digest": digest,
+        "keep_group": spec.keep_group,
         **_data_record(spec, data, student),
         "term_sources": term_sources,
         "versions": library_versions(),

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from kdbench.schema import Count, Integer, NonNegative, Positive, Schema, Share
+from kdbench.schema import Count, Integer, Name, NonNegative, Positive, Schema, Share
 
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 Padding = Literal["mask", "include"]
@@ -66,6 +66,30 @@ class Hardware(Schema):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     threads: Count | None = None
     precision: Precision = "fp32"
+
+
+class Slots(Schema):
+    """The keys that `hardware=local` adds."""
+
+    slots: Count | None = None  # runs at once on a CPU
+    runs_per_gpu: Count = 1
+
+
+class Cluster(Schema):
+    """The keys that `hardware=slurm` adds. None leaves it to `hydra.launcher`, or else to the cluster."""
+
+    partition: Name | None = None
+    account: Name | None = None
+    qos: Name | None = None
+    constraint: Name | None = None
+    minutes: Annotated[Integer, Field(ge=2)] | None = None
+    gpus: Annotated[Integer, Field(ge=0, le=1)] | None = None
+    gpu_type: Name | None = None
+    cpus: Count | None = None
+    memory_gb: Count | None = None
+    setup: tuple[str, ...] = ()
+    max_parallel: Count | None = None
+    runs_per_job: Count = 1
 
 
 class Speed(Schema):

@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a flag, so that the loop can stop between steps."""
+"""Turns Ctrl-C, SIGTERM and SLURM's warning into a flag, so that the loop can stop between steps."""
 
 import signal
 import threading
@@ -7,9 +7,11 @@ from typing import Any, Self
 
 from kdbench.errors import Interrupted
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+
 
 class StopRequests:
-    """While entered, a first signal only sets `pending`. A second one acts at once."""
+    """While entered, a signal only sets `pending`. A second Ctrl-C acts at once."""
 
     def __init__(self) -> None:
         self.pending: int | None = None
@@ -17,9 +19,8 @@ class StopRequests:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {
-                number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)
-            }
+            heard = (number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN)
+            self._previous = {number: signal.signal(number, self._note) for number in heard}
         return self
 
     def __exit__(self, *_error: object) -> None:
@@ -31,5 +32,6 @@ class StopRequests:
             raise Interrupted(self.pending)
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
-        self.pending = number
-        self.__exit__()
+        if number == self.pending == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.pending = self.pending or number

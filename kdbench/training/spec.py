@@ -8,6 +8,7 @@ from pydantic import Field
 
 from kdbench.models.sources import ModelSource
 from kdbench.runs.identity import run_id
+from kdbench.runs.store import RunFolder, Store
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.schema import FirstToken, Schema
 from kdbench.tasks.config import DataSpec
@@ -17,10 +18,12 @@ from kdbench.training.settings import (
     AugmentOptions,
     CachePolicy,
     CheckpointPolicy,
+    Cluster,
     Hardware,
     LogPolicy,
     Padding,
     Phase,
+    Slots,
     Speed,
     Training,
 )
@@ -46,6 +49,7 @@ class TeacherSpec(Schema):
 class UnlabeledSpec(Schema):
     file: TableFile | None  # None: the training rows that `max_train` leaves out
     digest: str
+    rows: int = 0
 
 
 class AugmentSpec(AugmentOptions):
@@ -69,6 +73,9 @@ class RunContext(Schema):
     replaces: str | None = None  # the `finished` time of a result to redo
     import_paths: tuple[str, ...] = ()
     hardware: Hardware = Hardware()
+    slots: Slots = Slots()
+    cluster: Cluster = Cluster()
+    keep: Literal["all", "best", "none"] = "all"
     speed: Speed = Speed()
     cache: CachePolicy = CachePolicy()
     prepare_only: bool = False  # the job makes what this run shares with others, and trains nothing
@@ -128,6 +135,24 @@ class RunSpec(Schema):
     def term_sources(self) -> dict[str, str]:
         components = self.terms | ({"step": self.step} if self.step else {})
         return {name: component.source_digest() for name, component in components.items()}
+
+    @property
+    def keep_group(self) -> str | None:
+        """Under `keep=best`, names those of its sweep with the same task, method, teacher and student."""
+        if self.role == "teacher" or self.context.keep != "best":
+            return None
+        models = (self.teacher and self.teacher.identity(), self.model.source and self.model.source.version)
+        return run_id(
+            {"sweep": self.context.group, "of": [self.data_digest, self.method, models, self.model.blocks]}
+        )
+
+    @property
+    def folder(self) -> RunFolder:
+        return Store(self.context.output_dir).run(self.id)
+
+    def is_done(self) -> bool:
+        result = self.folder.result()
+        return result is not None and result["finished"] != self.context.replaces
 
     def headline(self) -> dict[str, Any]:
         """What both result.json and failure.json start with."""

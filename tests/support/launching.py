@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -96,7 +98,14 @@ class Bench:
 
     def process(self, *overrides):
         command = [sys.executable, str(ROOT / "launch.py"), *self.arguments(*overrides)]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        return subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            cwd=ROOT,
+            start_new_session=True,
+        )
 
     def runs(self, role):
         runs = [Run(path.parent) for path in self.output_dir.glob("runs/*/result.json")]
@@ -112,3 +121,29 @@ class Bench:
 def same_weights(first, second):
     ours, theirs = first.weights, second.weights
     return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+def until(condition, seconds=120):
+    """Gives the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+def processes_with(variable):
+    """The living processes whose environment has that entry, such as all that a launch has started."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            found += [int(path.parent.name)] if variable.encode() in path.read_bytes() else []
+    return found
+
+
+def outcomes(bench):
+    """All that must not depend on how the runs were carried out."""
+    runs = (*bench.teachers(), *bench.students())
+    return {
+        run.result["id"]: (run.result["weights_digest"], run.result["metrics"], run.curve) for run in runs
+    }

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -49,3 +51,40 @@ def adding(name, weight=1):
     """The overrides that add one of these terms."""
     key = f"+terms.{name.lower()}"
     return f"{key}._target_={__name__}.{name}", f"{key}.weight={weight}"
+
+
+class Gate(Term):
+    """In its second step, notes that it has come and waits while the file in GATE exists."""
+
+    needs = Needs(teacher=False)
+    calls = 0
+
+    def __init__(self, seconds: float = 0):
+        super().__init__()
+        self.seconds = seconds
+
+    def forward(self, student, summary, batch):
+        self.calls += 1
+        if self.calls == 2:
+            time.sleep(self.seconds)
+            if gate := os.getenv("GATE"):
+                Path(f"{gate}-{os.getpid()}").touch()
+                deadline = time.monotonic() + 120
+                while Path(gate).exists() and time.monotonic() < deadline:
+                    time.sleep(0.05)
+        return 0 * student.logits.sum()
+
+
+class Fatal(Term):
+    """Ends its process, as the system does when memory runs out."""
+
+    needs = Needs(teacher=False)
+
+    def __init__(self, dies: bool = False):
+        super().__init__()
+        self.dies = dies
+
+    def forward(self, student, summary, batch):
+        if self.dies:
+            signal.raise_signal(signal.SIGKILL)
+        return 0 * student.logits.sum()

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from kdbench.errors import UserError
-from kdbench.sweep.grid import expand
 from kdbench.sweep.library import Library
+from kdbench.sweep.outline import expand
 from kdbench.sweep.validation import resolve
 
 GLOBAL = "# @package _global_\n"

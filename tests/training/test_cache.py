@@ -25,11 +25,6 @@ CACHEABLE = sorted(set(Library.open().options("method")) - {"finetune", "theseus
 
 
 @pytest.fixture
-def ready(toys):
-    return "teacher=ready", f"teacher.checkpoint={toys.ready}"
-
-
-@pytest.fixture
 def loads(monkeypatch):
     """The names of the folders whose weights get loaded."""
     names = []

@@ -46,11 +46,13 @@ def test_a_signal_saves_the_step_that_it_came_in(bench, monkeypatch, name, at, s
     assert_ends_as_unbroken(bench, *run, after=at)
 
 
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(bench, monkeypatch):
+@pytest.mark.parametrize("damage", ["cut", "overwritten"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(bench, monkeypatch, damage):
     run = (*RUN, "select=last", "checkpoint.every_steps=1")
     stop(bench, monkeypatch, *run, at=5)
     newest = max(bench.output_dir.glob("runs/*/checkpoints/*.pt"))
-    newest.write_bytes(newest.read_bytes()[:1000])
+    whole, half = newest.read_bytes(), newest.stat().st_size // 2
+    newest.write_bytes(whole[:half] + (b"" if damage == "cut" else b"\1" * 999 + whole[half + 999 :]))
     assert_ends_as_unbroken(bench, *run, after=4)
 
 

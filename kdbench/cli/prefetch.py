@@ -1,0 +1,30 @@
+"""`kdbench prefetch`: gets what a sweep needs, for nodes without internet."""
+
+import argparse
+from collections.abc import Sequence
+
+from kdbench.console import log
+from kdbench.sweep.library import Library
+from kdbench.sweep.plan import plan
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "kdbench prefetch", description="Downloads and tokenises all that a sweep needs, and trains nothing."
+    )
+    parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help="those of the sweep")
+    parser.add_argument(
+        "--multirun", "-m", action="store_true", help="has no effect, so that a command can be copied"
+    )
+    parser.add_argument("--config-dir", "-cd", metavar="DIR")
+    flags = parser.parse_intermixed_args(arguments)
+    planned = plan([*flags.overrides, "dry_run=false"], Library.open(flags.config_dir))
+
+    from kdbench.sweep.prefetch import prefetch
+
+    for thing in prefetch(planned):
+        log.info(f"Ready: {thing}")
+    log.info(
+        f"The sweep now runs with HF_HUB_OFFLINE=1, given {planned.store.root} and the Hugging Face cache."
+    )
+    return 0

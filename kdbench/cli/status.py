@@ -1,0 +1,65 @@
+"""`kdbench status`: runs by state, and failures with their cause."""
+
+import argparse
+from collections import Counter
+from collections.abc import Sequence
+
+from kdbench.cli.flags import absolute, default_output_dir
+from kdbench.cli.tables import by_cause, plain_table, show
+from kdbench.console import counted, log
+from kdbench.errors import UserError
+from kdbench.report.status import STATES, RunState, manifests, run_states
+from kdbench.runs.manifest import Manifest
+from kdbench.runs.store import Store
+
+_MOST_LISTED = 20
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "kdbench status", description="Shows the runs by state, and why any failed."
+    )
+    parser.add_argument(
+        "output_dir",
+        nargs="?",
+        type=absolute,
+        default=default_output_dir(),
+        metavar="OUTPUT_DIR",
+        help="default: $KDBENCH_HOME, or outputs",
+    )
+    store = Store(parser.parse_args(arguments).output_dir)
+    sweeps, unreadable = manifests(store)
+    if not (states := run_states(store, sweeps)):
+        raise UserError(f"{store.root} holds no runs. Name the output_dir of your sweeps.")
+    totals = Counter(own.state for own in states.values())
+    log.info(
+        f"{counted(len(states), 'run')} in {store.root}: "
+        + ", ".join(f"{totals[state]} {state}" for state in STATES if totals[state])
+    )
+    counts = {sweep.id: _count(sweep, states) for sweep in sweeps}
+    unfinished = [sweep for sweep in sweeps if counts[sweep.id]["done"] < counts[sweep.id].total()]
+    if shown := [*(sweep for sweep in sweeps if sweep not in unfinished), *unfinished][-_MOST_LISTED:]:
+        columns = [state for state in STATES if any(counts[sweep.id][state] for sweep in shown)]
+        rows = [
+            [sweep.id, sweep.name, *(str(counts[sweep.id][state] or "") for state in columns)]
+            for sweep in shown
+        ]
+        show(plain_table(["sweep", "name", *columns], rows, text_columns=2))
+    for run, own in [(run, own) for run, own in states.items() if own.state == "running"][:_MOST_LISTED]:
+        log.info(f"{run} is running: {own.detail}")
+    for state in ("failed", "damaged"):
+        if causes := {run: own.detail for run, own in states.items() if own.state == state}:
+            log.info(f"{state.capitalize()}:{by_cause(causes)}")
+    for sweep in unfinished[-3:]:
+        if not counts[sweep.id]["running"] + counts[sweep.id]["queued"]:
+            log.info(f"To go on with {sweep.id}: {sweep.command}")
+    for path in unreadable:
+        log.warning(f"{path} cannot be read.")
+    return 0
+
+
+def _count(sweep: Manifest, states: dict[str, RunState]) -> Counter[str]:
+    runs = {run for stage in sweep.stages for run in stage.runs}
+    return Counter(states[run].state for run in runs) + Counter(
+        waiting=sum(stage.awaited for stage in sweep.stages)
+    )

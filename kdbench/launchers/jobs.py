@@ -1,0 +1,90 @@
+"""A job is a file with one run's spec. Any launcher can carry its path to any machine."""
+
+import os
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.utils import JobReturn, JobStatus
+from omegaconf import DictConfig
+
+from kdbench.errors import Interrupted
+from kdbench.runs.store import now
+
+if TYPE_CHECKING:
+    from kdbench.training.spec import RunSpec
+
+_KEY = "+job.specs"
+_SECONDS_TO_BE_KILLED = 900  # longer than any cluster's grace time
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path
+
+    @classmethod
+    def of(cls, overrides: Sequence[str]) -> "Job":
+        """The last of a job's overrides names its file."""
+        (path,) = cast(list[str], OverridesParser.create().parse_override(overrides[-1]).value())
+        return cls(Path(path.replace(r"\${", "${")))
+
+    @cached_property
+    def spec(self) -> "RunSpec":
+        from kdbench.training.spec import RunSpec
+
+        return RunSpec.model_validate_json(self.path.read_bytes())
+
+    @property
+    def key(self) -> str:
+        """The same in every launch of this work."""
+        return f"prepare-{self.spec.id}" if self.spec.context.prepare_only else self.spec.id
+
+    def fail(self, cause: str) -> str:
+        """Records what the run itself could not."""
+        if not self.spec.context.prepare_only:
+            with suppress(OSError):
+                self.spec.folder.fail(
+                    {**self.spec.headline(), "error": cause, "traceback": None, "failed": now()}
+                )
+        return cause
+
+
+def literal(path: Path) -> str:
+    """In the grammar of overrides, safe from interpolation."""
+    return QuotedString(str(path).replace("${", r"\${"), Quote.double).with_quotes()
+
+
+def override_for(jobs: Sequence[Job]) -> str:
+    return f"{_KEY}=[{','.join(literal(job.path) for job in jobs)}]"
+
+
+def returned(cause: str | None) -> JobReturn:
+    """As Hydra would wrap what `run_job` gives."""
+    return JobReturn(status=JobStatus.COMPLETED, _return_value=cause)
+
+
+def run_job(config: DictConfig) -> str | None:
+    """Hydra's task function. Gives the cause if a run failed."""
+    from kdbench.training.execute import execute
+
+    try:
+        causes = [execute(Job(Path(path)).spec) for path in config.job.specs]
+    except Interrupted as stop:
+        if os.getenv("SUBMITIT_EXECUTOR") == "slurm":
+            _hand_back_to_slurm(stop.signal_number)
+        raise
+    return next(filter(None, causes), None)
+
+
+def _hand_back_to_slurm(signal_number: int) -> None:
+    """The run has saved its checkpoint."""
+    signal.raise_signal(signal_number)  # at a time limit, submitit's handler now requeues the job
+    # After SIGTERM, SLURM requeues a pre-empted job only if it did not end by itself.
+    time.sleep(_SECONDS_TO_BE_KILLED)

@@ -1,0 +1,54 @@
+"""From Hydra's launcher interface to the local pool and to SLURM."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobReturn
+
+from kdbench.console import log
+from kdbench.launchers.jobs import Job, override_for, returned
+from kdbench.runs.store import Store
+
+Overrides = Sequence[Sequence[str]]
+
+
+class LocalLaunches:
+    """Its workers stay warm from one wave to the next, until `close`."""
+
+    def __init__(self) -> None:
+        self._pool: Any = None
+
+    def launch(self, overrides: Overrides) -> list[JobReturn]:
+        from kdbench.launchers.local import Pool
+        from kdbench.launchers.slots import divide_machine
+
+        jobs = list(map(Job.of, overrides))
+        if self._pool is None:
+            context = jobs[0].spec.context
+            self._pool = Pool(divide_machine(context.hardware, context.slots))
+            log.info(f"\n{self._pool.describe()}")
+        return list(map(returned, self._pool.run(jobs)))
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+
+
+def launch_on_slurm(
+    launcher: Callable[..., Any], parameters: dict[str, Any], overrides: Overrides
+) -> list[JobReturn]:
+    from kdbench.launchers.slurm import SlurmWave
+    from kdbench.launchers.slurm_request import request
+
+    jobs = list(map(Job.of, overrides))
+    spec, common, state = jobs[0].spec, overrides[0][:-1], Singleton.get_state()
+
+    def arguments(group: Sequence[Job]) -> tuple[Any, ...]:
+        """As Hydra's own launcher passes them."""
+        return [*common, override_for(group)], "hydra.sweep.dir", 0, "", state
+
+    cluster = spec.context.cluster
+    wave = SlurmWave(Store(spec.context.output_dir), request(parameters, cluster), launcher, arguments)
+    is_student = spec.role == "student" and not spec.context.prepare_only
+    return list(map(returned, wave.run(jobs, cluster.runs_per_job if is_student else 1)))

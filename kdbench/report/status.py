@@ -1,0 +1,60 @@
+"""The state of every run in a store, from its files alone."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from kdbench.errors import UserError
+from kdbench.runs.manifest import Manifest
+from kdbench.runs.store import Store
+from kdbench.runs.submissions import Submissions, read_queue
+
+STATES = ("done", "running", "queued", "partial", "failed", "damaged", "waiting")
+
+
+@dataclass(frozen=True)
+class RunState:
+    state: str
+    detail: str = ""  # the cause of a failure, or where and how far it runs
+
+
+def manifests(store: Store) -> tuple[list[Manifest], list[str]]:
+    """The sweeps, the oldest first, and the files that cannot be read."""
+    found, damaged = [], []
+    for path in sorted(store.root.glob("sweeps/*/manifest.json"), key=lambda path: path.stat().st_mtime):
+        try:
+            found.append(Manifest.model_validate_json(path.read_bytes()))
+        except (OSError, ValidationError):
+            damaged.append(str(path))
+    return found, damaged
+
+
+def run_states(store: Store, sweeps: list[Manifest]) -> dict[str, RunState]:
+    planned = (run for sweep in sweeps for stage in sweep.stages for run in stage.runs)
+    with_slurm: set[str] = set()
+    if (submissions := Submissions(store)).folder.exists():
+        with suppress(UserError):  # the store may be read away from its cluster
+            with_slurm = set(submissions.active(read_queue()))
+    runs = dict.fromkeys([*planned, *(folder.path.name for folder in store.runs())])
+    return {run: _state(store, run, run in with_slurm) for run in runs}
+
+
+def _state(store: Store, run: str, is_with_slurm: bool) -> RunState:
+    folder = store.run(run)
+    try:
+        if folder.result() is not None:
+            return RunState("done")
+    except (UserError, OSError) as error:
+        return RunState("damaged", str(error))
+    if owner := store.claim(run).owner():
+        return RunState("running", f"{folder.progress():.0%}, {owner}")
+    if is_with_slurm:
+        return RunState("queued")
+    if not folder.path.exists():
+        return RunState("waiting")
+    if failure := folder.failure():
+        return RunState("failed", str(failure.get("error")))
+    if (folder.path / "result.json").exists():
+        return RunState("damaged", "its result.json cannot be read.")
+    return RunState("partial")

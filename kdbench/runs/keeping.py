@@ -1,0 +1,26 @@
+"""`keep=best`: each group of a sweep's students keeps only its best one's weights, as they finish."""
+
+import json
+import shutil
+from contextlib import suppress
+
+from kdbench.files import write_json
+from kdbench.runs.claims import Claim
+from kdbench.runs.store import Result, Store
+
+
+def keep_the_best(store: Store, result: Result) -> None:
+    """Only runs that were trained under `keep=best` take part, so no other run's weights are ever removed."""
+    if (group := result.get("keep_group")) is None or not store.run(result["id"]).model.exists():
+        return
+    record = store.root / "best" / f"{group}.json"
+    with Claim(store.root / "locks" / f"best-{group}.claim").held():
+        rivals = [result]
+        with suppress(OSError, ValueError, KeyError):
+            holder = store.run(json.loads(record.read_bytes())["run"])
+            if (theirs := holder.result()) and theirs.get("keep_group") == group and holder.model.exists():
+                rivals.append(theirs)
+        best = max(rivals, key=lambda own: (own["metrics"]["dev"][own["primary_metric"]], own["id"]))
+        write_json(record, {"run": best["id"]})
+        for loser in (own["id"] for own in rivals if own["id"] != best["id"]):
+            shutil.rmtree(store.run(loser).model, ignore_errors=True)

@@ -1,0 +1,129 @@
+"""Score against latency and size, and the smallest student that is good enough."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from statistics import fmean
+
+import torch
+
+from kdbench.console import counted
+from kdbench.files import write_json
+from kdbench.models.network import Network
+from kdbench.models.sources import weight_files
+from kdbench.runs.manifest import Manifest
+from kdbench.runs.store import Result, Store
+from kdbench.shipping.finished import Finished
+from kdbench.shipping.measure import TIMED_ROWS, latencies, load_timed_teacher
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str  # a run's id, of several seeds the first; or `teacher`
+    layers: int
+    parameters: int
+    score: float  # on dev; the mean over seeds
+    milliseconds: float | None  # None if no weights were kept
+
+
+@dataclass(frozen=True)
+class Tradeoff:
+    task: str
+    metric: str
+    dev_rows: int
+    max_loss: float
+    teacher: Row
+    students: list[Row]  # the smallest first
+
+    @property
+    def choice(self) -> Row | None:
+        return next(
+            (row for row in self.students if self.teacher.score - row.score <= self.max_loss + 1e-9), None
+        )
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        def cells(row: Row) -> list[str]:
+            size = [str(row.layers), f"{row.parameters / 1e6:.1f}M", f"{4 * row.parameters / 1e6:.0f}"]
+            scores = [
+                f"{100 * row.score:.2f}",
+                "" if row is self.teacher else f"{100 * (self.teacher.score - row.score):.2f}",
+            ]
+            if not (row.milliseconds and self.teacher.milliseconds):
+                return [row.name, *size, *scores, "", ""]
+            return [
+                row.name,
+                *size,
+                *scores,
+                f"{row.milliseconds:.1f}",
+                f"{self.teacher.milliseconds / row.milliseconds:.1f}x",
+            ]
+
+        header = [self.task, "layers", "params", "MB", self.metric, "points lost", "ms a text", "speed-up"]
+        return header, [cells(row) for row in (self.teacher, *reversed(self.students))]
+
+    def verdict(self) -> str:
+        method = (
+            f"Scores are on {self.dev_rows:,} dev rows, which also make this choice. Times are medians of up "
+            f"to {TIMED_ROWS} texts, one at a time, on {torch.get_num_threads()} CPU threads.\n"
+        )
+        within = f"within {100 * self.max_loss:g} points of the teacher (sweep.max_loss={self.max_loss:g})"
+        if (choice := self.choice) is None:
+            return f"{method}No student is {within}. More epochs, or task.unlabeled, may help."
+        export = f"kdbench export {choice.name} --int8"
+        return f"{method}The smallest student {within} has {counted(choice.layers, 'layer')}: {export}"
+
+
+def tradeoffs(manifest: Manifest, store: Store) -> Iterator[Tradeoff]:
+    """One for each task and teacher. They are also written beside the manifest."""
+    groups: dict[tuple[str, str], dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for run in manifest.final_runs:
+        if (result := store.run(run).result()) and "teacher" in result:
+            settings = repr({key: value for key, value in manifest.settings[run].items() if key != "seed"})
+            groups[result["data_digest"], result["teacher"]["weights_digest"]][settings].append(result)
+    found = [
+        _measure(list(by_settings.values()), store, manifest.max_loss or 0) for by_settings in groups.values()
+    ]
+    write_json(store.sweep(manifest.id) / "tradeoff.json", list(map(asdict, found)))
+    yield from found
+
+
+def _measure(students: list[list[Result]], store: Store, max_loss: float) -> Tradeoff:
+    first, metric = students[0][0], students[0][0]["primary_metric"]
+    kept = [
+        next((own for own in seeds if weight_files(store.run(own["id"]).model)), None) for seeds in students
+    ]
+    runs = [Finished(store, store.run(own["id"]), own, torch.device("cpu")) for own in kept if own]
+    times = {}
+    if runs:
+        dev = runs[0].dev()
+        calls = [
+            (
+                Network(run.network.model, pack=False),
+                run.encoder.stored(dev, run.blueprint.source.version, store.cache),
+            )
+            for run in runs
+        ]
+        measured = latencies([load_timed_teacher(runs[0], dev)[:2], *calls])
+        times = dict(zip(["teacher", *(run.result["id"] for run in runs)], measured, strict=True))
+
+    def row(seeds: list[Result], shown: Result) -> Row:
+        score = fmean(own["metrics"]["dev"][metric] for own in seeds)
+        return Row(shown["id"], shown["model"]["layers"], shown["parameters"], score, times.get(shown["id"]))
+
+    rows = [row(seeds, own or seeds[0]) for seeds, own in zip(students, kept, strict=True)]
+    teacher = first["teacher"]
+    theirs = Row(
+        "teacher",
+        teacher["layers"],
+        teacher["parameters"],
+        first["teacher_metrics"]["dev"][metric],
+        times.get("teacher"),
+    )
+    return Tradeoff(
+        first["task"],
+        metric,
+        first["rows"]["dev"],
+        max_loss,
+        theirs,
+        sorted(rows, key=lambda row: (row.parameters, -row.score)),
+    )

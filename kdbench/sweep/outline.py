@@ -1,0 +1,225 @@
+"""From overrides and sweep files to stages and their grids. Later wins: file, preset, command line."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from kdbench.errors import UserError, did_you_mean
+from kdbench.sweep.axes import Axis, command_line_axes
+from kdbench.sweep.grid import AnyAxis, Expansion, Grid, combinations, plain_axes, untied
+from kdbench.sweep.library import Library, Tree
+from kdbench.sweep.points import Choice, Point
+from kdbench.sweep.sweep_file import Conditional, Section, read_axes, read_section, tied
+
+SEARCH_SEED = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """One stage of one group: the points among which one is picked. The last stage's are all kept."""
+
+    grid: Grid
+    group: dict[str, Any]  # what sets it apart from the stage's other searches
+    parents: "tuple[Search, ...]" = ()
+
+    def points(self, picks: "Mapping[Search, Sequence[Choice]]", expansion: Expansion) -> list[Point]:
+        pinned = {choice[0].key: choice for choice in (*untied(self.grid.pinned), *self.inherited(picks))}
+        return list(expansion.points(replace(self.grid, pinned=list(pinned.values()))))
+
+    def searched(self, point: Point) -> tuple[Choice, ...]:
+        """Its choices among several values, the seed aside."""
+        own = {key for axis in self.grid.axes for key in _keys(axis)} - {"seed"}
+        return tuple(choice for choice in point.choices if choice[0].key in own and len(choice[0].values) > 1)
+
+    def inherited(self, picks: "Mapping[Search, Sequence[Choice]]") -> list[Choice]:
+        choices = (choice for parent in self.parents for choice in (*parent.inherited(picks), *picks[parent]))
+        return list({choice[0].key: choice for choice in choices}.values())
+
+
+@dataclass
+class StageOutline:
+    name: str
+    trains: str = "student"
+    picks: bool = False
+    searches: list[Search] = field(default_factory=list)
+
+
+@dataclass
+class Outline:
+    library: Library
+    stages: dict[str, StageOutline] = field(default_factory=dict)
+    max_loss: float | None = None
+
+    @classmethod
+    def of(cls, overrides: Sequence[str], library: Library) -> "Outline":
+        axes, outline = command_line_axes(overrides, library), cls(library)
+        files = [axis for axis in axes if axis.key in ("sweep", "preset")]
+        for chosen in combinations(files):
+            outline._add_file(chosen, [axis for axis in axes if axis not in files])
+        return outline
+
+    def first_points(self) -> dict[Search, list[Point]]:
+        """Every search's points, with its parents' first ones standing in for their picks; all checked."""
+        expansion, points = Expansion(self.library), {}
+        picks: dict[Search, Sequence[Choice]] = {}
+        for search in (search for stage in self.stages.values() for search in stage.searches):
+            points[search] = search.points(picks, expansion)
+            picks[search] = search.searched(points[search][0])
+        expansion.check()
+        return points
+
+    def _add_file(self, files: tuple[Choice, ...], given: list[Axis]) -> None:
+        names = {axis.key: name for axis, name in files}
+        sweep, preset = (
+            self.library.read(f"{key}/{names[key]}") if names.get(key) else {} for key in ("sweep", "preset")
+        )
+        file, options = f"sweeps/{names.get('sweep')}.yaml", [axis for axis in given if axis.root == "sweep"]
+        content = sweep.get("sweep") or {}
+        if isinstance(content, dict):
+            content = content | {axis.key.removeprefix("sweep."): axis.values[0] for axis in options}
+        section = read_section(content, file)
+        self.max_loss = self.max_loss if section.max_loss is None else section.max_loss
+        case_axis = _case_axis(section, given, file)
+        given = [axis for axis in given if axis.root not in ("sweep", "case")]
+
+        def read(entries: dict[str, Any], place: str) -> list[AnyAxis]:
+            return _without(list(read_axes(entries, place, section, self.library)), _set_by(preset))
+
+        common = read(section.axes, file)
+        stages = {name: read(stage.axes, f"{file}, stage {name}") for name, stage in section.stages.items()}
+        is_simple = (
+            not (section.cases or section.stages)
+            and section.grid
+            and all(isinstance(axis, Axis) and not axis.members for axis in common)
+        )
+        blank = Grid(files, frozenset({*sweep, *preset}), (), stands_alone=is_simple)
+        for case in case_axis.values if case_axis else [None]:
+            own = read(section.cases[case], f"{file}, case {case}") if case else []
+            grid = replace(blank, axes=_merged(common, own), pinned=[(case_axis, case)] if case_axis else [])
+            if stages:
+                prefix = (
+                    f"{names['sweep']} "
+                    if any(len(axis.values) > 1 for axis, _ in files if axis.key == "sweep")
+                    else ""
+                )
+                self._add_stages(grid, section, stages, given, prefix)
+            else:
+                search = Search(replace(grid, axes=_merged(grid.axes, given)), {})
+                self.stages.setdefault("students", StageOutline("students")).searches.append(search)
+
+    def _add_stages(
+        self, grid: Grid, section: Section, stages: dict[str, list[AnyAxis]], given: list[Axis], prefix: str
+    ) -> None:
+        last = list(stages)[-1]
+        searched = {key for axes in stages.values() for axis in axes for key in _keys(axis)}
+        seeds = [axis for axis in (*_merged(grid.axes, stages[last]), *given) if axis.key == "seed"][-1:]
+        inner = [
+            axis
+            for axis in given
+            if axis.key in searched and len(axis.values) > 1 and not axis.is_group and axis.key != "seed"
+        ]
+        outer = [axis for axis in given if axis not in inner and axis.key != "seed"]
+        own_axes = {}
+        for name, axes in stages.items():
+            has = {key for axis in axes for key in _keys(axis)}
+            axes = _merged(
+                _without(axes, {axis.key for axis in outer}), [axis for axis in inner if axis.key in has]
+            )
+            fallback = [Axis("seed", (SEARCH_SEED,), is_group=False, file="the search")]
+            own_axes[name] = _merged(axes, seeds) if name == last else _merged(fallback, axes)
+        _check_seeds(own_axes, last)
+
+        shared = _without(_merged(grid.axes, outer), {"seed"})
+        for pinned in self._groups(grid, shared):
+            group = {axis.key: value for axis, value in pinned if len(axis.values) > 1 or axis.key == "case"}
+            searches: dict[str, Search] = {}
+            for name, axes in own_axes.items():
+                own = replace(grid, axes=axes, pinned=pinned)
+                searches[name] = Search(
+                    own, group, tuple(searches[parent] for parent in section.parents(name))
+                )
+                outline = StageOutline(
+                    prefix + name,
+                    section.stages[name].trains,
+                    picks=name != last or section.stages[name].trains == "teacher",
+                )
+                self.stages.setdefault(outline.name, outline).searches.append(searches[name])
+
+    def _groups(self, grid: Grid, axes: list[AnyAxis]) -> Iterator[tuple[Choice, ...]]:
+        """Each combination of the axes outside the stages."""
+        for groups in combinations([axis for axis in axes if isinstance(axis, Axis) and axis.is_group]):
+            options = Expansion(self.library).compose((*grid.files, *groups))[1]
+            known = options | {axis.key: value for axis, value in grid.pinned}
+            for values in combinations(plain_axes(axes, known)):
+                yield *grid.pinned, *groups, *values
+
+
+def expand(overrides: Sequence[str], library: Library) -> list[Point]:
+    """The points of all stages."""
+    return [point for points in Outline.of(overrides, library).first_points().values() for point in points]
+
+
+def _case_axis(section: Section, given: list[Axis], file: str) -> Axis | None:
+    wished = next((axis for axis in given if axis.key == "case"), None)
+    for name in wished.values if wished else ():
+        if str(name) not in section.cases:
+            known = f"Choose from {', '.join(section.cases)}." if section.cases else "The sweep has no cases."
+            raise UserError(
+                f"case={name}: there is no such case.{did_you_mean(str(name), section.cases)} {known}"
+            )
+    names = tuple(map(str, wished.values if wished else section.cases))
+    return Axis("case", names, is_group=False, file=file) if names else None
+
+
+def _check_seeds(stages: dict[str, list[AnyAxis]], last: str) -> None:
+    def seeds(name: str) -> set[Any]:
+        return {
+            seed
+            for axis in stages[name]
+            if isinstance(axis, Axis) and axis.key == "seed"
+            for seed in map(str, axis.values)
+        }
+
+    for name in (name for name in stages if name != last):
+        if shared := seeds(name) & seeds(last):
+            raise UserError(
+                f"seed={min(shared)}: the stage {name} searches with that seed, so a final score with it "
+                "would be the maximum that was picked. Choose other seeds."
+            )
+
+
+def _keys(axis: AnyAxis) -> list[str]:
+    return axis.key.split(",")
+
+
+def _merged(earlier: Sequence[AnyAxis], later: Sequence[AnyAxis]) -> list[AnyAxis]:
+    """A later axis takes the place of an earlier one with its key."""
+    same = {axis.key for axis in earlier} & {axis.key for axis in later}
+    kept = _without(earlier, {key for axis in later if axis.key not in same for key in _keys(axis)})
+    return list(({axis.key: axis for axis in kept} | {axis.key: axis for axis in later}).values())
+
+
+def _without(axes: Sequence[AnyAxis], keys: Collection[str]) -> list[AnyAxis]:
+    kept: list[AnyAxis] = []
+    for axis in axes:
+        rest = [key for key in _keys(axis) if key not in keys]
+        if len(rest) == len(_keys(axis)):
+            kept.append(axis)
+        elif rest and isinstance(axis, Conditional):
+            branches = {name: _narrowed(own, rest) for name, own in axis.branches.items()}
+            kept.append(replace(axis, key=",".join(rest), branches=branches))
+        elif rest and isinstance(axis, Axis):
+            kept.append(_narrowed(axis, rest))
+    return kept
+
+
+def _narrowed(axis: Axis, keys: list[str]) -> Axis:
+    members = [member for member in axis.members if member.key in keys]
+    return tied(members) if len(members) > 1 else members[0]
+
+
+def _set_by(entries: Tree, inside: str = "") -> set[str]:
+    """The keys that a file sets, and the groups that it picks."""
+    nested = {name: value for name, value in entries.items() if isinstance(value, dict)}
+    own = {f"{inside}{name}" for name in entries.keys() - nested.keys()}
+    return own.union(*(_set_by(value, f"{inside}{name}.") for name, value in nested.items()))

@@ -1,0 +1,72 @@
+"""Hands runs to a Hydra launcher, a wave at a time."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import TYPE_CHECKING, cast
+
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig, OmegaConf
+
+from kdbench.errors import UserError, first_line
+from kdbench.launchers.jobs import Job, literal, override_for
+from kdbench.sweep.plan import Plan
+
+if TYPE_CHECKING:
+    from kdbench.training.spec import RunSpec
+
+
+@dataclass
+class Waves:
+    launcher: Launcher
+    common: list[str]  # the overrides of every job
+    folder: Path
+    group: str
+    launched: int = 0
+
+    def launch(self, runs: "list[RunSpec]") -> dict[str, str]:
+        """Gives the causes of the runs that failed."""
+        if not runs:
+            return {}
+        jobs = [Job(self.folder / f"{self.launched + index}.json") for index in range(len(runs))]
+        try:
+            for job, run in zip(jobs, runs, strict=True):
+                job.path.write_text(run.within(group=self.group).model_dump_json(), encoding="utf-8")
+        except OSError as error:
+            raise UserError(f"output_dir: cannot write to {self.folder} ({error.strerror}).") from error
+        overrides = [[*self.common, override_for([job])] for job in jobs]
+        returns = self.launcher.launch(overrides, initial_job_idx=self.launched)
+        self.launched += len(jobs)
+        return {run.id: cause for run, job in zip(runs, returns, strict=True) if (cause := _cause(job))}
+
+
+@contextmanager
+def waves_of(
+    planned: Plan, context: HydraContext, task_function: TaskFunction, master: DictConfig
+) -> Iterator[Waves]:
+    folder = planned.store.sweep(planned.id)
+    OmegaConf.update(master, "hydra.sweep.dir", str(folder).replace("${", r"\${"))
+    launcher = Plugins.instance().instantiate_launcher(context, task_function, master)
+    common = [*master.hydra.overrides.task, f"hydra.sweep.dir={literal(folder)}", "hydra.sweep.subdir=."]
+    # A folder of its own, since another launch of this sweep may differ in hardware or in `force`.
+    (planned.store.cache / "jobs").mkdir(exist_ok=True)
+    jobs = Path(mkdtemp(dir=planned.store.cache / "jobs"))
+    try:
+        yield Waves(launcher, common, jobs, f"{planned.name}-{planned.id[:8]}")
+    finally:
+        if hasattr(launcher, "launches"):
+            launcher.launches.close()
+    shutil.rmtree(jobs, ignore_errors=True)  # only after a regular end: else a cluster may still need them
+
+
+def _cause(job: JobReturn) -> str | None:
+    if job.status == JobStatus.COMPLETED:
+        return cast(str | None, job.return_value)
+    error = job._return_value  # the public property would print it and raise it
+    return f"{type(error).__name__}: {first_line(error)}"

@@ -1,0 +1,131 @@
+"""A private single-node SLURM on loopback, for tests. It needs root, and Debian's slurmctld, slurmd,
+slurm-client and munge.
+
+python scripts/slurm_cluster.py start DIR   # prints the SLURM_CONF that clients need
+python scripts/slurm_cluster.py stop DIR
+
+It has four stand-in GPUs, arrays of at most 4 jobs, and a partition `urgent` that pre-empts `main`.
+"""
+
+import argparse
+import os
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+PROGRAMS = ("slurmctld", "slurmd", "munged", "sbatch", "srun", "squeue")
+GPUS = 4
+_SECONDS_TO_WAIT = 60
+
+_CONFIG = """ClusterName=kdbench
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser=root
+AuthInfo=socket={folder}/munge.sock,cred_expire=5
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+SlurmctldLogFile={folder}/slurmctld.log
+SlurmdLogFile={folder}/slurmd.log
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+KillWait=10
+ReturnToService=2
+MaxArraySize=4
+GresTypes=gpu
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=16000 Gres=gpu:{gpus}
+PartitionName=main Nodes=ALL Default=YES MaxTime=1-0 PriorityTier=1
+PartitionName=urgent Nodes=ALL MaxTime=60 PriorityTier=2 PreemptMode=OFF
+"""
+
+
+def obstacle() -> str | None:
+    if missing := [name for name in PROGRAMS if shutil.which(name) is None]:
+        return f"SLURM is not installed (no {missing[0]})"
+    return None if os.geteuid() == 0 else "the test cluster needs root"
+
+
+def start(folder: Path) -> Path:
+    for part in ("state", "spool"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    conf, host = folder / "slurm.conf", socket.gethostname().partition(".")[0]
+    conf.write_text(_CONFIG.format(host=host, folder=folder, ports=_free_ports(), gpus=GPUS))
+    for number in range(GPUS):
+        with suppress(FileExistsError):
+            os.mknod(folder / f"gpu{number}", stat.S_IFCHR | 0o600, Path(os.devnull).stat().st_rdev)
+    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-{GPUS - 1}]\n")
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    (folder / "munge.key").chmod(0o600)
+    files = {
+        "socket": "munge.sock",
+        "key-file": "munge.key",
+        "pid-file": "munged.pid",
+        "log-file": "munged.log",
+        "seed-file": "munge.seed",
+    }
+    environment = os.environ | {"SLURM_CONF": str(conf)}
+    munged = ["munged", "--force", *(f"--{flag}={folder / name}" for flag, name in files.items())]
+    for command in (munged, ["slurmctld", "-c"], ["slurmd", "-N", host]):
+        subprocess.run(
+            command, env=environment, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+    deadline = time.monotonic() + _SECONDS_TO_WAIT
+    while "idle" not in _ask(conf, "sinfo", "--noheader", "--format=%T").split():
+        if time.monotonic() > deadline:
+            stop(folder)
+            raise TimeoutError(f"the node did not come up. See the logs in {folder}")
+        time.sleep(0.2)
+    return conf
+
+
+def stop(folder: Path) -> None:
+    """Cancels its jobs, and ends its daemons by their own pid files."""
+    conf, deadline = folder / "slurm.conf", time.monotonic() + _SECONDS_TO_WAIT
+    while (jobs := _ask(conf, "squeue", "--noheader", "--format=%F").split()) and time.monotonic() < deadline:
+        _ask(conf, "scancel", *jobs)
+        time.sleep(1)
+    for name in ("slurmd", "slurmctld", "munged"):
+        with suppress(OSError, ValueError):
+            process = int((folder / f"{name}.pid").read_text())
+            if Path(f"/proc/{process}/comm").read_text().strip() == name:
+                os.kill(process, signal.SIGTERM)
+
+
+def _ask(conf: Path, *command: str) -> str:
+    return subprocess.run(
+        command, env=os.environ | {"SLURM_CONF": str(conf)}, capture_output=True, text=True
+    ).stdout
+
+
+def _free_ports() -> list[int]:
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        return [first.getsockname()[1], second.getsockname()[1]]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("action", choices=["start", "stop"])
+    parser.add_argument("folder", type=lambda name: Path(name).resolve())
+    flags = parser.parse_args()
+    if reason := obstacle():
+        parser.error(reason)
+    if flags.action == "start":
+        print(f"export SLURM_CONF={start(flags.folder)}")
+    else:
+        stop(flags.folder)
