@@ -1,7 +1,7 @@
 """The YAML files on Hydra's search path: which there are, and what they say alone and composed."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
@@ -130,7 +130,7 @@ def _merged(earlier: Tree, later: Tree) -> Tree:
 
 
 @contextmanager
-def explained(subject: str) -> Iterator[None]:
+def explained(subject: str | Callable[[], str]) -> Iterator[None]:
     """Turns what Hydra, OmegaConf and YAML raise into a short message."""
     try:
         yield
@@ -139,4 +139,6 @@ def explained(subject: str) -> Iterator[None]:
         if failed := re.match(r"ValueError raised while resolving interpolation: (.*)", gist):
             gist = f"{failed[1]}."
         cause = f"\n{error.__cause__}" if isinstance(error.__cause__, OmegaConfBaseException) else ""
-        raise UserError(f"{subject}: {gist}{cause}".removeprefix(": ")) from error
+        raise UserError(
+            f"{subject() if callable(subject) else subject}: {gist}{cause}".removeprefix(": ")
+        ) from error

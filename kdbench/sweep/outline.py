@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 from kdbench.errors import UserError, did_you_mean
@@ -28,8 +29,13 @@ class Search:
 
     def searched(self, point: Point) -> tuple[Choice, ...]:
         """Its choices among several values, the seed aside."""
-        own = {key for axis in self.grid.axes for key in _keys(axis)} - {"seed"}
-        return tuple(choice for choice in point.choices if choice[0].key in own and len(choice[0].values) > 1)
+        axes = (
+            axis.branches.values() if isinstance(axis, Conditional) else [axis] for axis in self.grid.axes
+        )
+        own = {
+            id(single) for axis in chain(*axes) for single in axis.members or [axis] if single.key != "seed"
+        }
+        return tuple(choice for choice in point.choices if id(choice[0]) in own and len(choice[0].values) > 1)
 
     def inherited(self, picks: "Mapping[Search, Sequence[Choice]]") -> list[Choice]:
         choices = (choice for parent in self.parents for choice in (*parent.inherited(picks), *picks[parent]))

@@ -1,12 +1,12 @@
 """Resolves a point and checks its values. A refusal names the key that the user gave."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, TypeVar, get_args
 
-from omegaconf import OmegaConf
 from pydantic import BaseModel, ValidationError
 
 from kdbench.errors import UserError, did_you_mean
+from kdbench.sweep import interpolation
 from kdbench.sweep.axes import spell
 from kdbench.sweep.config import Config
 from kdbench.sweep.knobs import references
@@ -28,10 +28,8 @@ _PLAIN_WORDS |= dict.fromkeys(["model", "dict"], "should hold keys of its own")
 
 def resolve(point: Point) -> tuple[Config, Tree]:
     """The typed config, and the plain one, which has the method's knobs too."""
-    with explained(" ".join(point.overrides())):
-        resolved = cast(
-            Tree, OmegaConf.to_container(OmegaConf.create(point.tree), resolve=True, throw_on_missing=True)
-        )
+    with explained(lambda: " ".join(point.overrides())):
+        resolved = interpolation.resolved(point.tree)
     framework = {key: value for key, value in resolved.items() if key in Config.model_fields}
     # Told apart here, so that a refusal speaks only of the keys that this kind of task has.
     if isinstance(task := framework.get("task"), dict):

@@ -10,6 +10,7 @@ from kdbench.sweep.budget import spread
 from kdbench.sweep.library import Library
 from kdbench.sweep.outline import expand
 from kdbench.sweep.sweeper import _Progress
+from tests.support import tiny
 from tests.support.launching import outcomes
 from tests.support.probes import adding
 
@@ -33,6 +34,12 @@ def sweep(tmp_path):
     return sweep
 
 
+@pytest.fixture
+def learnable(tmp_path):
+    """Enough rows for a good rate to beat a bad one."""
+    return f"data_dir={tiny.write_glue(tmp_path / 'more', train=240)}"
+
+
 def settings(sweep, section, *overrides):
     name, _, folder = sweep(section)
     return [point.varied for point in expand([name, *overrides], Library.open(str(folder)))]
@@ -47,9 +54,9 @@ def result(bench, run):
     return json.loads((bench.output_dir / "runs" / run / "result.json").read_text())
 
 
-def test_each_group_carries_its_own_best_values_to_fresh_seeds(bench, sweep):
+def test_each_group_carries_its_own_best_values_to_fresh_seeds(bench, sweep, learnable):
     bench.defaults.remove("epochs=1")
-    out = bench.launch(*sweep(SEARCH)).out
+    out = bench.launch(*sweep(SEARCH), learnable).out
     found = stages(bench)
     assert [len(found[name]["runs"]) for name in ("rate", "heat", "final")] == [4, 2, 4]
     for pick, rivals in zip(
@@ -91,10 +98,10 @@ def test_stopped_between_stages_it_repeats_nothing_and_picks_the_same(bench, swe
     assert (stages(bench), outcomes(bench)) == (stages(whole), outcomes(whole))
 
 
-def test_a_teacher_stage_picks_the_teacher_of_the_next(bench, sweep):
+def test_a_teacher_stage_picks_the_teacher_of_the_next(bench, sweep, learnable):
     bench.defaults.remove("teacher.lr=1e-3")
     section = "stages:\n  tune: {trains: teacher, axes: {teacher.lr: [1e-7, 3e-3]}}\n  final: {}"
-    out = bench.launch(*sweep(section), "teacher.epochs=8", "teacher.force=true").out
+    out = bench.launch(*sweep(section), learnable, "teacher.epochs=6", "teacher.force=true").out
     (student,), best = (
         bench.students(),
         max(bench.teachers(), key=lambda run: run.result["metrics"]["dev"]["accuracy"]),
