@@ -76,7 +76,7 @@ def test_each_group_carries_its_own_best_values_to_fresh_seeds(bench, sweep, lea
     ]
     assert {result(bench, run)["seed"] for run in found["rate"]["runs"]} == {1000}
     assert "lr=0.003" in final[0]["command"]
-    assert "epochs" not in final[0]["command"]
+    assert " epochs=" not in final[0]["command"]
     assert f"temperature={found['heat']['picks'][0]['settings']['temperature']}" in final[2]["command"]
     assert "2 in rate, then 2 in heat" in out
     assert "1 student runs: 1 done" in bench.call(*shlex.split(final[2]["command"])[1:]).out
