@@ -72,10 +72,15 @@ def returned(cause: str | None) -> JobReturn:
 
 def run_job(config: DictConfig) -> str | None:
     """Hydra's task function. Gives the cause if a run failed."""
+    from kdbench.training.devices import require_working_gpu
     from kdbench.training.execute import execute
 
+    causes: list[str | None] = []
     try:
-        causes = [execute(Job(Path(path)).spec) for path in config.job.specs]
+        for path in config.job.specs:
+            if any(causes):
+                require_working_gpu()  # else the job ends here, and its other runs get new ones
+            causes.append(execute(Job(Path(path)).spec))
     except Interrupted as stop:
         if os.getenv("SUBMITIT_EXECUTOR") == "slurm":
             _hand_back_to_slurm(stop.signal_number)

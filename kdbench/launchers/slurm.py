@@ -16,11 +16,11 @@ from kdbench.launchers.board import Board
 from kdbench.launchers.jobs import Job
 from kdbench.launchers.slurm_request import in_groups, largest_array, split_into_arrays
 from kdbench.runs.store import Store
-from kdbench.runs.submissions import Place, QueueEntry, Submissions, read_queue
+from kdbench.runs.submissions import Place, QueueEntry, Submissions, is_passing, read_queue
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30  # seconds between looks at the queue; longer as the wave goes on
-# An ended job may be on its way back into the queue, and a shared disk may show its files late.
-_SECONDS_OF_DOUBT = 15
+# A job that died may be on its way back into the queue, and NFS may show another's files late.
+_DOUBT_AFTER_DEATH, _DOUBT_OTHERWISE = 15, 90  # seconds
 _COMMON = (
     "timeout_min",
     "cpus_per_task",
@@ -41,6 +41,12 @@ class _Followed:
     entry: QueueEntry | None = None  # as last seen
     ended_at: float | None = None
 
+    @property
+    def may_yet_finish(self) -> bool:
+        has_died = self.entry is not None and self.entry.has_ended and self.entry.state != "COMPLETED"
+        doubt = _DOUBT_AFTER_DEATH if has_died else _DOUBT_OTHERWISE
+        return self.ended_at is None or time.monotonic() - self.ended_at < doubt
+
 
 @dataclass
 class SlurmWave:
@@ -49,6 +55,7 @@ class SlurmWave:
     function: Callable[..., Any]  # Hydra's launcher, which submitit calls on the node
     arguments: Callable[[Sequence[Job]], tuple[Any, ...]]
     _followed: dict[Job, _Followed] = field(default_factory=dict)
+    _has_warned: bool = False
 
     def run(self, jobs: Sequence[Job], runs_per_job: int) -> list[str | None]:
         """Gives each job's cause of failure."""
@@ -66,6 +73,17 @@ class SlurmWave:
             raise
 
     def _submit(self, jobs: Sequence[Job], runs_per_job: int, is_first: bool) -> None:
+        """Each try reads the queue anew, so what got through despite an error is not repeated."""
+        while True:
+            try:
+                return self._submit_missing(jobs, runs_per_job, is_first)
+            except UserError as error:
+                if not is_passing(error.__cause__ or error):
+                    raise
+                log.warning(f"{error} Trying again in {_LONGEST_PAUSE} seconds.")
+                time.sleep(_LONGEST_PAUSE)
+
+    def _submit_missing(self, jobs: Sequence[Job], runs_per_job: int, is_first: bool) -> None:
         submissions = Submissions(self.store)
         with self.store.claim("slurm").held():  # else two launchers could both find a run missing
             active = submissions.active(read_queue())
@@ -127,12 +145,15 @@ class SlurmWave:
             if job.spec.context.prepare_only:
                 has_outcome, cause = not is_alive, None
             else:
+                with suppress(OSError):
+                    list(job.spec.folder.path.iterdir())  # makes NFS look again
                 failure = job.spec.folder.failure()
                 cause = failure["error"] if failure and failure != own.earlier_failure else None
                 has_outcome = job.spec.is_done() or (cause is not None and not is_alive)
             if has_outcome:
                 board.end(job, None if job.spec.is_done() else cause)
-            elif own.ended_at is None or time.monotonic() - own.ended_at < _SECONDS_OF_DOUBT:
+                self._warn_of_an_unused_gpu(job)
+            elif own.may_yet_finish:
                 running += (
                     [job] if job.spec.context.prepare_only or self.store.claim(job.spec.id).owner() else []
                 )
@@ -145,6 +166,16 @@ class SlurmWave:
         if again:
             self._submit(again, runs_per_job=1, is_first=False)
         board.show(running, ", ".join(reason for reason, _ in reasons.most_common(2) if reason != "None"))
+
+    def _warn_of_an_unused_gpu(self, job: Job) -> None:
+        context, result = job.spec.context, job.spec.folder.result()
+        was_wanted = context.cluster.gpus and context.hardware.device == "auto"
+        if was_wanted and result and result["hardware"]["device"] == "cpu" and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"run {job.spec.id} had a GPU that PyTorch did not see, and used the CPU. Check "
+                "hardware.setup and your PyTorch build. hardware.device=cuda makes this an error."
+            )
 
     def _cause_of_death(self, entry: QueueEntry | None) -> str:
         if entry is None:

@@ -1,6 +1,5 @@
 """The state of every run in a store, from its files alone."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -8,7 +7,7 @@ from pydantic import ValidationError
 from kdbench.errors import UserError
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Store
-from kdbench.runs.submissions import Submissions, read_queue
+from kdbench.runs.submissions import keys_with_slurm
 
 STATES = ("done", "running", "queued", "partial", "failed", "damaged", "waiting")
 
@@ -32,10 +31,7 @@ def manifests(store: Store) -> tuple[list[Manifest], list[str]]:
 
 def run_states(store: Store, sweeps: list[Manifest]) -> dict[str, RunState]:
     planned = (run for sweep in sweeps for stage in sweep.stages for run in stage.runs)
-    with_slurm: set[str] = set()
-    if (submissions := Submissions(store)).folder.exists():
-        with suppress(UserError):  # the store may be read away from its cluster
-            with_slurm = set(submissions.active(read_queue()))
+    with_slurm = keys_with_slurm(store)
     runs = dict.fromkeys([*planned, *(folder.path.name for folder in store.runs())])
     return {run: _state(store, run, run in with_slurm) for run in runs}
 

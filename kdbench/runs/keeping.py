@@ -24,3 +24,11 @@ def keep_the_best(store: Store, result: Result) -> None:
         write_json(record, {"run": best["id"]})
         for loser in (own["id"] for own in rivals if own["id"] != best["id"]):
             shutil.rmtree(store.run(loser).model, ignore_errors=True)
+
+
+def withdraw(store: Store, result: Result) -> None:
+    """A run that is to be redone must not beat others with its old score."""
+    record = store.root / "best" / f"{result.get('keep_group')}.json"
+    with suppress(OSError, ValueError, KeyError):
+        if json.loads(record.read_bytes())["run"] == result["id"]:
+            record.unlink()

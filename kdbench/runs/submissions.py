@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import re
 import subprocess
 import uuid
 from collections.abc import Sequence
@@ -99,3 +100,15 @@ class Submissions:
                     if (name, index) in queue and not queue[name, index].has_ended:
                         found |= dict.fromkeys(keys, (name, index))
         return found
+
+
+def keys_with_slurm(store: Store) -> set[str]:
+    if (submissions := Submissions(store)).folder.exists():
+        with suppress(UserError):  # the store may be read away from its cluster
+            return set(submissions.active(read_queue()))
+    return set()
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether it says that the controller is busy or away."""
+    return bool(re.search(r"timed out|Unable to contact|temporarily unavailable|try again", str(error), re.I))

@@ -32,9 +32,10 @@ def describe_stage(
     """`is_known` is False while it awaits picks. `seen` gathers the teachers that have been listed."""
     outline, has_ids, seen = stage.outline, is_known and not plan.skipped, set() if seen is None else seen
     if len(plan.stages) > 1:
-        searches = (
-            f", with {counted(sum(map(bool, stage.members.values())), 'pick')}" if outline.picks else ""
-        )
+        sizes = sorted({len(members) for members in stage.members.values() if members})
+        among = f" among {' to '.join(map(str, dict.fromkeys([sizes[0], sizes[-1]])))} each" if sizes else ""
+        picks = counted(sum(map(bool, stage.members.values())), "pick")
+        searches = f", with {picks}{among}" if outline.picks else ""
         yield f"Stage {outline.name}{searches}{'' if is_known else ', after the picks'}"
     teachers = [run for run in stage.teachers if run.spec.id not in seen]
     seen.update(run.spec.id for run in teachers)

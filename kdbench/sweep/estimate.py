@@ -85,7 +85,7 @@ def describe_costs(plan: Plan) -> Iterator[str]:
     yield f"Time: about {_duration(seconds)} on {'one GPU' if on_gpu else 'the CPU'} of this machine"
     yield (
         f"  from {work / 1e12:,.1f} TFLOP in the models' linear layers, at {_EFFICIENCY[device.type]:.0%} "
-        f"of the {rate / 1e9:,.0f} GFLOP/s just measured. The terms on hidden states add to that"
+        f"of the {rate / 1e9:,.0f} GFLOP/s just measured. Terms, and an uncached teacher, add to that"
     )
 
 

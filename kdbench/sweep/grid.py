@@ -25,6 +25,7 @@ class Grid:
     axes: Sequence[AnyAxis]
     pinned: Sequence[Choice] = ()  # settled outside this grid: the case, a search's group, or a pick
     stands_alone: bool = True
+    is_sampled: bool = True  # by `budget`. The stage after a search is not
 
 
 @dataclass
@@ -85,7 +86,7 @@ class Expansion:
             tree.get("budget"),
         )
         applied_keys = {axis.key for axis in applied}
-        for values in self._within_budget(axes, budget):
+        for values in self._within_budget(axes, budget if grid.is_sampled else None):
             choices = [choice for choice in untied((*pinned, *values)) if choice[0].key in applied_keys]
             point = base
             for axis, value in choices:

@@ -40,7 +40,10 @@ def refuse_unused(axis: Axis, methods: Iterable[str], knobs: set[str], library: 
     """For an axis that applied to none of the chosen methods."""
     chosen = f"no chosen method ({', '.join(methods)})"
     if term := _term_of(axis):
-        if axis.file is None:
+        is_known = any(
+            term in library.read(f"method/{name}").get("terms", ()) for name in library.options("method")
+        )
+        if axis.file is None or not is_known:
             raise UserError(f"{axis}: {chosen} has the term {term}. Add it with +terms.{term}.weight=1.")
     # A sweep file may hold the knobs of a method that the command line has replaced.
     elif not (owners := owners_of(axis.root, library)):

@@ -92,10 +92,15 @@ class Library:
             if isinstance(default, GroupDefault) and default.group:
                 entries[default.group.lstrip("/")] = default.value
             elif isinstance(default, ConfigDefault) and default.path and not default.is_self():
-                entries = _merged(entries, self.read(str(Path("/", path).parent / default.path).lstrip("/")))
+                try:
+                    entries = _merged(
+                        entries, self.read(str(Path("/", path).parent / default.path).lstrip("/"))
+                    )
+                except RecursionError:
+                    raise UserError(f"{path}.yaml includes itself. Mend its defaults.") from None
         own = OmegaConf.to_container(loaded.config)
-        if not isinstance(own, dict):
-            raise UserError(f"{path}.yaml should hold keys with their values, not a list.")
+        if not isinstance(own, dict) or not all(isinstance(key, str) for key in own):
+            raise UserError(f"{path}.yaml should hold names with their values, not a list or numbers.")
         if own and loaded.header.get("package") != "_global_":
             raise UserError(f"{path}.yaml sets top-level keys, so it must start with `# @package _global_`.")
         return _merged(entries, cast(Tree, own))

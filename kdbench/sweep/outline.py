@@ -22,6 +22,7 @@ class Search:
     grid: Grid
     group: dict[str, Any]  # what sets it apart from the stage's other searches
     parents: "tuple[Search, ...]" = ()
+    position: int = 0  # of its stage, in the file
 
     def points(self, picks: "Mapping[Search, Sequence[Choice]]", expansion: Expansion) -> list[Point]:
         pinned = {choice[0].key: choice for choice in (*untied(self.grid.pinned), *self.inherited(picks))}
@@ -38,8 +39,12 @@ class Search:
         return tuple(choice for choice in point.choices if id(choice[0]) in own and len(choice[0].values) > 1)
 
     def inherited(self, picks: "Mapping[Search, Sequence[Choice]]") -> list[Choice]:
-        choices = (choice for parent in self.parents for choice in (*parent.inherited(picks), *picks[parent]))
-        return list({choice[0].key: choice for choice in choices}.values())
+        """Where several ancestors picked one key, the latest stage wins."""
+        in_order = sorted(self._ancestors(), key=lambda search: search.position)
+        return list({choice[0].key: choice for search in in_order for choice in picks[search]}.values())
+
+    def _ancestors(self) -> "set[Search]":
+        return set(self.parents).union(*(parent._ancestors() for parent in self.parents))
 
 
 @dataclass
@@ -72,6 +77,7 @@ class Outline:
             points[search] = search.points(picks, expansion)
             picks[search] = search.searched(points[search][0])
         expansion.check()
+        _check_seeds(list(self.stages.values()), points)
         return points
 
     def _add_file(self, files: tuple[Choice, ...], given: list[Axis]) -> None:
@@ -99,7 +105,7 @@ class Outline:
             and all(isinstance(axis, Axis) and not axis.members for axis in common)
         )
         blank = Grid(files, frozenset({*sweep, *preset}), (), stands_alone=is_simple)
-        for case in case_axis.values if case_axis else [None]:
+        for case, overrides in _chosen_cases(section, case_axis, given):
             own = read(section.cases[case], f"{file}, case {case}") if case else []
             grid = replace(blank, axes=_merged(common, own), pinned=[(case_axis, case)] if case_axis else [])
             if stages:
@@ -108,9 +114,9 @@ class Outline:
                     if any(len(axis.values) > 1 for axis, _ in files if axis.key == "sweep")
                     else ""
                 )
-                self._add_stages(grid, section, stages, given, prefix)
+                self._add_stages(grid, section, stages, overrides, prefix)
             else:
-                search = Search(replace(grid, axes=_merged(grid.axes, given)), {})
+                search = Search(replace(grid, axes=_merged(grid.axes, overrides)), {})
                 self.stages.setdefault("students", StageOutline("students")).searches.append(search)
 
     def _add_stages(
@@ -125,25 +131,26 @@ class Outline:
             if axis.key in searched and len(axis.values) > 1 and not axis.is_group and axis.key != "seed"
         ]
         outer = [axis for axis in given if axis not in inner and axis.key != "seed"]
-        own_axes = {}
+        own_axes: dict[str, list[AnyAxis]] = {}
         for name, axes in stages.items():
             has = {key for axis in axes for key in _keys(axis)}
+            if name == last:  # it takes the pick of a list that an earlier stage searches
+                earlier = {key for own in own_axes.values() for axis in own for key in _keys(axis)}
+                axes, has = _without(axes, {axis.key for axis in inner} & earlier), has - earlier
             axes = _merged(
                 _without(axes, {axis.key for axis in outer}), [axis for axis in inner if axis.key in has]
             )
             fallback = [Axis("seed", (SEARCH_SEED,), is_group=False, file="the search")]
             own_axes[name] = _merged(axes, seeds) if name == last else _merged(fallback, axes)
-        _check_seeds(own_axes, last)
 
         shared = _without(_merged(grid.axes, outer), {"seed"})
         for pinned in self._groups(grid, shared):
             group = {axis.key: value for axis, value in pinned if len(axis.values) > 1 or axis.key == "case"}
             searches: dict[str, Search] = {}
             for name, axes in own_axes.items():
-                own = replace(grid, axes=axes, pinned=pinned)
-                searches[name] = Search(
-                    own, group, tuple(searches[parent] for parent in section.parents(name))
-                )
+                own = replace(grid, axes=axes, pinned=pinned, is_sampled=name != last or len(stages) == 1)
+                parents = tuple(searches[parent] for parent in section.parents(name))
+                searches[name] = Search(own, group, parents, position=len(searches))
                 outline = StageOutline(
                     prefix + name,
                     section.stages[name].trains,
@@ -177,20 +184,37 @@ def _case_axis(section: Section, given: list[Axis], file: str) -> Axis | None:
     return Axis("case", names, is_group=False, file=file) if names else None
 
 
-def _check_seeds(stages: dict[str, list[AnyAxis]], last: str) -> None:
-    def seeds(name: str) -> set[Any]:
-        return {
-            seed
-            for axis in stages[name]
-            if isinstance(axis, Axis) and axis.key == "seed"
-            for seed in map(str, axis.values)
-        }
+def _chosen_cases(
+    section: Section, cases: Axis | None, given: list[Axis]
+) -> list[tuple[str | None, list[Axis]]]:
+    """Each with its overrides. `method=` chooses among cases that name theirs, lest they be misnamed."""
+    wished = next((axis for axis in given if axis.key == "method"), None)
+    chosen: list[tuple[str | None, list[Axis]]] = []
+    for case in cases.values if cases else [None]:
+        own = section.cases[case].get("method") if case else None
+        if wished is None or not isinstance(own, str):
+            chosen.append((case, given))
+        elif own in wished.values:
+            chosen.append((case, [axis for axis in given if axis is not wished]))
+    if not chosen:
+        raise UserError(
+            f"{wished}: no case has that method. Choose with case= from {', '.join(section.cases)}."
+        )
+    return chosen
 
-    for name in (name for name in stages if name != last):
-        if shared := seeds(name) & seeds(last):
+
+def _check_seeds(stages: list[StageOutline], points: Mapping[Search, list[Point]]) -> None:
+    def seeds(stage: StageOutline) -> set[str]:
+        return {str(point.tree["seed"]) for search in stage.searches for point in points[search]}
+
+    final = {
+        seed for stage in stages if not stage.picks and stage.searches[0].parents for seed in seeds(stage)
+    }
+    for stage in (stage for stage in stages if stage.picks):
+        if shared := seeds(stage) & final:
             raise UserError(
-                f"seed={min(shared)}: the stage {name} searches with that seed, so a final score with it "
-                "would be the maximum that was picked. Choose other seeds."
+                f"seed={min(shared)}: the stage {stage.name} searches with that seed, so a final score with "
+                "it would be the maximum that was picked. Choose other seeds."
             )
 
 

@@ -65,6 +65,7 @@ class Planner:
                     student, teacher = self.maker.make(point, config, tree)
                 if outline.picks and not search.searched(point):
                     continue  # there is nothing to choose among
+                student = student.within(contest=f"{outline.name} {point.varied.get('case')}")
                 judged = teacher if outline.trains == "teacher" else student
                 roster.add(student if judged is student else None, teacher, point.varied, config)
                 members[search] += [(point, judged.id)] if judged else []

@@ -1,7 +1,7 @@
 """Which students share work that is better done once, before any of them starts."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from kdbench.digests import digest_values
 from kdbench.terms.catalog import summary_identity
@@ -9,8 +9,11 @@ from kdbench.training.spec import RunSpec
 from kdbench.training.steps.catalog import build_step
 
 
-def preparations(students: Iterable[RunSpec]) -> list[RunSpec]:
-    """One job for each set of students with the same rows and summaries. A lone student needs none."""
+def preparations(students: Iterable[RunSpec], begun: Collection[str]) -> list[RunSpec]:
+    """One job for each set of students with the same rows and summaries.
+
+    A lone student needs none, and nor does a set of which one is in `begun`.
+    """
     groups: dict[str, list[RunSpec]] = defaultdict(list)
     summaries: dict[str, object] = {}
     for spec in students:
@@ -43,5 +46,5 @@ def preparations(students: Iterable[RunSpec]) -> list[RunSpec]:
     return [
         first.within(prepare_only=True, label=f"{first.method} {first.data.task.name}")
         for first, *others in groups.values()
-        if others
+        if others and not any(spec.id in begun for spec in (first, *others))
     ]

@@ -36,7 +36,7 @@ class Section(Schema):
 
 @dataclass(frozen=True)
 class Conditional:
-    """An axis whose values depend on the task, the method or the case."""
+    """An axis whose values depend on the task, the method, the teacher or the case."""
 
     key: str
     by: str
@@ -79,12 +79,14 @@ def read_axes(
 ) -> Iterator[Axis | Conditional]:
     """`place` names the file and its part, for messages."""
     for key, values in entries.items():
-        if not (isinstance(values, dict) and "by" in values):
+        if not isinstance(values, dict):
             yield _axis(key, values, place, library)
             continue
-        by, branches = values["by"], {str(name): own for name, own in values.items() if name != "by"}
-        if by not in ("task", "method", "case") or not branches or library.is_group(key):
-            raise UserError(f"{place}: {key} should be no group, and list values by task, method or case.")
+        by, branches = values.get("by"), {str(name): own for name, own in values.items() if name != "by"}
+        if by not in ("task", "method", "teacher", "case") or not branches or library.is_group(key):
+            raise UserError(
+                f"{place}: {key} takes a list, or if it is no group `by:` task, method, teacher or case."
+            )
         known = list(section.cases) if by == "case" else library.options(by)
         for name in branches.keys() - {*known, "default"}:
             raise UserError(f"{place}: {key} names {name}, which is no {by}.{did_you_mean(name, known)}")

@@ -11,8 +11,9 @@ from omegaconf import DictConfig
 
 from kdbench.console import log
 from kdbench.runs import manifest
-from kdbench.runs.keeping import keep_the_best
+from kdbench.runs.keeping import keep_the_best, withdraw
 from kdbench.runs.store import Store
+from kdbench.runs.submissions import keys_with_slurm
 from kdbench.runs.tracking import sync_advice
 from kdbench.sweep.library import Library
 from kdbench.sweep.outline import Search
@@ -85,7 +86,13 @@ class _Progress:
         orphans = {run.spec.id: run.teacher_id for run in pending if run.teacher_id in self.failures}
         self.failures |= {run: f"its teacher, run {teacher}, failed." for run, teacher in orphans.items()}
         students = [run.spec for run in pending if run.spec.id not in orphans]
-        waves.launch(preparations(students))
+        begun = {run.spec.id for run in stage.students if run.state in ("done", "resume")} | keys_with_slurm(
+            store
+        )
+        finished = (run.spec for run in stage.students if students and run.state == "done")
+        waves.launch(preparations([*students, *finished], begun))
+        for result in filter(None, (run.result for run in pending)):
+            withdraw(store, result)
         self.failures |= waves.launch(students)
         launched |= {spec.id for spec in (*teachers, *students)}
         for run in stage.runs:  # what a kill just after a run's end left undone

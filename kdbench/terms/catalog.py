@@ -76,12 +76,16 @@ class TermSpec(ComponentSpec):
         return cast(base.Term, self.instantiate())
 
 
+def is_foreign(term: base.Term) -> bool:
+    return not type(term).__module__.startswith("kdbench.")
+
+
 def summary_identity(term: base.Term, options: dict[str, Any]) -> tuple[Any, ...]:
     """Equal for two terms whose summaries of the same features are equal."""
     kind: type = type(term)
     owner = next(parent for parent in kind.__mro__ if "summarize" in vars(parent))
     # A user's subclass may change what an inherited `summarize` calls.
-    is_known = owner in (kind, base.Term) or kind.__module__.startswith("kdbench.")
+    is_known = owner in (kind, base.Term) or not is_foreign(term)
     if is_known and "summary_settings" in vars(owner):
         return owner.__qualname__, source_digest(owner), owner.summary_settings(term)  # type: ignore[attr-defined]
     return kind.__qualname__, source_digest(kind), options

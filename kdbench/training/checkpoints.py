@@ -1,5 +1,6 @@
 """Step checkpoints: when to write one, and which one to resume from."""
 
+import errno
 import time
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,11 @@ class Checkpoints:
                         raise ValueError("a checksum does not match")
                 saved = torch.load(path, map_location="cpu", weights_only=True)
             except Exception as error:  # zip, pickle and torch each have their own
+                if isinstance(error, MemoryError) or getattr(error, "errno", None) in (
+                    errno.EIO,
+                    errno.ESTALE,
+                ):
+                    raise  # the file may well be whole
                 log.warning(f"{path} is damaged ({first_line(error)}), and is passed over.")
             else:
                 if saved["fingerprint"] == self._fingerprint:

@@ -52,6 +52,12 @@ def _reuse_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(most_mapped_blocks, 0)
 
 
+def require_working_gpu() -> None:
+    """Some CUDA errors make every later call of the process fail."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
 def reseed(device: torch.device, *purpose: Any) -> None:
     """Makes the draws that follow depend on `purpose` alone, not on what ran before."""
     seed = derive_seed(*purpose)

@@ -70,6 +70,7 @@ class RunContext(Schema):
     config: dict[str, Any]  # resolved, as stored in config.yaml
     label: str  # what sets it apart within its sweep
     group: str = ""  # the sweep, in W&B
+    contest: str = ""  # its stage and case, within which `keep=best` compares
     replaces: str | None = None  # the `finished` time of a result to redo
     import_paths: tuple[str, ...] = ()
     hardware: Hardware = Hardware()
@@ -138,12 +139,15 @@ class RunSpec(Schema):
 
     @property
     def keep_group(self) -> str | None:
-        """Under `keep=best`, names those of its sweep with the same task, method, teacher and student."""
+        """Under `keep=best`, names those of its stage and case with the same task, method and models."""
         if self.role == "teacher" or self.context.keep != "best":
             return None
         models = (self.teacher and self.teacher.identity(), self.model.source and self.model.source.version)
         return run_id(
-            {"sweep": self.context.group, "of": [self.data_digest, self.method, models, self.model.blocks]}
+            {
+                "sweep": [self.context.group, self.context.contest],
+                "of": [self.data_digest, self.method, models, self.model.blocks],
+            }
         )
 
     @property

@@ -4,10 +4,11 @@
 # lr 2e-5 for 3 epochs, the task's own max_length, and the best epoch on dev.
 select: best
 padding: mask
-augmentation:
-  checkpoint: google-bert/bert-large-uncased  # name a GloVe file with augmentation.glove=, as the paper uses one
 
 sweep:
   axes:
     teacher: bert_base
     task: [glue/cola, glue/mnli, glue/sst2, glue/qnli, glue/mrpc, glue/qqp, glue/rte, glue/stsb]
+    # Name a GloVe file with augmentation.glove=, as the paper uses one. The laptop's teacher gets less.
+    augmentation.checkpoint: {by: teacher, minilm: distilbert/distilbert-base-uncased, default: google-bert/bert-large-uncased}
+    augmentation.copies: {by: teacher, minilm: 1}

@@ -54,7 +54,8 @@ sweep:
     together:  # the third weight of each list is the one that the structure did best with alone
       after: [intra, local, global_weight]
       axes:
-        terms.intra_cka.weight: {by: method, fsd: [0.1, 1, "${gamma_i}"]}
-        terms.local_cka.weight: {by: method, fsd: [0.1, 1, "${gamma_l}"]}  # the paper prints gamma_i twice
+        terms.intra_cka.weight: {by: method, fsd: ["${mul:${beta},0.1}", "${beta}", "${mul:${beta},${gamma_i}}"]}
+        # The paper prints gamma_i here too.
+        terms.local_cka.weight: {by: method, fsd: ["${mul:${beta},0.1}", "${beta}", "${mul:${beta},${gamma_l}}"]}
         gamma_g: {by: method, fsd: [1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1]}
         lr: {by: method, fsd: *rates}

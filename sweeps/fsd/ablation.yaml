@@ -18,15 +18,15 @@ sweep:
         terms.intra_cka.weight,terms.local_cka.weight:
           by: method
           fsd_il:
-            - ["${mul:0.1,${gamma_i}}", "${mul:0.9,${gamma_l}}"]
-            - ["${mul:0.2,${gamma_i}}", "${mul:0.8,${gamma_l}}"]
-            - ["${mul:0.3,${gamma_i}}", "${mul:0.7,${gamma_l}}"]
-            - ["${mul:0.4,${gamma_i}}", "${mul:0.6,${gamma_l}}"]
-            - ["${mul:0.5,${gamma_i}}", "${mul:0.5,${gamma_l}}"]
-            - ["${mul:0.6,${gamma_i}}", "${mul:0.4,${gamma_l}}"]
-            - ["${mul:0.7,${gamma_i}}", "${mul:0.3,${gamma_l}}"]
-            - ["${mul:0.8,${gamma_i}}", "${mul:0.2,${gamma_l}}"]
-            - ["${mul:0.9,${gamma_i}}", "${mul:0.1,${gamma_l}}"]
+            - ["${mul:${beta},0.1,${gamma_i}}", "${mul:${beta},0.9,${gamma_l}}"]
+            - ["${mul:${beta},0.2,${gamma_i}}", "${mul:${beta},0.8,${gamma_l}}"]
+            - ["${mul:${beta},0.3,${gamma_i}}", "${mul:${beta},0.7,${gamma_l}}"]
+            - ["${mul:${beta},0.4,${gamma_i}}", "${mul:${beta},0.6,${gamma_l}}"]
+            - ["${mul:${beta},0.5,${gamma_i}}", "${mul:${beta},0.5,${gamma_l}}"]
+            - ["${mul:${beta},0.6,${gamma_i}}", "${mul:${beta},0.4,${gamma_l}}"]
+            - ["${mul:${beta},0.7,${gamma_i}}", "${mul:${beta},0.3,${gamma_l}}"]
+            - ["${mul:${beta},0.8,${gamma_i}}", "${mul:${beta},0.2,${gamma_l}}"]
+            - ["${mul:${beta},0.9,${gamma_i}}", "${mul:${beta},0.1,${gamma_l}}"]
         lr: {by: method, fsd_il: [3e-5, 4e-5, 5e-5, 6e-5]}
     final:
       after: [together, intra_local]

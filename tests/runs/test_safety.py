@@ -1,6 +1,7 @@
 """Claims, kept weights, a full disk, and what `status` and `prefetch` do."""
 
 import errno
+import json
 import os
 import shutil
 import socket
@@ -13,6 +14,7 @@ import torch
 
 from kdbench.runs import claims
 from kdbench.runs.claims import Claim, ClaimedError, require_held
+from kdbench.runs.store import Store
 from tests.support.hub import MINILM, published
 from tests.support.launching import ROOT, outcomes, until
 from tests.support.probes import adding
@@ -138,3 +140,22 @@ def test_after_prefetch_a_sweep_runs_with_the_hub_offline(tmp_path):
     assert not (tmp_path / "runs").exists()
     assert call("run", HF_HUB_OFFLINE="1") == tokenised
     assert len(list(tmp_path.glob("runs/*/result.json"))) == 2
+
+
+def test_under_force_an_old_score_cannot_beat_a_new_one(bench):
+    sweep = ("-m", "method=finetune", "seed=0,1", "keep=best")
+    bench.launch(*sweep)
+    if with_weights(bench)[0].result["seed"] == 0:  # the holder must be redone last
+        sweep = (*sweep, "seed=1,0")
+    (holder,) = with_weights(bench)
+    (holder.folder / "result.json").write_text(
+        json.dumps(holder.result | {"metrics": {"dev": {"accuracy": 2}}})
+    )
+    seen, start = [], Store.start
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            Store, "start", lambda store, run: seen.append(len(with_weights(bench))) or start(store, run)
+        )
+        bench.launch(*sweep, "force=true")
+    assert seen == [1, 2]
+    assert len(with_weights(bench)) == 1

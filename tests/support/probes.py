@@ -88,3 +88,22 @@ class Fatal(Term):
         if self.dies:
             signal.raise_signal(signal.SIGKILL)
         return 0 * student.logits.sum()
+
+
+class Sketch(Term):
+    """Its summary depends on the run's seed, on its parameters, or on a cap on the tokens."""
+
+    needs = Needs(layers="last", shared_tokenizer=True)
+
+    def __init__(self, trained: bool = False, cap: int = 1000):
+        super().__init__()
+        self.trained, self.cap = trained, cap
+
+    def prepare(self, context):
+        self.directions = nn.Parameter(torch.randn(context.student.width, 3), self.trained)
+
+    def summarize(self, features):
+        return features.hidden[:, :, : self.cap] @ self.directions
+
+    def forward(self, student, summary, batch):
+        return (self.summarize(student) - summary).square().mean()

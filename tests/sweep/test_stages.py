@@ -144,7 +144,7 @@ def test_cases_may_give_alpha_its_different_meanings_and_can_be_chosen(sweep):
         {"case": "b", "alpha": 0.7},
         {"case": "b", "alpha": 0.9},
     ]
-    assert settings(sweep, section, "case=a") == [{"case": "a"}]
+    assert settings(sweep, section, "case=a") == settings(sweep, section, "method=kd") == [{"case": "a"}]
 
 
 def test_the_command_line_replaces_a_searched_axis_and_sets_only_the_last_seeds(sweep):
@@ -191,6 +191,14 @@ def test_a_budget_is_spread_evenly_and_a_larger_one_only_adds(sizes):
         ("stages: {a: {axis: {}}}", "", "sweep.stages.a.axis. Did you mean axes?"),
         ("stages: {a: {axes: {lr: [1, 2]}}, b: {axes: {epochs: [1, -1]}}}", "epochs=1,-1", "epochs=-1"),
         ("stages: {a: {axes: {lr: [1, 2]}}, b: {}}", "seed=1000", "Choose other seeds"),
+        (
+            "stages: {a: {axes: {lr: [1, 2]}}, b: {axes: {seed: {by: task, default: 1000}}}}",
+            "",
+            "other seeds",
+        ),
+        ("axes: {terms.sofft.weight: [1, 2]}", "", "has the term sofft"),
+        ("axes: {lr: {glue/rte: 1}}", "", "mine.yaml: lr takes a list"),
+        ("cases: {a: {method: kd}}", "method=ckd", "Choose with case="),
         ("axes: {lr: {by: task, glue/sst: 1}}", "", "Did you mean glue/sst2?"),
         ("axes: {'lr,epochs': [1, 2]}", "", "ties 2 keys"),
         ("cases: {a: {}}", "case=b", "Choose from a"),
@@ -218,3 +226,22 @@ def test_shrink_ends_with_the_smallest_student_that_is_good_enough(bench):
         scores = {"metrics": {"dev": {"accuracy": score}}, "teacher_metrics": {"dev": {"accuracy": 0.81}}}
         (run.folder / "result.json").write_text(json.dumps(run.result | scores))
     assert "within 2 points of the teacher (sweep.max_loss=0.02) has 2 layers" in bench.launch(*sweep).out
+
+
+def test_where_branches_join_the_latest_pick_wins_and_the_last_stage_keeps_its_axes(sweep):
+    section = """
+stages:
+  a: {axes: {lr: [1, 2], epochs: [1, 2]}}
+  b: {axes: {lr: [3, 4]}}
+  c: {after: a, axes: {batch_size: [5, 6]}}
+  final: {after: [b, c], axes: {temperature: [7, 8], epochs: {by: task, glue/cola: 25}}}
+"""
+    final = settings(sweep, section, "budget=1", "epochs=8,9")[3:]
+    assert final == [{"lr": 4, "epochs": 9, "batch_size": 6, "temperature": value} for value in (7, 8)]
+
+
+def test_a_search_cannot_take_the_final_weights_under_keep_best(bench, sweep):
+    bench.launch(*sweep("stages: {a: {axes: {lr: [1e-3, 3e-3]}}, b: {axes: {seed: [1, 2]}}}"), "keep=best")
+    assert sorted(
+        run.result["seed"] == 1000 for run in bench.students() if (run.folder / "model").exists()
+    ) == [False, True]

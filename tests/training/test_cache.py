@@ -18,6 +18,7 @@ from kdbench.training import participants
 from kdbench.training.cache.entry import Entry
 from tests.support import tiny
 from tests.support.launching import same_weights
+from tests.support.probes import adding
 from tests.support.rigs import set_up
 
 ON = "cache.enabled=auto"
@@ -232,3 +233,13 @@ def test_the_command_lists_and_clears_it(bench, ready):
     assert "0,2,4" in listing
     assert "Removed 3 entries" in bench.call("cache", "--clear", "--output-dir", bench.output_dir).out
     assert not list((bench.output_dir / "cache/teacher").iterdir())
+
+
+def test_a_users_summary_that_depends_on_the_seed_is_not_shared_between_seeds(bench, toys):
+    notes = [set_up(bench, toys, ON, *adding("Sketch"), f"seed={seed}").cache_note for seed in (0, 1, 0)]
+    assert ["now cached" in note for note in notes] == [True, True, False]
+
+
+@pytest.mark.parametrize(("option", "why"), [("trained=true", "parameters"), ("cap=8", "shape")])
+def test_a_users_summary_that_cannot_be_stored_runs_live(bench, toys, option, why):
+    assert why in set_up(bench, toys, ON, *adding("Sketch"), f"+terms.sketch.{option}").cache_note

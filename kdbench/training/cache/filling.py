@@ -23,39 +23,37 @@ def fill(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]]) -> None:
     """The entries must have begun. One pass serves them all."""
     lengths = entries[0][0].lengths
     size = min(_MOST_ROWS_PER_BATCH, max(2, int(_TOKENS_PER_BATCH / lengths.mean())))
-    is_checked = False
     with progress_bar("caching the teacher", len(lengths), unit="row") as bar, torch.random.fork_rng([]):
+        _check(teacher, entries)
         for start in range(0, len(lengths), size):
             rows = range(start, min(start + size, len(lengths)))
             if lacking := [(entry, part) for entry, part in entries if not entry.has(rows)]:
-                for (entry, part), summary in zip(lacking, _summaries(teacher, lacking, rows), strict=True):
-                    examples = entry.layout.to_bytes(summary, lengths[rows].tolist())
-                    if not is_checked:
-                        _check(teacher, entry, part, rows, summary, examples)
-                    entry.write(rows, examples)
-                is_checked = True
+                for (entry, _), summary in zip(lacking, _summaries(teacher, lacking, rows), strict=True):
+                    entry.write(rows, entry.layout.to_bytes(summary, lengths[rows].tolist()))
             bar.update(len(rows))
 
 
-def _summaries(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]], rows: range) -> list[Any]:
+def _summaries(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]], rows: Sequence[int]) -> list[Any]:
     parts = [part for _, part in entries]
     features = teacher.features(parts, torch.tensor(rows))
     return [part.term.summarize(own) for part, own in zip(parts, features, strict=True)]
 
 
-def _check(
-    teacher: LiveTeacher, entry: Entry, part: Part, rows: range, summary: Any, examples: list[bytes]
-) -> None:
-    """That storing loses nothing, and that the shortest example has the same summary when alone."""
-    lengths = entry.lengths[rows].tolist()
-    shortest = lengths.index(min(lengths))
-    restored = entry.layout.from_bytes(list(map(bytearray, examples)), lengths)
-    among_others = entry.layout.from_bytes([bytearray(examples[shortest])], [min(lengths)])
-    (alone,) = _summaries(teacher, [(entry, part)], rows[shortest : shortest + 1])
+def _check(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]]) -> None:
+    """That storing loses nothing, and that the shortest example's summary is the same beside the longest."""
+    real = teacher.inputs.lengths
+    rows = [int(real.argmin()), int(real.argmax())]
     is_exact = teacher.reader.network.autocast is None and torch.get_float32_matmul_precision() == "highest"
     tolerance = _TOLERANCE if is_exact else _TOLERANCE_UNDER_AUTOCAST
-    if not _agree(restored, summary, 0) or not _agree(among_others, alone, tolerance):
-        raise NotCacheableError(f"an example's summary for {part.name} depends on its padding or its batch")
+    summaries = (_summaries(teacher, entries, own) for own in (rows, rows[:1]))
+    for (entry, part), together, alone in zip(entries, *summaries, strict=True):
+        layout, lengths = entry.layout, entry.lengths[rows].tolist()
+        stored = list(map(bytearray, layout.to_bytes(together, lengths)))
+        both, first = layout.from_bytes(stored, lengths), layout.from_bytes(stored[:1], lengths[:1])
+        if not _agree(both, together, 0) or not _agree(first, alone, tolerance):
+            raise NotCacheableError(
+                f"an example's summary for {part.name} depends on its padding or its batch"
+            )
 
 
 def _agree(ours: Any, theirs: Any, tolerance: float) -> bool:

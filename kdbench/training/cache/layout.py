@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from kdbench.digests import digest_values
 from kdbench.errors import first_line
 from kdbench.features import Features, ModelShape
 from kdbench.models.network import NEVER
+from kdbench.terms.catalog import is_foreign
 from kdbench.training.parts import Part
 
 _PROBE_LENGTHS = (5, 7)
@@ -45,6 +47,7 @@ class Field:
 class Layout:
     fields: tuple[Field, ...]
     nesting: pytree.TreeSpec
+    probe: str  # tells apart the states of a user's term, such as a buffer that is drawn with the run's seed
 
     def sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
         """Each example's bytes."""
@@ -52,6 +55,10 @@ class Layout:
 
     def to_bytes(self, summary: Any, lengths: list[int]) -> list[bytes]:
         tensors = [tensor.cpu() for tensor in pytree.tree_leaves(summary)]
+        if [tensor.shape[1:] for tensor in tensors] != [
+            field.shape_at(max(lengths)) for field in self.fields
+        ]:
+            raise NotCacheableError("a summary's shape does not simply follow the number of tokens")
 
         def own(field: Field, tensor: Tensor, length: int) -> bytes:
             return (
@@ -87,11 +94,12 @@ class Layout:
         return pytree.tree_unflatten(tensors, self.nesting)
 
 
-@torch.no_grad()
+@torch.enable_grad()
 def find_layout(part: Part, teacher: ModelShape, outputs: int | None, device: torch.device) -> Layout:
     """`outputs` is the number of logits; None for spans. The axes that grow with the tokens are theirs."""
     try:
         with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
             tried = [part.term.summarize(_made_up(part, teacher, outputs, n, device)) for n in _PROBE_LENGTHS]
     except Exception as error:  # a user's term may need longer texts, say
         raise NotCacheableError(f"{part.name} cannot summarise short texts ({first_line(error)})") from error
@@ -100,6 +108,8 @@ def find_layout(part: Part, teacher: ModelShape, outputs: int | None, device: to
         isinstance(leaf, Tensor) and leaf.shape[:1] == (3,) and leaf.numel() for leaf in short
     ):
         raise NotCacheableError(f"the summary of {part.name} is not made of tensors with one row an example")
+    if any(leaf.requires_grad for leaf in short):
+        raise NotCacheableError(f"the summary of {part.name} depends on parameters that are trained")
     fields = []
     for first, second in zip(short, long, strict=True):
         sizes = list(zip(first.shape[1:], second.shape[1:], strict=True))
@@ -109,7 +119,11 @@ def find_layout(part: Part, teacher: ModelShape, outputs: int | None, device: to
             )
         shape = tuple(size if size == other else None for size, other in sizes)
         fields.append(Field(shape, first.dtype, first[-1].flatten()[-1].item() if None in shape else 0))
-    return Layout(tuple(fields), nesting)
+    return Layout(
+        tuple(fields),
+        nesting,
+        digest_values([leaf.tolist() for leaf in short] if is_foreign(part.term) else None),
+    )
 
 
 def _made_up(
