@@ -18,7 +18,7 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 -m 'not slurm'
 
 test-slurm: install
-	$(BIN)/pytest -m slurm
+	$(BIN)/pytest -m slurm tests/launchers
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kdbench.runs.store import Result, RunFolder, Store
+from kdbench.startup import import_training
 
 if TYPE_CHECKING:
     from kdbench.shipping.finished import Finished
@@ -41,6 +42,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def open_run(found: tuple[Store, RunFolder, Result], flags: argparse.Namespace) -> "Finished":
     """Imports torch, so a command calls it after its quick checks."""
+    import_training()
     from kdbench.shipping.finished import Finished
     from kdbench.training.devices import choose_device
     from kdbench.training.settings import Hardware

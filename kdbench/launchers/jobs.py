@@ -17,6 +17,7 @@ from omegaconf import DictConfig
 
 from kdbench.errors import Interrupted
 from kdbench.runs.store import now
+from kdbench.startup import import_training
 
 if TYPE_CHECKING:
     from kdbench.training.spec import RunSpec
@@ -72,6 +73,7 @@ def returned(cause: str | None) -> JobReturn:
 
 def run_job(config: DictConfig) -> str | None:
     """Hydra's task function. Gives the cause if a run failed."""
+    import_training()
     from kdbench.training.devices import require_working_gpu
     from kdbench.training.execute import execute
 

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 from kdbench.console import log
 from kdbench.errors import raise_on_sigterm
 from kdbench.runs.claims import ClaimedError
+from kdbench.startup import import_training
 
 _SECONDS_TO_SAVE = 60
 
@@ -28,12 +29,12 @@ def serve(pipe: Connection, launcher: int) -> None:
     threading.Thread(target=_stop_without, args=(launcher,), daemon=True).start()
     log.addHandler(_Relay(pipe))
 
+    import_training()
     import torch
 
     from kdbench.launchers.jobs import Job
     from kdbench.training.execute import execute
 
-    gc.freeze()  # the libraries' objects would make each collection slow
     with raise_on_sigterm():
         while True:
             path, wait = pipe.recv()

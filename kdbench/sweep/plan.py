@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from kdbench.errors import UserError
 from kdbench.runs.identity import sweep_id
 from kdbench.runs.store import Store
+from kdbench.startup import import_training
 from kdbench.sweep.axes import spell
 from kdbench.sweep.config import Config
 from kdbench.sweep.grid import Expansion
@@ -131,6 +132,7 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
     _make_writable(store.root)
 
     # Imported this late so that a slip in the config is refused before torch takes its seconds to load.
+    import_training()
     from kdbench.sweep.inputs import Inputs
     from kdbench.sweep.specs import SpecMaker
     from kdbench.terms.catalog import allow_imports_from

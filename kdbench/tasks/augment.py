@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
 # Letters only, and no part of a contraction, a compound or a tag such as <br />.
 _WORD = re.compile(r"(?<![\w'’<-])[^\W\d_]+(?![\w'’-])")
 _CONTEXT = 300  # characters on either side of a word, which holds any of GLUE's usual sentences whole
@@ -48,6 +46,8 @@ def augment_rows(
 
 
 def _replaceable(text: str) -> list[re.Match[str]]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # which takes a second, once
+
     return [word for word in _WORD.finditer(text) if word[0].lower() not in ENGLISH_STOP_WORDS]
 
 

@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import stats
-from sklearn import metrics
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,19 +19,6 @@ from kdbench.tasks.split import Split
 
 Array = NDArray[Any]
 Answers = dict[str, Any]  # columns with one value an example: `prediction`, `logits`, and more for spans
-
-_METRICS: dict[Metric, Callable[[Array, Array], float]] = {
-    "accuracy": metrics.accuracy_score,
-    "f1": lambda labels, predicted: metrics.f1_score(labels, predicted, zero_division=0),
-    "macro_f1": lambda labels, predicted: metrics.f1_score(
-        labels, predicted, average="macro", zero_division=0
-    ),
-    "matthews": metrics.matthews_corrcoef,
-    "pearson": lambda labels, predicted: (
-        stats.pearsonr(labels, predicted).statistic if len(labels) > 1 else 0
-    ),
-    "spearman": lambda labels, predicted: stats.spearmanr(labels, predicted).statistic,
-}
 
 
 def task_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -94,4 +80,22 @@ def score(task: TaskConfig, labels: Array, logits: Array) -> dict[str, float]:
     """Each of the task's metrics, as a fraction. A correlation with constant predictions counts as 0."""
     truth, predicted = labels.astype(np.float64), decode(logits).astype(np.float64)
     with warnings.catch_warnings(action="ignore"):
-        return {name: float(np.nan_to_num(_METRICS[name](truth, predicted))) for name in task.metrics}
+        return {name: float(np.nan_to_num(_metrics()[name](truth, predicted))) for name in task.metrics}
+
+
+@cache
+def _metrics() -> dict[Metric, Callable[[Array, Array], float]]:
+    """Imported late: they take a second, which planning need not spend."""
+    from scipy import stats
+    from sklearn import metrics
+
+    return {
+        "accuracy": metrics.accuracy_score,
+        "f1": partial(metrics.f1_score, zero_division=0),
+        "macro_f1": partial(metrics.f1_score, average="macro", zero_division=0),
+        "matthews": metrics.matthews_corrcoef,
+        "pearson": lambda labels, predicted: (
+            stats.pearsonr(labels, predicted).statistic if len(labels) > 1 else 0
+        ),
+        "spearman": lambda labels, predicted: stats.spearmanr(labels, predicted).statistic,
+    }

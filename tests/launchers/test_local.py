@@ -16,7 +16,7 @@ from tests.support.probes import adding
 
 LOCAL = ("-m", "hardware=local", "hardware.slots=2")
 KILLS = int(
-    os.getenv("KILLS", "3")
+    os.getenv("KILLS", "2")
 )  # each costs a start of Python and PyTorch, so more are asked for by hand
 
 

@@ -1,0 +1,18 @@
+"""Imports the training stack, which takes most of a command's start."""
+
+import gc
+import importlib
+import sys
+
+_STACK = "kdbench.training.execute"
+
+
+def import_training() -> None:
+    """With the garbage collector off, which would spend a third of the time on objects that all stay."""
+    if _STACK not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(_STACK)
+            gc.freeze()
+        finally:
+            gc.enable()
