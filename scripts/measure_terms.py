@@ -30,9 +30,10 @@ from kdbench.sweep.validation import resolve
 from kdbench.tasks.scoring import task_loss
 from kdbench.terms.base import Context, FrozenTeacher
 from kdbench.terms.clustering import cluster
+from kdbench.training.devices import use_hardware
 from kdbench.training.optimizer import Optimizer
 from kdbench.training.parts import layers_of
-from kdbench.training.settings import TrainOptions
+from kdbench.training.settings import Hardware, TrainOptions
 
 EXAMPLES, TOKENS, WIDTH, REPEATS = 32, 128, 768, 3
 STUDENT, TEACHER = ModelShape(6, WIDTH, 12), ModelShape(12, WIDTH, 12)
@@ -47,6 +48,7 @@ def measure(work: Callable[[], object], repeats: int = REPEATS) -> tuple[float, 
     def gigabytes(field: str) -> float:
         return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
 
+    use_hardware(Hardware(device="cpu"))  # as every run does
     ctypes.CDLL(None).malloc_trim(0)  # else freed memory that is still held would hide new use
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, seconds = gigabytes("VmRSS"), []

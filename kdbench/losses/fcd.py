@@ -17,6 +17,7 @@ Distance = Literal["pearson", "mse", "kl"]
 Normalization = Literal["l2", "layer", "softmax", "none"]
 
 _FEWEST_EXAMPLES = 3  # the relations of two always correlate perfectly
+_ELEMENTS_PER_PART = 2**22
 _RESOLUTION = 1e-11  # relations that vary by less than this share of their size are rounding noise
 
 
@@ -54,13 +55,20 @@ def sample_correlation(
 
 
 def relations(points: Tensor, members: Tensor, distance: Distance, normalization: Normalization) -> Tensor:
-    """Products of normalised points, [..., P, D] -> [..., P, P]. For Pearson, shifted and scaled."""
+    """Products of normalised points, [G, L, P, D] -> [G, L, P, P]. For Pearson, shifted and scaled."""
     for name, value, kind in (
         ("distance", distance, Distance),
         ("normalization", normalization, Normalization),
     ):
         if value not in get_args(kind):
             raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
+    # In parts, so that a large batch's temporaries stay small and reuse each other's memory.
+    sets = max(1, _ELEMENTS_PER_PART // max(1, points[0].numel()))
+    parts = zip(points.split(sets), members.split(sets), strict=True)
+    return torch.cat([_relate(*part, distance, normalization) for part in parts])
+
+
+def _relate(points: Tensor, members: Tensor, distance: Distance, normalization: Normalization) -> Tensor:
     points = points.where(members.unsqueeze(-1), 0)
     # Pearson ignores scale, so it magnifies the rounding of products that barely differ.
     if distance == "pearson" and normalization in ("softmax", "none"):

@@ -64,7 +64,7 @@ class Tradeoff:
     def verdict(self) -> str:
         method = (
             f"Scores are on {self.dev_rows:,} dev rows, which also make this choice. Times are medians of up "
-            f"to {TIMED_ROWS} texts, one at a time, on {torch.get_num_threads()} CPU threads.\n"
+            f"to {TIMED_ROWS} texts, one at a time, on {counted(torch.get_num_threads(), 'CPU thread')}.\n"
         )
         within = f"within {100 * self.max_loss:g} points of the teacher (sweep.max_loss={self.max_loss:g})"
         if (choice := self.choice) is None:

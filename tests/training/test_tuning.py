@@ -9,7 +9,7 @@ from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
 
 from kdbench.features import Batch
-from kdbench.losses import hidden_mse
+from kdbench.losses import fcd, hidden_mse
 from kdbench.models import attention
 from kdbench.models.dropout import dropout
 from kdbench.models.families import FAMILIES
@@ -147,3 +147,12 @@ def test_a_cached_step_on_a_gpu_never_waits_for_it(bench, toys, precision):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert values["loss"].isfinite()
+
+
+@pytest.mark.parametrize("loss", [fcd.token_correlation, fcd.sample_correlation])
+def test_fcds_relations_are_the_same_in_parts(loss, monkeypatch):
+    torch.manual_seed(0)
+    states, mask = torch.randn(2, 5, 2, 21, 8), tiny.tokens(LENGTHS).mask
+    whole = loss(*states, mask)
+    monkeypatch.setattr(fcd, "_ELEMENTS_PER_PART", 700)
+    assert_close(loss(*states, mask), whole)
