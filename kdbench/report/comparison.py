@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kdbench.runs.manifest import Manifest
-from kdbench.runs.store import Result, Store
+from kdbench.runs.store import Result, Store, dev_score
 
 Metrics = dict[str, dict[str, float]]
 Row = dict[str, str]
@@ -25,7 +25,9 @@ def comparison_tables(manifest: Manifest, store: Store, failed: Collection[str] 
             by_task[result["task"]].append(result)
     for task, results in by_task.items():
         shown = (
-            results if len(results) <= _MOST_ROWS else sorted(results, key=_score, reverse=True)[:_MOST_ROWS]
+            results
+            if len(results) <= _MOST_ROWS
+            else sorted(results, key=dev_score, reverse=True)[:_MOST_ROWS]
         )
         teachers = {
             _teacher_name(result): _teacher_row(result, manifest) for result in shown if "teacher" in result
@@ -72,7 +74,7 @@ def _student_row(result: Result, manifest: Manifest) -> Row:
     row = _settings(manifest, result["id"]) | {"run": result["id"], "method": result["method"]}
     row |= _size(result["model"]["layers"], result["parameters"]) | _scores(result["metrics"])
     if (theirs := result.get("teacher_metrics", {}).get("dev", {}).get(result["primary_metric"], 0)) > 0:
-        row["of teacher"] = f"{_score(result) / theirs:.1%}"
+        row["of teacher"] = f"{dev_score(result) / theirs:.1%}"
     minutes, seconds = divmod(round(result["train_seconds"]), 60)
     return row | {"training": f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"}
 
@@ -107,10 +109,6 @@ def _scores(metrics: Metrics) -> Row:
         for split in metrics
         for name, value in metrics[split].items()
     }
-
-
-def _score(result: Result) -> float:
-    return float(result["metrics"]["dev"][result["primary_metric"]])
 
 
 def _caption(results: list[Result]) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from kdbench.files import write_json
 from kdbench.runs.claims import Claim
-from kdbench.runs.store import Result, Store
+from kdbench.runs.store import Result, Store, dev_score
 
 
 def keep_the_best(store: Store, result: Result) -> None:
@@ -20,7 +20,7 @@ def keep_the_best(store: Store, result: Result) -> None:
             holder = store.run(json.loads(record.read_bytes())["run"])
             if (theirs := holder.result()) and theirs.get("keep_group") == group and holder.model.exists():
                 rivals.append(theirs)
-        best = max(rivals, key=lambda own: (own["metrics"]["dev"][own["primary_metric"]], own["id"]))
+        best = max(rivals, key=lambda own: (dev_score(own), own["id"]))
         write_json(record, {"run": best["id"]})
         for loser in (own["id"] for own in rivals if own["id"] != best["id"]):
             shutil.rmtree(store.run(loser).model, ignore_errors=True)

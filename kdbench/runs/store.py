@@ -131,5 +131,10 @@ class Store:
         shutil.rmtree(self.replaced(run_id), ignore_errors=True)
 
 
+def dev_score(result: Result) -> float:
+    """What runs are ranked by: the primary metric on dev."""
+    return float(result["metrics"]["dev"][result["primary_metric"]])
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat()

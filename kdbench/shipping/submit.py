@@ -10,7 +10,7 @@ from kdbench.console import log, progress_bar
 from kdbench.errors import UnavailableError, UserError
 from kdbench.files import atomic
 from kdbench.models.sources import weight_files
-from kdbench.runs.store import Result, RunFolder, Store
+from kdbench.runs.store import Result, RunFolder, Store, dev_score
 from kdbench.shipping.finished import Finished
 from kdbench.tasks.config import DataSpec
 from kdbench.tasks.data import load_split
@@ -41,7 +41,7 @@ def best_runs(store: Store, method: str | None) -> list[tuple[RunFolder, Result]
         result = folder.result()
         if not result or result["role"] != "student" or method not in (None, result["method"]):
             continue
-        merit = (result["rows"]["dev"], result["metrics"]["dev"][result["primary_metric"]])
+        merit = (result["rows"]["dev"], dev_score(result))
         task = result["task"]
         if task in _TASKS and (task not in best or merit > best[task][0]) and weight_files(folder.model):
             best[task] = (merit, folder, result)

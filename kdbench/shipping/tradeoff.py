@@ -12,7 +12,7 @@ from kdbench.files import write_json
 from kdbench.models.network import Network
 from kdbench.models.sources import weight_files
 from kdbench.runs.manifest import Manifest
-from kdbench.runs.store import Result, Store
+from kdbench.runs.store import Result, Store, dev_score
 from kdbench.shipping.finished import Finished
 from kdbench.shipping.measure import TIMED_ROWS, latencies, load_timed_teacher
 
@@ -107,7 +107,7 @@ def _measure(students: list[list[Result]], store: Store, max_loss: float) -> Tra
         times = dict(zip(["teacher", *(run.result["id"] for run in runs)], measured, strict=True))
 
     def row(seeds: list[Result], shown: Result) -> Row:
-        score = fmean(own["metrics"]["dev"][metric] for own in seeds)
+        score = fmean(map(dev_score, seeds))
         return Row(shown["id"], shown["model"]["layers"], shown["parameters"], score, times.get(shown["id"]))
 
     rows = [row(seeds, own or seeds[0]) for seeds, own in zip(students, kept, strict=True)]

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from kdbench.console import log
 from kdbench.runs.manifest import Pick
-from kdbench.runs.store import Store
+from kdbench.runs.store import Store, dev_score
 from kdbench.sweep.outline import Search
 from kdbench.sweep.plan import Stage
 from kdbench.sweep.points import Choice, Point, spelled
@@ -50,7 +50,7 @@ def _pick(
     for runs in points:
         results = list(filter(None, (store.run(run).result() for run in runs)))
         if len(results) == len(runs):
-            scores[runs] = fmean(result["metrics"]["dev"][result["primary_metric"]] for result in results)
+            scores[runs] = fmean(map(dev_score, results))
     best = max(scores, key=lambda runs: scores[runs], default=())
     choices = search.searched(points[best]) if best else None
     settings = None if choices is None else {axis.key: value for axis, value in choices}

@@ -14,7 +14,7 @@ from kdbench.errors import UserError, first_line
 from kdbench.files import write_text
 from kdbench.runs.claims import ClaimedError, require_held
 from kdbench.runs.keeping import keep_the_best
-from kdbench.runs.store import Result, RunFolder, Store, now
+from kdbench.runs.store import Result, RunFolder, Store, dev_score, now
 from kdbench.runs.tracking import Tracker, flatten
 from kdbench.terms.catalog import allow_imports_from
 from kdbench.training.run import train
@@ -102,7 +102,7 @@ def _attempt(spec: RunSpec, folder: RunFolder, guard: Callable[[], None]) -> Res
 def _summary(result: Result) -> Result:
     """The selected model's scores take the place of the last epoch's."""
     teacher = {"teacher": result["teacher_metrics"]} if "teacher_metrics" in result else {}
-    score = result["metrics"]["dev"][result["primary_metric"]]
+    score = dev_score(result)
     return {**result["metrics"], **teacher, "score": score} | {key: result[key] for key in _SUMMARY_KEYS}
 
 
