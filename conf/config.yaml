@@ -95,6 +95,8 @@ checkpoint:
   every_steps: null
 log:
   every: 10
+report:
+  enabled: auto
 wandb:
   mode: auto
   project: ${oc.env:WANDB_PROJECT,kdbench}

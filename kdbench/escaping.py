@@ -3,6 +3,18 @@
 import re
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    # After a row's end, these two would be read as its options.
+    "[": "{[}",
+    "*": "{*}",
+}
 
 
 def for_spreadsheet(text: str) -> str:
@@ -29,3 +41,14 @@ def markdown_table(header: list[str], rows: list[list[str]]) -> str:
 def markdown_code(code: str, language: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"{fence}{language}\n{code}\n{fence}"
+
+
+def for_latex(text: str) -> str:
+    """For pdflatex with T1 fonts. What those cannot set, such as Chinese, appears as its code point."""
+
+    def spelled(character: str) -> str:
+        is_settable = character.isprintable() and character.encode("cp1252", "ignore")
+        return _LATEX.get(character, character) if is_settable else f"{{[}}U+{ord(character):04X}]"
+
+    escaped = "".join(map(spelled, " ".join(text.split())))
+    return re.sub(r"([-,'])(?=\1)", r"\1{}", escaped)  # a doubled one would become a dash or a quote

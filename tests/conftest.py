@@ -75,5 +75,6 @@ def bench(toys, tmp_path, capsys):
         "hardware.device=cpu",
         "hardware.threads=1",
         "wandb.mode=disabled",
+        "report.enabled=false",
     ]
     return Bench(tmp_path / "outputs", defaults, capsys)

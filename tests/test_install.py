@@ -17,7 +17,7 @@ def test_the_wheel_runs_a_sweep_file_on_the_bundled_data(bench, tmp_path):
     (wheel,) = tmp_path.glob("dist/*.whl")
     call(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", "site", wheel)
     installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    where = call(sys.executable, "-c", "from kdbench.sweep.library import CONF; print(CONF)", env=installed)
+    where = call(sys.executable, "-c", "from kdbench.files import CONF; print(CONF)", env=installed)
     call(tmp_path / "site/bin/kdbench", "run", *bench.arguments("sweep=demo", "max_train=32"), env=installed)
 
     assert where.startswith(str(tmp_path / "site"))

@@ -14,6 +14,9 @@ from kdbench.errors import Interrupted, UserError, raise_on_sigterm
 _COMMANDS = {
     "run": "train one student or, with -m or sweep=NAME, a sweep",
     "status": "show the runs by state, and why any failed",
+    "report": "write tables, tests and figures from the stored runs",
+    "analyze": "compare students with their teacher by the papers' diagnostics",
+    "dashboard": "save a W&B workspace for a sweep",
     "prefetch": "download and tokenise what a sweep needs",
     "predict": "write a student's predictions for a table",
     "export": "write a student out with a model card, also as ONNX",

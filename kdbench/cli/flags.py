@@ -32,6 +32,17 @@ def add_output_dir(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_store(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "output_dir",
+        nargs="?",
+        type=absolute,
+        default=default_output_dir(),
+        metavar="OUTPUT_DIR",
+        help="default: $KDBENCH_HOME, or outputs",
+    )
+
+
 def add_data_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data-dir", type=absolute, metavar="DIR", help="in place of the run's own data_dir")
 
@@ -40,7 +51,9 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")
 
 
-def open_run(found: tuple[Store, RunFolder, Result], flags: argparse.Namespace) -> "Finished":
+def open_run(
+    found: tuple[Store, RunFolder, Result], flags: argparse.Namespace, needs_weights: bool = True
+) -> "Finished":
     """Imports torch, so a command calls it after its quick checks."""
     import_training()
     from kdbench.shipping.finished import Finished
@@ -48,4 +61,7 @@ def open_run(found: tuple[Store, RunFolder, Result], flags: argparse.Namespace) 
     from kdbench.training.settings import Hardware
 
     device = choose_device(Hardware(device=getattr(flags, "device", "cpu")))
-    return Finished(*found, device, getattr(flags, "data_dir", None))
+    run = Finished(*found, device, getattr(flags, "data_dir", None))
+    if needs_weights:
+        run.require_weights()
+    return run

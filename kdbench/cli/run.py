@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from hydra._internal.utils import _run_hydra, get_args_parser
 
-from kdbench.cli.tables import by_cause, plain_table, show
+from kdbench.cli.tables import by_cause, plain_table, show, show_results
 from kdbench.console import counted, log
 from kdbench.errors import UserError
+from kdbench.files import CONF
 from kdbench.launchers.jobs import run_job
 from kdbench.report.comparison import comparison_tables
 from kdbench.sweep.app import run_sweep
-from kdbench.sweep.library import CONF, Library, explained, set_up_hydra
+from kdbench.sweep.library import Library, explained, set_up_hydra
 from kdbench.sweep.outline import expand
 from kdbench.sweep.sweeper import Outcome
 
@@ -65,6 +66,8 @@ def _conclude(outcome: Outcome) -> int:
         show(table)
     if outcome.manifest.max_loss is not None:
         _show_tradeoff(outcome)
+    if outcome.wants_report:
+        _write_report(outcome)
     if len(outcome.failures) < len(outcome.manifest.settings):
         log.info(f"\nModels, predictions and curves are in {outcome.store.run('RUN').path}")
     if outcome.advice:
@@ -82,3 +85,29 @@ def _show_tradeoff(outcome: Outcome) -> None:
     for tradeoff in tradeoffs(outcome.manifest, outcome.store):
         show(plain_table(*tradeoff.table()))
         log.info(tradeoff.verdict())
+
+
+def _write_report(outcome: Outcome) -> None:
+    """The runs are stored by now, so trouble here fails none of them."""
+    from kdbench.report.entries import read_store
+    from kdbench.report.summary_run import log_summary
+    from kdbench.report.writing import Report
+    from kdbench.shipping.timing import time_sweep
+
+    store, manifest = outcome.store, outcome.manifest
+    try:
+        time_sweep(manifest, store)
+    except (UserError, OSError) as error:
+        log.warning(f"the report lacks some latencies: {error}")
+    try:
+        reading = read_store(store)
+        whole = Report.of(reading)
+        own = Report.of(reading.of_sweep(manifest))
+        page = whole.write(store.root / "report")
+    except (UserError, OSError) as error:
+        log.warning(f"no report was written: {error}")
+        return
+    if any(contrast.p_holm is not None for contrast in own.contrasts.values()):
+        show_results(own.document)
+    log.info(f"\nThe report is {page}")
+    log_summary(own, manifest, outcome.wandb)

@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 from collections.abc import Sequence
 
-from kdbench.cli.flags import absolute, default_output_dir
+from kdbench.cli.flags import add_store
 from kdbench.cli.tables import by_cause, plain_table, show
 from kdbench.console import counted, log
 from kdbench.errors import UserError
@@ -19,14 +19,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         "kdbench status", description="Shows the runs by state, and why any failed."
     )
-    parser.add_argument(
-        "output_dir",
-        nargs="?",
-        type=absolute,
-        default=default_output_dir(),
-        metavar="OUTPUT_DIR",
-        help="default: $KDBENCH_HOME, or outputs",
-    )
+    add_store(parser)
     store = Store(parser.parse_args(arguments).output_dir)
     sweeps, unreadable = manifests(store)
     if not (states := run_states(store, sweeps)):

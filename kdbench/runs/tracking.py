@@ -2,8 +2,9 @@
 
 import os
 import shlex
+import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -15,7 +16,6 @@ from pydantic import AfterValidator
 from kdbench.console import log
 from kdbench.errors import UserError, first_line
 from kdbench.files import write_text
-from kdbench.runs.store import RunFolder
 from kdbench.schema import Schema
 
 Mode = Literal["online", "offline", "disabled"]
@@ -39,10 +39,8 @@ class TrackingConfig(Schema):
 class Tracker:
     """One W&B run. It keeps its id when the run resumes."""
 
-    def __init__(
-        self, config: TrackingConfig, output_dir: Path, folder: RunFolder, /, **details: Any
-    ) -> None:
-        """`details` go to `wandb.init`: name, group, job_type, tags and config."""
+    def __init__(self, config: TrackingConfig, output_dir: Path, folder: Path, /, **details: Any) -> None:
+        """`folder` is the run's, or the sweep's. `details` go to `wandb.init`."""
         self._run: Any = None
         self.id: str | None = None
         self.mode: Mode = "disabled"
@@ -74,19 +72,26 @@ class Tracker:
             with self._shielded():
                 self._run.log(dict(record))
 
+    def log_media(self, make: Callable[[Any], Mapping[str, Any]]) -> None:
+        """`make` takes the wandb module, and gives tables and images."""
+        if self._run is not None:
+            with self._shielded():
+                self._run.log(dict(make(sys.modules["wandb"])))
+
     def replay(self, records: list[dict[str, Any]]) -> None:
         """The curve up to a checkpoint. An offline file may hold nothing after a kill."""
         if self.mode == "offline":
             for record in records:
                 self.log(record)
 
-    def finish(self, summary: Mapping[str, Any] | None) -> None:
-        """`summary` is None if the run did not finish."""
+    def finish(self, summary: Mapping[str, Any] | None) -> bool:
+        """`summary` is None if the run did not finish. Gives whether W&B has taken all of it."""
         if self._run is not None:
             with self._shielded():
                 self._run.summary.update(flatten(summary or {}, "/"))
                 self._run.finish(exit_code=int(summary is None))
-            self._run = None
+        is_whole, self._run = self._run is not None, None
+        return is_whole
 
     @contextmanager
     def _shielded(self) -> Iterator[None]:
@@ -109,9 +114,26 @@ def choose_mode(requested: Literal["auto"] | Mode, output_dir: Path) -> Mode:
     return "offline" if obstacle else "online"
 
 
+def logged_in_wandb(output_dir: Path, advice: str) -> Any:
+    """The wandb module, for what only a server can do."""
+    wish = os.getenv("WANDB_MODE")
+    if obstacle := f"WANDB_MODE is {wish}" if wish in ("offline", "disabled") else _obstacle(output_dir):
+        raise UserError(f"this needs W&B's server, but {obstacle}. {advice}")
+    return _wandb(output_dir)
+
+
 def sync_advice(output_dir: Path) -> str:
     runs = f"{shlex.quote(str(output_dir / 'wandb'))}/offline-run-*"
     return f"W&B is offline. To upload the runs later: wandb login && wandb sync {runs}"
+
+
+def group_name(sweep_name: str, sweep_id: str) -> str:
+    return f"{sweep_name}-{sweep_id[:8]}"
+
+
+def plain_key(key: str) -> str:
+    """W&B's panels read a dot as a step into a nested value."""
+    return key.replace(".", "_")
 
 
 def flatten(nested: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
@@ -143,14 +165,15 @@ def _wandb(output_dir: Path) -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
     os.environ.setdefault("WANDB_CACHE_DIR", str(output_dir / "cache" / "wandb"))
+    os.environ.setdefault("WANDB_DATA_DIR", str(output_dir / "wandb" / "data"))  # tables wait here for a sync
     import wandb
 
     return wandb
 
 
-def _lasting_id(folder: RunFolder) -> str:
+def _lasting_id(folder: Path) -> str:
     """A forced run starts in an empty folder, so it gets a W&B run of its own."""
-    path = folder.path / "wandb_id.txt"
+    path = folder / "wandb_id.txt"
     if not path.exists():
-        write_text(path, f"{folder.path.name}-{uuid.uuid4().hex[:6]}")
+        write_text(path, f"{folder.name}-{uuid.uuid4().hex[:6]}")
     return path.read_text(encoding="utf-8")

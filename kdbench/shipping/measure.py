@@ -13,13 +13,11 @@ from pyarrow import parquet
 from kdbench.console import log, progress_bar
 from kdbench.errors import UserError
 from kdbench.features import Tokens
-from kdbench.models.blueprint import read_blueprint
-from kdbench.models.loading import load_classifier
 from kdbench.models.network import Network
-from kdbench.models.sources import fetch, local_source, pin, weight_files
+from kdbench.models.sources import weight_files
 from kdbench.shipping.finished import Finished
 from kdbench.shipping.onnx_models import OnnxModel
-from kdbench.tasks.encoding import Encoded, Encoder
+from kdbench.tasks.encoding import Encoded
 from kdbench.tasks.sampling import sample
 from kdbench.tasks.scoring import answers_of, score_answers
 from kdbench.tasks.split import Split
@@ -40,7 +38,7 @@ class Form:
 
 def measure_forms(run: Finished, dev: Split, graphs: dict[str, Path]) -> list[Form]:
     """The teacher if it can be had, the student in PyTorch, and then `graphs`."""
-    inputs = run.encoder.stored(dev, run.blueprint.source.version, run.store.cache)
+    inputs = run.encoded(dev)
     size = _megabytes(weight_files(run.folder.model))
     forms = [Form("student, PyTorch", run.result["metrics"]["dev"], size)]
     calls: list[tuple[Callable[[Tokens], object], Encoded]] = [
@@ -94,17 +92,8 @@ def _scored(name: str, model: OnnxModel, run: Finished, dev: Split, inputs: Enco
 
 def load_timed_teacher(run: Finished, dev: Split) -> tuple[Network, Encoded, float]:
     """Without its fine-tuned weights, its checkpoint stands in: that takes as long."""
-    record, key = run.result["teacher"], "teacher.checkpoint"
-    tuned = run.store.run(record["run"]).model if record["run"] else None
-    if tuned and weight_files(tuned):
-        source = local_source(tuned, record["checkpoint"])
-    else:
-        source = pin(record["folder"] or record["checkpoint"], record["version"], key)
-    blueprint, folder = read_blueprint(source, key), fetch(source, key)
-    model = load_classifier(blueprint, folder, run.task.labels, spans=run.task.span is not None)
-    encoder = Encoder(blueprint.tokenizer, run.result["max_length"], run.task.span)
-    inputs = encoder.stored(dev, source.version, run.store.cache)
-    return Network(model, pack=False).eval(), inputs, _megabytes(weight_files(folder))
+    teacher = run.load_teacher(dev)
+    return Network(teacher.model, pack=False).eval(), teacher.inputs, _megabytes(weight_files(teacher.folder))
 
 
 def _megabytes(files: list[Path]) -> float:

@@ -9,12 +9,12 @@ import torch
 
 from kdbench.console import counted
 from kdbench.files import write_json
-from kdbench.models.network import Network
 from kdbench.models.sources import weight_files
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, Store, dev_score
-from kdbench.shipping.finished import Finished
-from kdbench.shipping.measure import TIMED_ROWS, latencies, load_timed_teacher
+from kdbench.runs.timings import Timings, model_key, teacher_key
+from kdbench.shipping.measure import TIMED_ROWS
+from kdbench.shipping.timing import time_sweep
 
 
 @dataclass(frozen=True)
@@ -80,44 +80,28 @@ def tradeoffs(manifest: Manifest, store: Store) -> Iterator[Tradeoff]:
         if (result := store.run(run).result()) and "teacher" in result:
             settings = repr({key: value for key, value in manifest.settings[run].items() if key != "seed"})
             groups[result["data_digest"], result["teacher"]["weights_digest"]][settings].append(result)
-    found = [
-        _measure(list(by_settings.values()), store, manifest.max_loss or 0) for by_settings in groups.values()
-    ]
+    timings, max_loss = time_sweep(manifest, store), manifest.max_loss or 0
+    found = [_tradeoff(list(students.values()), store, timings, max_loss) for students in groups.values()]
     write_json(store.sweep(manifest.id) / "tradeoff.json", list(map(asdict, found)))
     yield from found
 
 
-def _measure(students: list[list[Result]], store: Store, max_loss: float) -> Tradeoff:
+def _tradeoff(students: list[list[Result]], store: Store, timings: Timings, max_loss: float) -> Tradeoff:
     first, metric = students[0][0], students[0][0]["primary_metric"]
-    kept = [
-        next((own for own in seeds if weight_files(store.run(own["id"]).model)), None) for seeds in students
-    ]
-    runs = [Finished(store, store.run(own["id"]), own, torch.device("cpu")) for own in kept if own]
-    times = {}
-    if runs:
-        dev = runs[0].dev()
-        calls = [
-            (
-                Network(run.network.model, pack=False),
-                run.encoder.stored(dev, run.blueprint.source.version, store.cache),
-            )
-            for run in runs
-        ]
-        measured = latencies([load_timed_teacher(runs[0], dev)[:2], *calls])
-        times = dict(zip(["teacher", *(run.result["id"] for run in runs)], measured, strict=True))
 
-    def row(seeds: list[Result], shown: Result) -> Row:
-        score = fmean(map(dev_score, seeds))
-        return Row(shown["id"], shown["model"]["layers"], shown["parameters"], score, times.get(shown["id"]))
+    def row(seeds: list[Result]) -> Row:
+        shown = next((own for own in seeds if weight_files(store.run(own["id"]).model)), seeds[0])
+        score, milliseconds = fmean(map(dev_score, seeds)), timings.get(model_key(shown))
+        return Row(shown["id"], shown["model"]["layers"], shown["parameters"], score, milliseconds)
 
-    rows = [row(seeds, own or seeds[0]) for seeds, own in zip(students, kept, strict=True)]
+    rows = list(map(row, students))
     teacher = first["teacher"]
     theirs = Row(
         "teacher",
         teacher["layers"],
         teacher["parameters"],
         first["teacher_metrics"]["dev"][metric],
-        times.get("teacher"),
+        timings.get(teacher_key(first)),
     )
     return Tradeoff(
         first["task"],

@@ -72,6 +72,10 @@ class HardwareConfig(Hardware, Slots, Cluster):
         return kind(**self.model_dump(include=set(kind.model_fields)))
 
 
+class ReportConfig(Schema):
+    enabled: bool | Literal["auto"] = "auto"  # `auto`: after a sweep, and not after a single run
+
+
 class _WithOptions(Schema):
     """Every other key is an option, which the named class checks."""
 
@@ -123,6 +127,7 @@ class Config(Training):
     checkpoint: CheckpointPolicy
     log: LogPolicy
     wandb: TrackingConfig
+    report: ReportConfig = ReportConfig()
 
 
 def training_of(config: Training) -> Training:

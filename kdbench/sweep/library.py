@@ -21,13 +21,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from kdbench.errors import UserError, did_you_mean
+from kdbench.files import CONF
 from kdbench.sweep.arithmetic import register_arithmetic
 
 Tree = dict[str, Any]
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel holds the folder inside the package, and a checkout beside it.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def set_up_hydra() -> None:

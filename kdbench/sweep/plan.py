@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from kdbench.errors import UserError
 from kdbench.runs.identity import sweep_id
 from kdbench.runs.store import Store
+from kdbench.runs.tracking import TrackingConfig
 from kdbench.startup import import_training
 from kdbench.sweep.axes import spell
 from kdbench.sweep.config import Config
@@ -25,6 +26,7 @@ from kdbench.training.settings import Cluster, Slots
 if TYPE_CHECKING:
     from kdbench.sweep.reuse import PlannedRun
     from kdbench.sweep.specs import SpecMaker
+    from kdbench.training.spec import RunSpec
 
 Resolved = tuple[Point, Config, Tree]
 
@@ -40,6 +42,11 @@ class Stage:
     @property
     def runs(self) -> "list[PlannedRun]":
         return [*self.teachers, *self.students]
+
+    def placed(self, run: "PlannedRun") -> "RunSpec":
+        """With what W&B groups it by."""
+        is_trial = self.outline.picks and run.spec.role == self.outline.trains
+        return run.spec.within(stage=self.outline.name, is_trial=is_trial, settings=run.settings)
 
     @property
     def awaits_picks(self) -> bool:
@@ -88,6 +95,8 @@ class Plan:
     axes: dict[str, list[Any]]  # those with several values
     stages: list[Stage]  # those that await picks are planned with stand-ins for them
     max_loss: float | None
+    report: bool | Literal["auto"]
+    wandb: TrackingConfig  # of its summary run
     skipped: list[str]  # the checks that a dry run could not make; its ids are then placeholders
     notes: list[str]  # how the user's files were read
     warnings: list[str]
@@ -154,6 +163,8 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
         axes=_varying(points),
         stages=stages,
         max_loss=outline.max_loss,
+        report=configs[0].report.enabled,
+        wandb=configs[0].wandb,
         skipped=inputs.skipped,
         notes=list(dict.fromkeys(inputs.remarks.notes)),
         warnings=[*dict.fromkeys(inputs.remarks.warnings), *stages[0].warnings, *idle],

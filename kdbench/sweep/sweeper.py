@@ -14,7 +14,7 @@ from kdbench.runs import manifest
 from kdbench.runs.keeping import keep_the_best, withdraw
 from kdbench.runs.store import Store
 from kdbench.runs.submissions import keys_with_slurm
-from kdbench.runs.tracking import sync_advice
+from kdbench.runs.tracking import TrackingConfig, sync_advice
 from kdbench.sweep.library import Library
 from kdbench.sweep.outline import Search
 from kdbench.sweep.picks import make_picks
@@ -29,6 +29,8 @@ class Outcome:
     manifest: manifest.Manifest
     failures: dict[str, str] = field(default_factory=dict)  # the cause, by run id
     advice: str | None = None
+    wants_report: bool = False
+    wandb: TrackingConfig = field(default_factory=TrackingConfig)
 
 
 def sweep(
@@ -62,7 +64,8 @@ def sweep(
                 for warning in stage.warnings:
                     log.warning(warning)
             progress.run(stage, waves)
-    return Outcome(planned.store, progress.record(), progress.failures, advice)
+    wants_report = bool(planned.axes) if planned.report == "auto" else planned.report
+    return Outcome(planned.store, progress.record(), progress.failures, advice, wants_report, planned.wandb)
 
 
 @dataclass
@@ -80,12 +83,14 @@ class _Progress:
         self.begun.append(stage)
         self.record().save(store)
         # What failed in an earlier stage would only fail again.
-        teachers = [run.spec for run in stage.teachers if run.is_pending and run.spec.id not in self.failures]
+        teachers = [
+            stage.placed(run) for run in stage.teachers if run.is_pending and run.spec.id not in self.failures
+        ]
         self.failures |= waves.launch(teachers)
         pending = [run for run in stage.students if run.is_pending and run.spec.id not in self.failures]
         orphans = {run.spec.id: run.teacher_id for run in pending if run.teacher_id in self.failures}
         self.failures |= {run: f"its teacher, run {teacher}, failed." for run, teacher in orphans.items()}
-        students = [run.spec for run in pending if run.spec.id not in orphans]
+        students = [stage.placed(run) for run in pending if run.spec.id not in orphans]
         begun = {run.spec.id for run in stage.students if run.state in ("done", "resume")} | keys_with_slurm(
             store
         )

@@ -16,6 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from kdbench.errors import UserError, first_line
 from kdbench.launchers.jobs import Job, literal, override_for
+from kdbench.runs.tracking import group_name
 from kdbench.sweep.plan import Plan
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def waves_of(
     (planned.store.cache / "jobs").mkdir(exist_ok=True)
     jobs = Path(mkdtemp(dir=planned.store.cache / "jobs"))
     try:
-        yield Waves(launcher, common, jobs, f"{planned.name}-{planned.id[:8]}")
+        yield Waves(launcher, common, jobs, group_name(planned.name, planned.id))
     finally:
         if hasattr(launcher, "launches"):
             launcher.launches.close()

@@ -44,6 +44,10 @@ BUILT_IN = {
     "query_relation": "kdbench.terms.attention.QueryRelation",
     "key_relation": "kdbench.terms.attention.KeyRelation",
     "value_relation": "kdbench.terms.attention.ValueRelation",
+    "rd_intra_euclidean": "kdbench.terms.relation_difference.IntraEuclidean",
+    "rd_intra_cosine": "kdbench.terms.relation_difference.IntraCosine",
+    "rd_inter_euclidean": "kdbench.terms.relation_difference.InterEuclidean",
+    "rd_inter_cosine": "kdbench.terms.relation_difference.InterCosine",
 }
 
 

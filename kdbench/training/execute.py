@@ -1,10 +1,12 @@
 """`execute(spec)`: does one run unless it is done, and records how it ended."""
 
 import logging
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any
 
 import torch
 import yaml
@@ -15,7 +17,7 @@ from kdbench.files import write_text
 from kdbench.runs.claims import ClaimedError, require_held
 from kdbench.runs.keeping import keep_the_best
 from kdbench.runs.store import Result, RunFolder, Store, dev_score, now
-from kdbench.runs.tracking import Tracker, flatten
+from kdbench.runs.tracking import Tracker, flatten, plain_key
 from kdbench.terms.catalog import allow_imports_from
 from kdbench.training.run import train
 from kdbench.training.setup import Setup
@@ -78,17 +80,7 @@ def _attempt(spec: RunSpec, folder: RunFolder, guard: Callable[[], None]) -> Res
     write_text(
         folder.path / "config.yaml", yaml.safe_dump(context.config, sort_keys=False, allow_unicode=True)
     )
-    headline = spec.headline()
-    tracker = Tracker(
-        context.wandb,
-        context.output_dir,
-        folder,
-        name=context.label,
-        group=context.group,
-        job_type=spec.role,
-        tags=[spec.method[:64], spec.data.task.name[:64]],
-        config=flatten(context.config) | {"run_id": headline.pop("id")} | headline,
-    )
+    tracker = Tracker(context.wandb, context.output_dir, folder.path, **_tracked_as(spec))
     summary = None
     try:
         result = train(spec, folder, tracker, guard)
@@ -97,6 +89,21 @@ def _attempt(spec: RunSpec, folder: RunFolder, guard: Callable[[], None]) -> Res
     finally:
         tracker.finish(summary)
     return result
+
+
+def _tracked_as(spec: RunSpec) -> dict[str, Any]:
+    context, headline = spec.context, spec.headline()
+    settings = {plain_key(key): value for key, value in context.settings.items()}
+    # The label without the task and the seed, so that grouping by it averages over seeds alone.
+    variant = re.sub(r" seed=\d+", "", context.label.replace(f" {spec.data.task.name}", "", 1))
+    grouping = {"run_id": headline.pop("id"), "stage": context.stage, "variant": variant}
+    return {
+        "name": context.label,
+        "group": context.group,
+        "job_type": "search" if context.is_trial else spec.role,
+        "tags": [spec.method[:64], spec.data.task.name[:64], spec.role],
+        "config": flatten(context.config) | settings | grouping | headline,
+    }
 
 
 def _summary(result: Result) -> Result:

@@ -88,6 +88,7 @@ def _train(
         shutil.rmtree(folder.model)
     return {
         **spec.headline(),
+        "seedless_id": spec.seedless_id,
         "primary_metric": data.task.metrics[0],
         "metrics": metrics,
         **_teacher_record(spec, teacher, data),

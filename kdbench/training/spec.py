@@ -71,6 +71,9 @@ class RunContext(Schema):
     label: str  # what sets it apart within its sweep
     group: str = ""  # the sweep, in W&B
     contest: str = ""  # its stage and case, within which `keep=best` compares
+    stage: str = ""
+    is_trial: bool = False  # a point of a search
+    settings: dict[str, Any] = Field(default_factory=dict)  # its values on the sweep's axes
     replaces: str | None = None  # the `finished` time of a result to redo
     import_paths: tuple[str, ...] = ()
     hardware: Hardware = Hardware()
@@ -103,6 +106,14 @@ class RunSpec(Schema):
 
     @cached_property
     def id(self) -> str:
+        return self._id_with(self.training.model_dump(exclude_defaults=True))
+
+    @property
+    def seedless_id(self) -> str:
+        """Shared by the runs that differ in nothing but their seed."""
+        return self._id_with(self.training.model_dump(exclude_defaults=True, exclude={"seed"}))
+
+    def _id_with(self, training: dict[str, Any]) -> str:
         """A key added here must be left out at the value that gives the old behaviour."""
         task = self.data.task
         optional = {
@@ -120,7 +131,7 @@ class RunSpec(Schema):
                 "role": self.role,
                 "method": self.method,
                 "terms": {name: term.identity() for name, term in self.terms.items()},
-                "training": self.training.model_dump(exclude_defaults=True),
+                "training": training,
                 "padding": self.padding,
                 "precision": self.context.hardware.precision,
                 "task": {"name": task.name, "labels": task.labels, "metrics": task.metrics},

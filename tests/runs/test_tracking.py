@@ -4,8 +4,9 @@ import socket
 
 import pytest
 import wandb
+import yaml
 
-from kdbench.runs.tracking import choose_mode
+from kdbench.runs.tracking import choose_mode, flatten
 from tests.support.offline_wandb import offline_runs
 from tests.support.probes import adding
 
@@ -20,6 +21,10 @@ def test_each_job_is_one_run_with_its_config_curves_and_summary(bench):
     assert [run.config["lambda_wr"] for run in students] == [0.1, 1]
     for mirror, run in zip(students, bench.students(), strict=True):
         assert mirror.config["run_id"] == run.result["id"]
+        assert (
+            mirror.config.items() >= flatten(yaml.safe_load((run.folder / "config.yaml").read_text())).items()
+        )
+        assert all(mirror.summary[key] == run.result[key] for key in ("steps", "parameters", "train_seconds"))
         assert all(
             row.items() >= record.items() for row, record in zip(mirror.history, run.curve, strict=True)
         )
@@ -55,6 +60,7 @@ def test_without_an_account_it_goes_offline_and_says_how_to_sync(bench):
     assert "you are not logged in" in bench.refusal("method=finetune", "wandb.mode=online")
     assert f"wandb sync {bench.output_dir}" in bench.launch("method=finetune", "wandb.mode=auto").out
     assert len(offline_runs(bench.output_dir)) == 1
+    assert "you are not logged in" in bench.call("dashboard", bench.output_dir).err
 
 
 @pytest.mark.usefixtures("dead_server")

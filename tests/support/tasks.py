@@ -1,6 +1,6 @@
 import yaml
 
-from kdbench.sweep.library import CONF
+from kdbench.files import CONF
 from kdbench.tasks.config import DataSpec, TaskConfig
 
 

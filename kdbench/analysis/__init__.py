@@ -1,0 +1,1 @@
+"""The papers' diagnostics of a finished student against its teacher."""

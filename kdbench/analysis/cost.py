@@ -1,0 +1,70 @@
+"""What a model costs to run, and what it cost to train."""
+
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from kdbench.errors import UserError
+from kdbench.features import Tokens
+from kdbench.models.network import Network
+from kdbench.runs.analyses import Cost
+from kdbench.runs.store import Result, Store
+from kdbench.shipping.finished import Loaded
+from kdbench.shipping.measure import latencies
+
+FLOP_TOKENS = 128
+TIME_BASELINE = "kd"
+
+
+def costs(models: list[Loaded]) -> list[Cost]:
+    """Timed on the CPU, in turns."""
+    networks = [Network(own.model.cpu(), pack=False).eval() for own in models]
+    times = latencies([(network, own.inputs) for network, own in zip(networks, models, strict=True)])
+    return [
+        Cost(
+            parameters=sum(parameter.numel() for parameter in network.parameters()),
+            flops=linear_flops(network),
+            milliseconds=milliseconds,
+        )
+        for network, milliseconds in zip(networks, times, strict=True)
+    ]
+
+
+@torch.no_grad()
+def linear_flops(network: Network) -> int:
+    """As CKD's Table 4 counts them: for 128 tokens, without attention's own products."""
+
+    def counted(length: int) -> int:
+        tokens = Tokens(
+            torch.ones(1, length, dtype=torch.long), None, torch.ones(1, length, dtype=torch.bool)
+        )
+        with FlopCounterMode(display=False) as counter:
+            network(tokens)
+        operations = counter.get_flop_counts()["Global"]
+        return int(sum(operations.get(product, 0) for product in (torch.ops.aten.mm, torch.ops.aten.addmm)))
+
+    # They grow by the same amount with each token, and a model may have fewer positions than 128.
+    two, three = counted(2), counted(3)
+    return two + (FLOP_TOKENS - 2) * (three - two)
+
+
+def time_against_baseline(result: Result, store: Store) -> float | None:
+    """FSD's Table 8: the training time over that of the store's like runs of plain KD."""
+
+    def likeness(run: Result) -> list[Any]:
+        hardware = [run["hardware"].get(key) for key in ("device", "name", "threads", "precision")]
+        return [run["data_digest"], run["parameters"], run["max_length"], hardware]
+
+    seconds = []
+    for folder in store.runs():
+        try:
+            other = folder.result()
+            if other and other["method"] == TIME_BASELINE and likeness(other) == likeness(result):
+                seconds.append((other["steps"] != result["steps"], other["train_seconds"]))
+        except (UserError, OSError, KeyError):  # a damaged run is no baseline
+            continue
+    # Those with as many steps, if there are any.
+    nearest = [own for is_unlike, own in seconds if is_unlike == min(seconds)[0]]
+    return result["train_seconds"] / fmean(nearest) if any(nearest) else None

@@ -1,0 +1,114 @@
+"""Analyses one run."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kdbench.analysis.answers import StoredAnswers, disagreements, restoration
+from kdbench.analysis.cost import costs, time_against_baseline
+from kdbench.analysis.structure import Trace, cka, relation_differences, token_maps
+from kdbench.analysis.teachers import Reference
+from kdbench.console import log, progress_bar
+from kdbench.errors import UserError
+from kdbench.features import Features
+from kdbench.models.network import Network
+from kdbench.runs.analyses import Analysis, Insides, Side, TokenMaps
+from kdbench.shipping.finished import Finished, Loaded
+from kdbench.tasks.sampling import sample
+from kdbench.tasks.split import Split
+
+BATCH_SIZE = 32
+_FEWEST_ROWS = 3  # CKA says nothing about two
+_MAPPED_TOKENS = 48
+
+
+@dataclass(frozen=True)
+class Options:
+    rows: int  # of dev, for the diagnostics on hidden states
+    example: int | None  # the dev row whose tokens are mapped
+    disagreements: int
+
+
+def examine(run: Finished, teacher: Reference, options: Options) -> Analysis:
+    """Without both models' weights it gives what their stored answers show."""
+    name = run.result["id"]
+    if teacher.run.result["split_digests"]["dev"] != run.result["split_digests"]["dev"]:
+        raise UserError(f"run {name} and the teacher {teacher.name} were scored on different dev rows.")
+    dev, ours, theirs = run.dev(), StoredAnswers.read(run.folder), teacher.answers()
+    if options.example is not None and options.example not in dev.rows:
+        some = ", ".join(map(str, dev.rows[:5]))
+        raise UserError(f"--example {options.example} is not among the dev rows of run {name}: {some}, ...")
+    try:
+        insides = _insides({"student": run.load(dev), "teacher": teacher.load(dev)}, run, dev, options)
+    except UserError as error:
+        log.warning(f"only the predictions of run {name} are analysed: {error}")
+        insides = None
+    return Analysis(
+        run=name,
+        teacher=teacher.name,
+        restoration=restoration(run.task, ours, theirs),
+        disagreements=disagreements(run.task, dev, ours, theirs, options.disagreements),
+        time_against_kd=time_against_baseline(run.result, run.store),
+        insides=insides,
+    )
+
+
+@torch.no_grad()
+def _insides(models: dict[Side, Loaded], run: Finished, dev: Split, options: Options) -> Insides:
+    inputs = [own.inputs for own in models.values()]
+    if min(map(len, inputs)) < _FEWEST_ROWS or len(inputs[0]) != len(inputs[1]):
+        raise UserError(
+            f"hidden states are compared on at least {_FEWEST_ROWS} inputs that both models share."
+        )
+    networks = {side: Network(own.model).to(run.device).eval() for side, own in models.items()}
+
+    def read(side: Side, rows: Tensor) -> Features:
+        layers = tuple(range(networks[side].shape.layers + 1))
+        return networks[side].forward(models[side].inputs.tokens(rows), states=True).features(layers)
+
+    rows = torch.from_numpy(sample(np.arange(len(inputs[0])), options.rows))
+    size = min(BATCH_SIZE, len(rows))
+    batches = rows[: len(rows) - len(rows) % size].split(size)  # CKA compares batches of one size
+    shares_tokens = inputs[0].table["ids"].equals(inputs[1].table["ids"])
+    traces, differences = {side: Trace() for side in models}, []
+    with progress_bar("analysing", len(batches), unit="batch") as bar:
+        for batch in batches:
+            classes = torch.from_numpy(dev.labels)[batch].to(run.device) if run.task.labels else None
+            features = {side: read(side, batch) for side in models}
+            for side, trace in traces.items():
+                trace.add(features[side], classes)
+            differences.append(relation_differences(features["student"], features["teacher"], shares_tokens))
+            bar.update()
+
+    position, example = _example(models["student"], dev, options.example)
+    maps = {side: _maps(own, read(side, position), position) for side, own in models.items()}
+    ours, theirs = traces["student"], traces["teacher"]
+    return Insides(
+        rows=size * len(batches),
+        batch_size=size,
+        batch_cka=cka(torch.stack(theirs.grams), torch.stack(ours.grams)).tolist(),
+        layer_cka=cka(ours.layer_grams(), theirs.layer_grams()).tolist(),
+        relation_difference={name: fmean(own[name] for own in differences) for name in differences[0]},
+        intra_class_similarity={side: trace.mean_similarity() for side, trace in traces.items()},
+        example=example,
+        token_maps=maps,
+        cost=dict(zip(models, costs(list(models.values())), strict=True)),
+        threads=torch.get_num_threads(),
+    )
+
+
+def _example(student: Loaded, dev: Split, wish: int | None) -> tuple[Tensor, int]:
+    """Its position among the inputs [1], and its row in the file. By default the first of about 16 tokens."""
+    table = student.inputs.table
+    rows = dev.rows[table["example"].to_numpy()] if "example" in table.column_names else dev.rows  # by window
+    position = np.abs(student.inputs.lengths - 16).argmin() if wish is None else (rows == wish).argmax()
+    return torch.tensor([position]), int(rows[position])
+
+
+def _maps(model: Loaded, features: Features, position: Tensor) -> TokenMaps:
+    ids = model.inputs.tokens(position).ids[0, :_MAPPED_TOKENS].tolist()
+    tokens = list(model.blueprint.tokenizer.convert_ids_to_tokens(ids))
+    return TokenMaps(tokens=tokens, by_normalization=token_maps(features.hidden[0, -1, :_MAPPED_TOKENS]))

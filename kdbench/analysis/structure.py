@@ -1,0 +1,85 @@
+"""The diagnostics on hidden states.
+
+K batches of B examples, L layers with the embedding's, N positions, D width.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from kdbench.features import Features
+from kdbench.losses import fcd
+from kdbench.losses.fsd import gram_of_rows
+from kdbench.losses.geometry import cosine_matrix, unit_vectors
+from kdbench.losses.numerics import all_rows
+from kdbench.losses.relation_difference import (
+    Relation,
+    example_relations,
+    inter_difference,
+    intra_difference,
+    relations,
+)
+from kdbench.terms.states import select_tokens
+
+_FSD_LAYER = -2  # FSD takes the penultimate block
+
+
+def cka(rows: Tensor, columns: Tensor) -> Tensor:
+    """Linear CKA of each pair of centred Gram matrices: [M, P, P], [Q, P, P] -> [M, Q]."""
+    return unit_vectors(rows.flatten(1).double()) @ unit_vectors(columns.flatten(1).double()).T
+
+
+def intra_class_similarity(points: Tensor, labels: Tensor) -> float:
+    """KNN's section 2: the mean cosine to one's class in the batch, oneself included. points: [B, F]."""
+    is_same = labels.unsqueeze(0) == labels.unsqueeze(1)
+    return float(((cosine_matrix(points, all_rows(points)) * is_same).sum(1) / is_same.sum(1)).mean())
+
+
+def token_maps(states: Tensor) -> dict[str, list[list[float]]]:
+    """FCD's Figure 5: the products of one example's tokens [N, D], under each normalisation."""
+    points = states[None, None].double()
+    return {
+        normalization: fcd.relations(points, all_rows(points), "mse", normalization)[0, 0].tolist()
+        for normalization in get_args(fcd.Normalization)
+    }
+
+
+@dataclass
+class Trace:
+    """What is kept of one model's batches."""
+
+    grams: list[Tensor] = field(default_factory=list)  # each [B, B]
+    means: list[Tensor] = field(default_factory=list)  # each [B, L, D]
+    similarity: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, features: Features, classes: Tensor | None) -> None:
+        self.grams.append(gram_of_rows(features.hidden[:, _FSD_LAYER]))
+        self.means.append(select_tokens(features, "mean")[0][:, :, 0])
+        if classes is not None:
+            last = {"all tokens": features.hidden[:, -1].flatten(1), "first token": features.sentence[:, -1]}
+            for name, points in last.items():
+                self.similarity[name].append(intra_class_similarity(points, classes))
+
+    def layer_grams(self) -> Tensor:
+        """[L, K·B, K·B]"""
+        return torch.stack([gram_of_rows(layer) for layer in torch.cat(self.means).split(1, 1)])
+
+    def mean_similarity(self) -> dict[str, float]:
+        return {name: fmean(values) for name, values in self.similarity.items()}
+
+
+def relation_differences(student: Features, teacher: Features, shares_tokens: bool) -> dict[str, float]:
+    """Of one batch. Tokens can be paired only if both models read the same."""
+    found, sides = {}, [(side.hidden[:, _FSD_LAYER], side.mask) for side in (student, teacher)]
+    for relation in get_args(Relation):
+        if shares_tokens:
+            ours, theirs = (relations(*side, relation) for side in sides)
+            found[f"intra_{relation}"] = float(intra_difference(ours, theirs, student.mask))
+        found[f"inter_{relation}"] = float(
+            inter_difference(*(example_relations(*side, relation) for side in sides))
+        )
+    return found

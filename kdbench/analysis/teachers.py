@@ -1,0 +1,69 @@
+"""Finds the teacher that a run is held against."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kdbench.analysis.answers import StoredAnswers
+from kdbench.errors import UserError
+from kdbench.models.sources import weight_files
+from kdbench.shipping.finished import Finished, Loaded
+from kdbench.tasks.split import Split
+from kdbench.training.participants import weights_digest
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A teacher: a run itself, or the one that taught a run."""
+
+    run: Finished
+    is_its_teacher: bool
+
+    @property
+    def name(self) -> str:
+        record = self.run.result["teacher"] if self.is_its_teacher else {"run": self.run.result["id"]}
+        return str(record["run"] or record["checkpoint"])
+
+    def answers(self) -> StoredAnswers:
+        return StoredAnswers.read(self.run.folder, "teacher_" * self.is_its_teacher)
+
+    def load(self, dev: Split) -> Loaded:
+        if not self.is_its_teacher:
+            return self.run.load(dev)
+        record = self.run.result["teacher"]
+        if record["run"] and not weight_files(self.run.store.run(record["run"]).model):
+            raise UserError(f"its teacher, run {record['run']}, no longer has its weights.")
+        teacher = self.run.load_teacher(dev)
+        if weights_digest(teacher.folder) != record["weights_digest"]:
+            raise UserError(f"its teacher, {self.name}, has changed since the student was trained.")
+        return teacher
+
+
+def teacher_of(run: Finished, named: Sequence[Finished]) -> Reference:
+    """Its own; for a teacher, itself. Else the only one of the runs named with it, or of the store."""
+    if "teacher" in run.result or run.result["role"] == "teacher":
+        return Reference(run, "teacher" in run.result)
+    stored = []
+    for folder in run.store.runs():
+        with suppress(UserError, OSError):
+            stored += (
+                [Finished(run.store, folder, result, run.device, run.data_dir)]
+                if (result := folder.result())
+                else []
+            )
+    for others in (named, stored):
+        by_weights = {
+            other.result.get("teacher", other.result)["weights_digest"]: Reference(
+                other, "teacher" in other.result
+            )
+            for other in others
+            if other.result.get("data_digest") == run.result["data_digest"]
+            and ("teacher" in other.result or other.result["role"] == "teacher")
+        }
+        if len(by_weights) == 1:
+            return by_weights.popitem()[1]
+    found = f"{len(by_weights)} teachers" if by_weights else "no teacher"
+    raise UserError(
+        f"run {run.result['id']} learnt from no teacher, and {run.store.root} has {found} on its rows. "
+        "Name one with --teacher RUN."
+    )

@@ -1,0 +1,101 @@
+"""`kdbench analyze`: the papers' diagnostics, for one student or several side by side."""
+
+import argparse
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from kdbench.cli.flags import RUN_HELP, absolute, add_data_dir, add_device, add_output_dir, open_run
+from kdbench.cli.tables import show_table
+from kdbench.console import log
+from kdbench.errors import UserError
+from kdbench.report.entries import Entry, Reading, read_entry
+from kdbench.report.status import manifests
+from kdbench.runs.analyses import Analysis
+from kdbench.runs.store import RunFolder, Store
+
+_MOST_ROWS = 4096  # the heat map and the Gram matrices grow with the square
+
+
+def main(arguments: Sequence[str]) -> int:
+    flags = _parser().parse_args(arguments)
+    store = Store(flags.output_dir)
+    found = {run[1].path: run for run in map(store.find, flags.runs)}
+    entries = {folder.path.name: _entry(folder) for _, folder, _ in found.values()}
+    if len(entries) < len(found):
+        raise UserError("two of these folders have one name. Analyse them one after the other.")
+    chosen = flags.teacher and store.find(flags.teacher)
+    runs = [open_run(run, flags, needs_weights=False) for run in found.values()]
+
+    from kdbench.analysis.examine import Options, examine
+    from kdbench.analysis.teachers import Reference, teacher_of
+
+    given = chosen and Reference(open_run(chosen, flags, needs_weights=False), is_its_teacher=False)
+    teachers = [given or teacher_of(run, runs) for run in runs]
+    analyses = {}
+    for run, teacher in zip(runs, teachers, strict=True):
+        log.info(f"Analysing run {run.result['id']} against {teacher.name}")
+        analyses[run.folder.path.name] = examine(run, teacher, Options(flags.rows, flags.example, flags.top))
+        try:
+            analyses[run.folder.path.name].save(run.folder)
+        except OSError as error:
+            log.warning(f"cannot write {run.folder.analysis} ({error.strerror}), so reports will lack it.")
+    home = runs[0].store
+    page = _write(Reading(home, manifests(home)[0], entries), analyses, flags.out or home.root / "analysis")
+    log.info(f"\nThe figures are in {page}. `kdbench report` now includes them.")
+    return 0
+
+
+def _entry(folder: RunFolder) -> Entry:
+    try:
+        return read_entry(folder)
+    except UserError as error:
+        raise UserError(f"{folder.path} is damaged: {error}") from error
+
+
+def _write(reading: Reading, analyses: dict[str, Analysis], folder: Path) -> Path:
+    from kdbench.report.contents import analysis_of
+    from kdbench.report.study import Study
+    from kdbench.report.writing import write_document
+
+    document = analysis_of(Study.of(reading), analyses)
+    for table in document.tables:
+        if table.name != "disagreements":
+            show_table(table)
+    numbers = json.dumps([found.model_dump(mode="json") for found in analyses.values()], ensure_ascii=False)
+    return write_document(document, folder, "analysis.html", "analysis", {"analysis.json": numbers + "\n"})
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "kdbench analyze", description="Holds students against their teachers, by the papers' diagnostics."
+    )
+    parser.add_argument("runs", nargs="+", metavar="RUN", help=RUN_HELP)
+    parser.add_argument("--teacher", metavar="RUN", help="hold them against this run, not their own teacher")
+    parser.add_argument("--out", "-o", type=absolute, metavar="DIR", help="default: OUTPUT_DIR/analysis")
+    parser.add_argument(
+        "--rows",
+        type=_between(3, _MOST_ROWS),
+        default=512,
+        metavar="N",
+        help="on how many dev rows hidden states are compared (default: 512)",
+    )
+    parser.add_argument(
+        "--example", type=int, metavar="ROW", help="the dev row, from 0, whose tokens are mapped"
+    )
+    parser.add_argument(
+        "--top", type=_between(0, 1000), default=10, metavar="N", help="disagreements to list (default: 10)"
+    )
+    add_device(parser)
+    add_data_dir(parser)
+    add_output_dir(parser)
+    return parser
+
+
+def _between(least: int, most: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"should be from {least} to {most}")
+        return int(text)
+
+    return count

@@ -1,0 +1,237 @@
+"""Gathers runs into cells. A cell's runs differ in nothing but their seed."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import PurePath
+from statistics import fmean
+from typing import Any, Literal
+
+from kdbench.digests import digest_values
+from kdbench.report.entries import Entry, Facts, Reading, shown
+from kdbench.runs.manifest import Manifest
+
+Scale = tuple[int | None, int | None]  # max_train, max_eval
+Role = Literal["teacher", "student", "trial"]  # a trial is a point of a search, and no result
+
+
+@dataclass(frozen=True)
+class Column:
+    """Cells in one column were trained and scored on the same rows."""
+
+    task: str
+    metric: str = ""
+    digest: str = ""
+    scale: Scale = (None, None)
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Column":
+        result, data = entry.result, entry.result["data"]
+        scale = (data.get("max_train"), data.get("max_eval"))
+        return cls(result["task"], result["primary_metric"], result["data_digest"], scale)
+
+
+@dataclass(eq=False)
+class Cell:
+    role: Role
+    name: str  # its case, or else its method
+    column: Column
+    facts: Facts
+    entries: list[Entry] = field(default_factory=list)
+    absent: dict[str, str] = field(default_factory=dict)  # the states of its runs without a result
+    teacher: "Cell | None" = None
+    label: str = ""  # tells it from the others in its column
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """For what all of its runs share."""
+        return self.entries[0].result
+
+    @property
+    def scores(self) -> list[float]:
+        return [entry.score for entry in self.entries]
+
+    @cached_property
+    def mean(self) -> float:
+        return fmean(self.scores)
+
+    @property
+    def share_kept(self) -> float | None:
+        has_both = self.entries and self.teacher and self.teacher.mean > 0
+        return self.mean / self.teacher.mean if has_both and self.teacher else None
+
+    @property
+    def flaws(self) -> str:
+        """Such as `1 collapsed, 2 failed`."""
+        collapsed = ["collapsed" for entry in self.entries if entry.is_collapsed]
+        states = (state if state in ("failed", "damaged") else "missing" for state in self.absent.values())
+        return ", ".join(f"{count} {state}" for state, count in Counter([*collapsed, *states]).items())
+
+    @property
+    def command(self) -> str:
+        """Gives all of its seeds. A teacher has that of one of its students."""
+        if len(self.entries) < 2:
+            return self.result["command"] if self.entries else ""
+        words = [word for word in shlex.split(self.result["command"]) if not word.startswith("seed=")]
+        seeds = ",".join(str(entry.seed) for entry in self.entries)
+        return shlex.join([*words[:2], "-m", *words[2:], f"seed={seeds}"])
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a run stands in a sweep."""
+
+    sweep: Manifest
+    stage: int
+    settings: dict[str, Any]
+
+    @property
+    def is_trial(self) -> bool:
+        return self.sweep.stages[self.stage].is_search
+
+    @property
+    def is_teacher(self) -> bool:
+        return self.sweep.stages[self.stage].role == "teacher"
+
+    @property
+    def point(self) -> tuple[str, int, str]:
+        """Shared by its seeds."""
+        return self.sweep.id, self.stage, repr([item for item in self.settings.items() if item[0] != "seed"])
+
+
+def places_of(sweeps: list[Manifest]) -> dict[str, Place]:
+    """A run that is a result of any sweep is a result. Otherwise the latest sweep counts."""
+    places: dict[str, Place] = {}
+    for sweep in sweeps:
+        for index, stage in enumerate(sweep.stages):
+            for run in stage.runs:
+                if not stage.is_search or run not in places or places[run].is_trial:
+                    places[run] = Place(sweep, index, sweep.settings.get(run, {}))
+    return places
+
+
+def gather(reading: Reading, places: dict[str, Place]) -> list[Cell]:
+    students = list(_student_cells(reading, places))
+    teachers = _teacher_cells(reading, places, students)
+    return [*teachers, *students, *_with_absent(reading, places, students)]
+
+
+def _student_cells(reading: Reading, places: dict[str, Place]) -> Iterator[Cell]:
+    students = [entry for entry in reading.entries.values() if entry.result["role"] == "student"]
+    configs = {entry.id: digest_values(entry.facts, entry.result["data_digest"]) for entry in students}
+    # A run without a `seedless_id` joins those with its config, unless they disagree among themselves.
+    known: dict[str, set[str]] = defaultdict(set)
+    for entry in students:
+        known[configs[entry.id]] |= {entry.result["seedless_id"]} if "seedless_id" in entry.result else set()
+    groups: dict[tuple[Any, ...], list[Entry]] = defaultdict(list)
+    for entry in students:
+        alike = known[configs[entry.id]]
+        identity = entry.result.get("seedless_id") or (min(alike) if len(alike) == 1 else configs[entry.id])
+        is_trial = entry.id in places and places[entry.id].is_trial
+        origin = (entry.facts["teacher weights"], entry.facts["code"])
+        groups[is_trial, identity, Column.of(entry), origin].append(entry)
+    for (is_trial, identity, column, _), entries in groups.items():
+        entries.sort(key=lambda entry: entry.seed)
+        # A seed that occurs twice shows that an input has changed under the same name.
+        is_mixed = len({entry.seed for entry in entries}) < len(entries)
+        for own in [[entry] for entry in entries] if is_mixed else [entries]:
+            cases = (places[entry.id].settings.get("case") for entry in own if entry.id in places)
+            name = str(next(filter(None, cases), own[0].result["method"]))
+            inputs = {"inputs": (own[0].id if is_mixed else identity)[:8], "student": _model_name(own[0])}
+            yield Cell("trial" if is_trial else "student", name, column, own[0].facts | inputs, own)
+
+
+def _model_name(entry: Entry) -> str:
+    model = entry.result["model"]
+    is_cut_from_teacher = entry.facts.get("student.from_teacher") == "true"
+    return f"{'teacher' if is_cut_from_teacher else PurePath(model['checkpoint']).name}/{model['layers']}"
+
+
+def _teacher_cells(reading: Reading, places: dict[str, Place], students: list[Cell]) -> list[Cell]:
+    """As the students scored them, and those that have no finished student yet. Also links the students."""
+    cells: dict[tuple[Any, ...], Cell] = {}
+
+    def add(entry: Entry, column: Column) -> Cell:
+        result = entry.result
+        facts = {key: value for key, value in entry.facts.items() if key.startswith("teacher.")}
+        facts |= {"max_length": str(result.get("max_length")), "weights": result["weights_digest"][:8]}
+        cell = Cell("teacher", PurePath(result["model"]["checkpoint"]).name, column, facts, [entry])
+        return cells.setdefault((column, result["weights_digest"], entry.score), cell)
+
+    for student in students:
+        if "teacher" in student.result and student.role == "student":
+            student.teacher = add(_teacher_entry(student.entries[0], reading), student.column)
+    taught = {(column, weights) for column, weights, _ in cells}
+    for run, entry in reading.entries.items():
+        is_wanted = entry.result["role"] == "teacher" and not (run in places and places[run].is_trial)
+        if is_wanted and (Column.of(entry), entry.result["weights_digest"]) not in taught:
+            add(entry, Column.of(entry))
+    by_column = defaultdict(list)
+    for cell in cells.values():
+        by_column[cell.column].append(cell)
+    for student in students:  # an undistilled one is held against the only teacher there is
+        if student.teacher is None and len(by_column[student.column]) == 1:
+            student.teacher = by_column[student.column][0]
+    return list(cells.values())
+
+
+def _teacher_entry(student: Entry, reading: Reading) -> Entry:
+    teacher = student.result["teacher"]
+    own = reading.entries.get(teacher["run"])
+    if own and (own.result["weights_digest"], own.result["metrics"]) == (
+        teacher["weights_digest"],
+        student.result["teacher_metrics"],
+    ):
+        return own
+    result = {key: value for key, value in student.result.items() if not key.startswith("teacher")}
+    result |= {key: teacher[key] for key in ("parameters", "weights_digest")}
+    result |= {"role": "teacher", "model": teacher, "metrics": student.result["teacher_metrics"]}
+    # It has no run of its own here, so it stands in its student's folder.
+    return replace(student, result=result | {"train_seconds": 0}, is_collapsed=False)
+
+
+def _with_absent(reading: Reading, places: dict[str, Place], students: list[Cell]) -> list[Cell]:
+    """Notes each absent result in the cell of its other seeds. Gives new cells for those that have none."""
+    by_point: dict[Any, Cell] = {}
+    neighbours: dict[tuple[str, str | None], Cell] = {}  # a finished cell of the sweep, by task or of any
+    for cell in students:
+        for own in (places[entry.id] for entry in cell.entries if entry.id in places):
+            by_point[own.point] = cell
+            neighbours[own.sweep.id, cell.column.task] = neighbours[own.sweep.id, None] = cell
+    columns = {entry.result["task"]: Column.of(entry) for entry in reading.entries.values()}
+    added = []
+    for run, state in reading.absent.items():
+        place = places.get(run)
+        if place is None or place.is_trial or place.is_teacher:
+            continue
+        if place.point not in by_point:
+            failure = reading.store.run(run).failure() or {}
+            by_point[place.point] = _empty_cell(place, failure, neighbours, columns)
+            added.append(by_point[place.point])
+        by_point[place.point].absent[run] = state.state
+    return added
+
+
+def _empty_cell(
+    place: Place,
+    failure: dict[str, Any],
+    neighbours: dict[tuple[str, str | None], Cell],
+    columns: dict[str, Column],
+) -> Cell:
+    """What a sweep does not vary is known from the run's failure, or from the sweep's other runs."""
+    sweep, settings = place.sweep, place.settings
+    other = neighbours.get((sweep.id, None))
+    given = dict(word.partition("=")[::2] for word in shlex.split(sweep.command))
+    known = given | ({"task": other.column.task, "method": other.result["method"]} if other else {})
+    known |= settings | {key: failure[key] for key in ("task", "method") if key in failure}
+    task, name = str(known.get("task", "task")), str(known.get("case") or known.get("method", sweep.name))
+    if same_task := neighbours.get((sweep.id, task)):
+        column = same_task.column
+    elif task in columns and (other is None or columns[task].scale == other.column.scale):
+        column = columns[task]
+    else:
+        column = Column(task, scale=other.column.scale if other else (None, None))
+    unlabelled = ("seed", "task", "method", "case", "student", "teacher")
+    return Cell("student", name, column, {k: shown(v) for k, v in settings.items() if k not in unlabelled})

@@ -1,0 +1,104 @@
+"""W&B workspaces for one sweep."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import wandb_workspaces.reports.v2 as panels
+import wandb_workspaces.workspaces as workspaces
+
+from kdbench.report.entries import Entry, Reading
+from kdbench.report.study import grouped
+from kdbench.runs.manifest import Manifest
+from kdbench.runs.tracking import group_name, plain_key
+
+
+@dataclass(frozen=True)
+class View:
+    """The results of one task, or its searches. A bar must not average over either."""
+
+    sweep: Manifest
+    task: str
+    job_type: str
+    entries: list[Entry]
+
+    @property
+    def name(self) -> str:
+        kind = " search" * (self.job_type == "search")
+        words = f"{group_name(self.sweep.name, self.sweep.id)} {self.task}{kind}"
+        return words.encode("ascii", "replace").decode()  # W&B refuses emoji
+
+    def workspace(self, entity: str, project: str) -> Any:
+        results = [entry.result for entry in self.entries]
+        # A run that an earlier sweep trained is in that sweep's group.
+        groups = {group_name(self.sweep.name, self.sweep.id), *(own["wandb"]["group"] for own in results)}
+        terms = dict.fromkeys(name for own in results for name in own["term_sources"] if name != "step")
+        score = f"dev/{results[0]['primary_metric']}"
+        sections = {
+            "Knobs": [_parallel_coordinates(self.sweep)],
+            "Methods": list(_bars(score)),
+            "Curves": [_curve(key) for key in (score, "train/loss", *(f"terms/{name}" for name in terms))],
+        }
+        filters = [
+            workspaces.Metric("Group").isin(sorted(groups)),
+            workspaces.Metric("JobType") == self.job_type,
+            workspaces.Config("task") == self.task,
+        ]
+        return workspaces.Workspace(
+            entity=entity,
+            project=project,
+            name=self.name,
+            sections=[
+                workspaces.Section(name=name, panels=own, is_open=True) for name, own in sections.items()
+            ],
+            settings=workspaces.WorkspaceSettings(x_axis="step"),
+            runset_settings=workspaces.RunsetSettings(filters=filters),
+        )
+
+
+def views_of(sweep: Manifest, reading: Reading) -> list[View]:
+    results = set(sweep.final_runs)
+    students = (entry for entry in reading.entries.values() if entry.result["role"] == "student")
+    kinds = grouped(
+        students, lambda entry: (entry.result["task"], "student" if entry.id in results else "search")
+    )
+    return [View(sweep, *kind, entries) for kind, entries in kinds.items()]
+
+
+def _parallel_coordinates(sweep: Manifest) -> Any:
+    def spans_decades(values: list[Any]) -> bool:
+        return all(type(value) in (int, float) for value in values) and 0 < 10 * min(values) <= max(values)
+
+    knobs = [
+        panels.ParallelCoordinatesPlotColumn(
+            metric=panels.Config(plain_key(key)), display_name=key, log=spans_decades(values)
+        )
+        for key, values in sweep.axes.items()
+        if key not in ("seed", "task")
+    ]
+    score = panels.ParallelCoordinatesPlotColumn(metric=panels.SummaryMetric("score"))
+    return panels.ParallelCoordinatesPlot(title="Dev score over the swept keys", columns=[*knobs, score])
+
+
+def _bars(score: str) -> Iterator[Any]:
+    for key in (score, "train_seconds"):
+        for grouping in ("method", "variant"):
+            yield panels.BarPlot(
+                title=f"{key} by {grouping}",
+                metrics=[key],
+                groupby=panels.Config(grouping),
+                groupby_aggfunc="mean",
+                groupby_rangefunc="stddev",
+            )
+
+
+def _curve(key: str) -> Any:
+    return panels.LinePlot(
+        title=key, x="epoch", y=[key], groupby=panels.Config("variant"), groupby_aggfunc="mean"
+    )
+
+
+def specification(workspace: Any) -> Any:
+    """What saving would send."""
+    return json.loads(workspace._to_model().spec.model_dump_json(by_alias=True, exclude_none=True))

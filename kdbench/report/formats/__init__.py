@@ -1,0 +1,1 @@
+"""A report in each file format. A user's text stays text in all of them."""

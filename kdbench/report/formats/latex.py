@@ -1,0 +1,58 @@
+"""A document's tables as booktabs LaTeX."""
+
+from collections.abc import Iterator
+
+from kdbench.escaping import for_latex
+from kdbench.report.document import Document, Table, Value
+
+_ROWS_A_PAGE = 45
+_LONGEST_FIELD = 100  # characters. TeX cannot measure a much wider line
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
+\usepackage{lmodern, booktabs, graphicx}
+\usepackage[margin=2cm]{geometry}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{1ex}
+% Shrinks a table only if it is wider than the text.
+\newcommand{\fitted}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\small#1}}
+\begin{document}"""
+
+
+def as_latex(document: Document) -> str:
+    """A whole document. Each tabular in it needs only booktabs, so it can be copied into a paper."""
+    return "\n\n".join([_PREAMBLE, *_blocks(document), r"\end{document}"]) + "\n"
+
+
+def _blocks(document: Document) -> Iterator[str]:
+    yield rf"{{\Large {for_latex(document.title)}}}"
+    for section in document.sections:
+        tables = [table.without_code() for table in section.tables if table.is_for_print]
+        if tables or section.findings:
+            yield rf"\section*{{{section.title}}}"
+            yield from map(for_latex, (*section.findings, *section.notes))
+        for table in tables:
+            yield rf"\medskip {for_latex(table.caption)}\nopagebreak"
+            for start in range(0, len(table.rows), _ROWS_A_PAGE):
+                yield f"\\fitted{{%\n{_tabular(table, table.rows[start : start + _ROWS_A_PAGE])}}}"
+
+
+def _tabular(table: Table, rows: list[list[Value]]) -> str:
+    columns = "".join("r" if is_numeric else "l" for is_numeric in table.is_numeric)
+    lines = [
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\toprule",
+        " & ".join(_field(Value(name)) for name in table.header) + r" \\",
+        r"\midrule",
+        *(" & ".join(map(_field, row)) + r" \\" for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines)
+
+
+def _field(value: Value) -> str:
+    text = for_latex(value.text[:_LONGEST_FIELD] + "…" * (len(value.text) > _LONGEST_FIELD))
+    if value.number is not None:
+        text = text.replace("-", "$-$")
+    text = rf"\textbf{{{text}}}" if value.is_bold else text
+    return rf"{text} \emph{{{for_latex(value.note)}}}".strip() if value.note else text

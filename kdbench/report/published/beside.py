@@ -1,0 +1,102 @@
+"""Sets published scores beside ours, and says why they may not be compared."""
+
+from collections.abc import Iterator
+from functools import cache
+from statistics import fmean
+from typing import Any
+
+import yaml
+
+from kdbench.files import CONF
+from kdbench.report.cells import Cell
+from kdbench.report.document import Table, Value, points
+from kdbench.report.entries import shown
+from kdbench.report.published import PublishedScore, published_scores
+from kdbench.report.scores import Record, metric_spread
+from kdbench.report.study import Study, grouped
+
+
+def published_table(study: Study) -> Table:
+    by_method = grouped(published_scores(), lambda score: (score.task, score.method))
+    results = [
+        cell for board in study.boards for cell in board.cells if cell.role == "student" and cell.entries
+    ]
+    families = grouped(results, lambda c: (c.column, c.name, c.facts["student"], c.facts.get("teacher")))
+    pairs: list[tuple[Cell, PublishedScore]] = []
+    for family in families.values():
+        cell = max(family, key=lambda cell: cell.mean)
+        scores = by_method.get((cell.column.task, cell.result["method"]), [])
+        own = [score for score in scores if score.case == cell.name] or _one_row_a_table(scores)
+        pairs += [(cell, score) for score in own if _our_value(cell, score) is not None]
+    teachers = {
+        (cell.teacher, score.paper, score.table, score.split, score.teacher): None
+        for cell, score in pairs
+        if cell.teacher and "teacher" in cell.result
+    }
+    pairs += [
+        (cell, score)
+        for cell, *source in teachers
+        for score in by_method.get((cell.column.task, None), [])
+        if [score.paper, score.table, score.split, score.teacher] == source
+        and score.role == "teacher"
+        and _our_value(cell, score) is not None
+    ]
+    order = {column: index for index, column in enumerate(study.titles)}
+    pairs.sort(key=lambda pair: (order[pair[0].column], pair[0].role != "teacher"))
+    cited = "; ".join(dict.fromkeys(f"{score.paper}: {score.citation}" for _, score in pairs))
+    caption = f"Of each method's rows here, the best, beside what the papers print. {cited}."
+    return Table.of("published", caption, [_record(study, *pair) for pair in pairs])
+
+
+def _one_row_a_table(scores: list[PublishedScore]) -> list[PublishedScore]:
+    """Without ablations, which are several rows of one method."""
+    tables = grouped(scores, lambda score: (score.paper, score.table, score.split))
+    return [score for own in tables.values() if len({other.name for other in own}) == 1 for score in own]
+
+
+def _record(study: Study, cell: Cell, score: PublishedScore) -> Record:
+    obstacles = ", ".join(_obstacles(cell, score))
+    return {
+        "task": study.titles[cell.column],
+        "method": f"{'teacher: ' * (cell.role == 'teacher')}{cell.label}",
+        "metric": score.metric,
+        "ours": points(_our_value(cell, score)),
+        "published": points(score.value),
+        "source": f"{score.paper}, {score.table}: {score.name}",
+        "comparable": Value(f"not comparable: {obstacles}" if obstacles else "same data and models"),
+    }
+
+
+def _our_value(cell: Cell, score: PublishedScore) -> float | None:
+    parts = [name.partition("_mismatched") for name in score.metric.split("+")]
+    wanted = [(f"dev{suffix}", name) for name, suffix, _ in parts]
+    if not all(name in cell.result["metrics"].get(split, ()) for split, name in wanted):
+        return None
+    return fmean(metric_spread(cell, split, name).mean for split, name in wanted)
+
+
+def _obstacles(cell: Cell, score: PublishedScore) -> Iterator[str]:
+    result = cell.result
+    if score.split != "dev":
+        yield "theirs is on test"
+    if not all(result["complete"].values()):
+        yield "not the full data"
+    if cell.role == "student":
+        if not _is_model(cell, "student", score.student):
+            yield "other student"
+        if bool(score.augment) != (cell.facts.get("augment") == "true") or "unlabeled" in result["rows"]:
+            yield "other added data"
+    if (cell.role == "teacher" or "teacher" in result) and not _is_model(cell, "teacher", score.teacher):
+        yield "other teacher"
+
+
+def _is_model(cell: Cell, group: str, name: str | None) -> bool:
+    if name is None:
+        return False
+    wanted = {"checkpoint": None} | ({"layers": None} if group == "student" else {}) | _option(group, name)
+    return all(cell.facts.get(f"{group}.{key}") == shown(value) for key, value in wanted.items())
+
+
+@cache
+def _option(group: str, name: str) -> dict[str, Any]:
+    return dict(yaml.safe_load((CONF / group / f"{name}.yaml").read_bytes()))

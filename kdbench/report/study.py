@@ -1,0 +1,179 @@
+"""Lays cells out as methods by tasks, and names each row by what sets it apart."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
+from typing import TypeVar
+
+from kdbench.report.cells import Cell, Column, Place, Scale, gather, places_of
+from kdbench.report.entries import Reading
+
+Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
+
+GLUE = {f"glue/{task}" for task in ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli")}
+_NO_KNOBS = ("seed", "task", "method", "case", "student", "teacher")
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+@dataclass
+class Row:
+    """One recipe on every task. A search's picks may differ along it."""
+
+    name: str  # with the settings that tell it from its namesakes
+    models: dict[str, str]  # its student and teacher, where the board has several
+    cells: dict[Column, Cell] = field(default_factory=dict)
+
+    @property
+    def first(self) -> Cell:
+        return next((cell for cell in self.cells.values() if cell.entries), next(iter(self.cells.values())))
+
+    @property
+    def label(self) -> str:
+        models = ", ".join(f"{role} {model}" for role, model in self.models.items() if model)
+        return f"{self.name} ({models})" if models else self.name
+
+    @property
+    def is_undistilled(self) -> bool:
+        first = self.first
+        return first.role == "student" and bool(first.entries) and "teacher" not in first.result
+
+    def average(self, tasks: set[str]) -> float | None:
+        """As GLUE takes it: first over each task's metrics. None unless each task is there exactly once."""
+        cells = [cell for cell in self.cells.values() if cell.column.task in tasks and cell.entries]
+        if sorted(cell.column.task for cell in cells) != sorted(tasks):
+            return None
+        return fmean(
+            fmean(
+                value
+                for entry in cell.entries
+                for split, metrics in entry.result["metrics"].items()
+                if split.startswith("dev")
+                for value in metrics.values()
+            )
+            for cell in cells
+        )
+
+
+@dataclass
+class Board:
+    """One table: all results at one `max_train` and `max_eval`."""
+
+    scale: Scale
+    columns: dict[Column, str]  # with their titles
+    rows: list[Row]
+
+    @property
+    def title(self) -> str:
+        limits = zip(("training", "dev"), self.scale, strict=True)
+        words = " and ".join(f"{limit:,} {split}" for split, limit in limits if limit)
+        return f"at most {words} rows" if words else "all rows"
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [row.cells[column] for column in self.columns for row in self.rows if column in row.cells]
+
+
+@dataclass
+class Study:
+    reading: Reading
+    places: dict[str, Place]
+    cells: list[Cell]
+
+    @classmethod
+    def of(cls, reading: Reading) -> "Study":
+        places = places_of(reading.sweeps)
+        return cls(reading, places, gather(reading, places))
+
+    @cached_property
+    def swept(self) -> list[str]:
+        keys = (key for sweep in self.reading.sweeps for key in sweep.axes)
+        return [key for key in dict.fromkeys(keys) if key not in _NO_KNOBS]
+
+    @cached_property
+    def boards(self) -> list[Board]:
+        """The one with the latest result first."""
+        results = (cell for cell in self.cells if cell.role != "trial")
+        boards = [self._board(*item) for item in grouped(results, lambda cell: cell.column.scale).items()]
+        return sorted(boards, key=_latest, reverse=True)
+
+    @cached_property
+    def titles(self) -> dict[Column, str]:
+        """Each column's task, with what tells it from others of that name."""
+        columns = list(dict.fromkeys(cell.column for cell in self.cells))
+        tasks, sizes = Counter(c.task for c in columns), Counter((c.task, c.scale[0]) for c in columns)
+
+        def title(column: Column) -> str:
+            if tasks[column.task] == 1:
+                return column.task
+            if sizes[column.task, column.scale[0]] > 1:
+                return f"{column.task} ({column.digest[:6]}, {column.metric})"
+            return f"{column.task} ({f'{column.scale[0]:,}' if column.scale[0] else 'all'} rows)"
+
+        return {column: title(column) for column in columns}
+
+    @cached_property
+    def _fixed_axes(self) -> list[str]:
+        picks = (pick for sweep in self.reading.sweeps for stage in sweep.stages for pick in stage.picks)
+        picked = {key for pick in picks for key in pick.settings or ()}
+        return [key for key in self.swept if key not in picked]
+
+    def _board(self, scale: Scale, cells: list[Cell]) -> Board:
+        teachers = self._rows([cell for cell in cells if cell.role == "teacher"], [])
+        students = [cell for cell in cells if cell.role == "student"]
+        for cell in students:
+            if cell.teacher and "teacher" in cell.result:
+                cell.facts["teacher"] = cell.teacher.label
+        roles = [
+            key for key in ("student", "teacher") if len({c.facts.get(key) for c in students} - {None}) > 1
+        ]
+        rows = sorted(self._rows(students, roles), key=lambda row: not row.is_undistilled)
+        return Board(scale, {cell.column: self.titles[cell.column] for cell in cells}, [*teachers, *rows])
+
+    def _rows(self, cells: list[Cell], roles: list[str]) -> list[Row]:
+        rows: dict[tuple[str, ...], Row] = {}
+        families = grouped(cells, lambda cell: (cell.name, *(cell.facts.get(role, "") for role in roles)))
+        for (name, *models), family in families.items():
+            keys = _telling_keys(list(grouped(family, lambda cell: cell.column).values()), self._fixed_axes)
+            for cell in sorted(family, key=lambda cell: not cell.entries):
+                own = " ".join([name, *(f"{key}={cell.facts[key]}" for key in keys if key in cell.facts)])
+                row = rows.setdefault((own, *models), Row(own, dict(zip(roles, models, strict=True))))
+                cell.label = row.label
+                if cell.column in row.cells:  # an empty cell that nothing tells from this one
+                    row.cells[cell.column].absent |= cell.absent
+                else:
+                    row.cells[cell.column] = cell
+        return list(rows.values())
+
+
+def _latest(board: Board) -> str:
+    return max((entry.result["finished"] for cell in board.cells for entry in cell.entries), default="")
+
+
+def _telling_keys(groups: list[list[Cell]], swept: Sequence[str]) -> list[str]:
+    """The swept keys that vary within a group, and as few more as tell each group's cells apart."""
+    groups = [group for group in groups if len(group) > 1]
+    finished = [[cell for cell in group if cell.entries] for group in groups]
+
+    def kinds(keys: list[str], among: list[list[Cell]]) -> int:
+        return sum(len({tuple(map(cell.facts.get, keys)) for cell in group}) for group in among)
+
+    keys = [key for key in swept if any(len({c.facts.get(key) for c in own} - {None}) > 1 for own in groups)]
+    others = dict.fromkeys(key for group in finished for cell in group for key in cell.facts)
+    told = kinds(keys, finished)
+    # A knob comes before the terms that it sets, and a digest is the last resort.
+    last = {"teacher weights": 2, "code": 2, "weights": 2, "inputs": 3}
+    for key in sorted(others, key=lambda key: last.get(key, key.startswith("terms."))):
+        if told == sum(map(len, finished)):
+            break
+        if (more := kinds([*keys, key], finished)) > told:
+            keys, told = [*keys, key], more
+    return keys

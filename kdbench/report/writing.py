@@ -1,0 +1,67 @@
+"""Writes a report's files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kdbench.errors import UserError
+from kdbench.files import write_bytes, write_text
+from kdbench.report.contents import report_of
+from kdbench.report.contrasts import Contrasts, contrasts_of
+from kdbench.report.diagnostics import stored_analyses
+from kdbench.report.document import Document
+from kdbench.report.entries import Reading
+from kdbench.report.formats.latex import as_latex
+from kdbench.report.formats.markdown import as_markdown
+from kdbench.report.formats.page import as_page
+from kdbench.report.formats.spreadsheet import as_csv
+from kdbench.report.study import Study
+
+
+@dataclass(frozen=True)
+class Report:
+    study: Study
+    contrasts: Contrasts
+    document: Document
+
+    @classmethod
+    def of(cls, reading: Reading, baseline: str | None = None) -> "Report":
+        study = Study.of(reading)
+        contrasts = contrasts_of(study, baseline)
+        return cls(study, contrasts, report_of(study, contrasts, stored_analyses(study)))
+
+    def write(self, folder: Path) -> Path:
+        """Gives the page."""
+        texts = {"results.csv": as_csv(self.study, self.contrasts)}
+        return write_document(self.document, folder, "report.html", "results", texts)
+
+
+def write_document(document: Document, folder: Path, page: str, stem: str, more: Mapping[str, str]) -> Path:
+    """`stem` names the Markdown and LaTeX files. `more` holds further texts, by file name."""
+    texts = {f"{stem}.md": as_markdown(document), f"{stem}.tex": as_latex(document), **more}
+    try:
+        for name, text in texts.items():
+            write_text(folder / name, text)
+        pictures = _write_figures(document, folder / "figures", stem)
+        write_text(folder / page, as_page(document, pictures))
+    except OSError as error:
+        raise UserError(
+            f"cannot write to {folder} ({error.strerror}). Name another folder with --out."
+        ) from error
+    return folder / page
+
+
+def _write_figures(document: Document, folder: Path, stem: str) -> dict[str, bytes]:
+    """Gives the SVGs. Of the files that were there before, only this document's outdated ones go."""
+    pictures, written = {}, []
+    for figure in document.figures:
+        files = figure.rendered("svg", "pdf")
+        pictures[figure.name] = files["svg"]
+        for file_type, content in files.items():
+            written.append(f"{figure.name}.{file_type}")
+            write_bytes(folder / written[-1], content)
+    listing = folder / f".{stem}.txt"
+    for name in set(listing.read_text("utf-8").split() if listing.exists() else ()) - set(written):
+        (folder / Path(name).name).unlink(missing_ok=True)
+    write_text(listing, "\n".join(written))
+    return pictures

@@ -1,0 +1,38 @@
+"""Times one model of each size in a sweep, beside its teacher."""
+
+from collections import defaultdict
+
+import torch
+
+from kdbench.models.network import Network
+from kdbench.models.sources import weight_files
+from kdbench.runs.manifest import Manifest
+from kdbench.runs.store import Store
+from kdbench.runs.timings import ModelKey, Timings, model_key, read_timings, teacher_key, write_timings
+from kdbench.shipping.finished import Finished
+from kdbench.shipping.measure import latencies, load_timed_teacher
+
+
+def time_sweep(manifest: Manifest, store: Store) -> Timings:
+    """Of the sizes whose weights were kept. What the sweep has measured before stands."""
+    timings = read_timings(store, manifest.id)
+    students: dict[str, dict[ModelKey, Finished]] = defaultdict(dict)  # by their rows
+    teachers: dict[str, dict[ModelKey, Finished]] = defaultdict(dict)  # each through one of its students
+    for folder in map(store.run, manifest.final_runs):
+        if (result := folder.result()) and weight_files(folder.model):
+            run = Finished(store, folder, result, torch.device("cpu"))
+            students[result["data_digest"]].setdefault(model_key(result), run)
+            if "teacher" in result:
+                teachers[result["data_digest"]].setdefault(teacher_key(result), run)
+    for rows in list(students):
+        ours, theirs = students.pop(rows), teachers.pop(rows, {})  # so that each task's models are let go
+        if timings.keys() >= {*ours, *theirs}:
+            continue
+        dev = next(iter(ours.values())).dev()
+        calls = {key: load_timed_teacher(run, dev)[:2] for key, run in theirs.items()}
+        calls |= {
+            key: (Network(run.network.model, pack=False), run.encoded(dev)) for key, run in ours.items()
+        }
+        timings |= zip(calls, latencies(list(calls.values())), strict=True)
+        write_timings(store, manifest.id, timings)
+    return timings
