@@ -95,6 +95,7 @@ checkpoint:
   every_steps: null
 log:
   every: 10
+  score_every: 1
 report:
   enabled: auto
 wandb:

@@ -200,7 +200,7 @@ def _with_absent(reading: Reading, places: dict[str, Place], students: list[Cell
         for own in (places[entry.id] for entry in cell.entries if entry.id in places):
             by_point[own.point] = cell
             neighbours[own.sweep.id, cell.column.task] = neighbours[own.sweep.id, None] = cell
-    columns = {entry.result["task"]: Column.of(entry) for entry in reading.entries.values()}
+    columns = {(own.task, own.scale): own for own in map(Column.of, reading.entries.values())}
     added = []
     for run, state in reading.absent.items():
         place = places.get(run)
@@ -218,20 +218,20 @@ def _empty_cell(
     place: Place,
     failure: dict[str, Any],
     neighbours: dict[tuple[str, str | None], Cell],
-    columns: dict[str, Column],
+    columns: dict[tuple[str, Scale], Column],
 ) -> Cell:
-    """What a sweep does not vary is known from the run's failure, or from the sweep's other runs."""
+    """What a sweep does not vary is in its manifest. An older one lacks that, so its other runs tell."""
     sweep, settings = place.sweep, place.settings
     other = neighbours.get((sweep.id, None))
-    given = dict(word.partition("=")[::2] for word in shlex.split(sweep.command))
-    known = given | ({"task": other.column.task, "method": other.result["method"]} if other else {})
-    known |= settings | {key: failure[key] for key in ("task", "method") if key in failure}
+    known: dict[str, Any] = {}
+    if other:
+        known = {"task": other.column.task, "method": other.result["method"]}
+        known |= zip(("max_train", "max_eval"), other.column.scale, strict=True)
+    known |= sweep.fixed | settings | {key: failure[key] for key in ("task", "method") if key in failure}
     task, name = str(known.get("task", "task")), str(known.get("case") or known.get("method", sweep.name))
-    if same_task := neighbours.get((sweep.id, task)):
-        column = same_task.column
-    elif task in columns and (other is None or columns[task].scale == other.column.scale):
-        column = columns[task]
-    else:
-        column = Column(task, scale=other.column.scale if other else (None, None))
+    scale = (known.get("max_train"), known.get("max_eval"))
+    same_task = neighbours.get((sweep.id, task))
+    column = same_task.column if same_task and same_task.column.scale == scale else columns.get((task, scale))
+    column = column or Column(task, scale=scale)
     unlabelled = ("seed", "task", "method", "case", "student", "teacher")
     return Cell("student", name, column, {k: shown(v) for k, v in settings.items() if k not in unlabelled})

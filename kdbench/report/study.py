@@ -145,12 +145,11 @@ class Study:
             keys = _telling_keys(list(grouped(family, lambda cell: cell.column).values()), self._fixed_axes)
             for cell in sorted(family, key=lambda cell: not cell.entries):
                 own = " ".join([name, *(f"{key}={cell.facts[key]}" for key in keys if key in cell.facts)])
+                # Too little may be known of an empty cell to tell it from another.
+                if (own, *models) in rows and cell.column in rows[own, *models].cells:
+                    own += f" (run {min([*cell.absent, *(entry.id for entry in cell.entries)])[:8]})"
                 row = rows.setdefault((own, *models), Row(own, dict(zip(roles, models, strict=True))))
-                cell.label = row.label
-                if cell.column in row.cells:  # an empty cell that nothing tells from this one
-                    row.cells[cell.column].absent |= cell.absent
-                else:
-                    row.cells[cell.column] = cell
+                row.cells[cell.column], cell.label = cell, row.label
         return list(rows.values())
 
 

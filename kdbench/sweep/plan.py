@@ -93,6 +93,7 @@ class Plan:
     planner: Planner
     dry_run: bool
     axes: dict[str, list[Any]]  # those with several values
+    fixed: dict[str, Any]  # what places a run in a report, as far as all runs share it
     stages: list[Stage]  # those that await picks are planned with stand-ins for them
     max_loss: float | None
     report: bool | Literal["auto"]
@@ -161,6 +162,7 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
         planner=planner,
         dry_run=dry_run,
         axes=_varying(points),
+        fixed=_fixed(configs),
         stages=stages,
         max_loss=outline.max_loss,
         report=configs[0].report.enabled,
@@ -178,6 +180,14 @@ def _varying(points: list[Point]) -> dict[str, list[Any]]:
             known = {spell(value): value for value in (*axes.get(axis.key, ()), *axis.values)}
             axes[axis.key] = list(known.values())
     return axes
+
+
+def _fixed(configs: list[Config]) -> dict[str, Any]:
+    keys = ("task", "method", "max_train", "max_eval")
+    values = zip(
+        *((own.task.name, own.method.name, own.max_train, own.max_eval) for own in configs), strict=True
+    )
+    return {key: own[0] for key, own in zip(keys, values, strict=True) if len(set(own)) == 1}
 
 
 def _resolve(points: list[Point]) -> list[Resolved]:

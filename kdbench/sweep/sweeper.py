@@ -118,6 +118,7 @@ class _Progress:
             stages=list(self._stages()),
             settings={run.spec.id: run.settings for stage in self.begun for run in stage.runs},
             max_loss=planned.max_loss,
+            fixed=planned.fixed,
         )
 
     def _stages(self) -> Iterator[manifest.Stage]:

@@ -40,6 +40,7 @@ class Loop:
     curve: Curve
     checkpoints: Checkpoints
     log_every: int
+    score_every: int = 1
     guard: Callable[[], None] = lambda: None  # raises if the run is no longer this process's
     progress: Progress = field(default_factory=Progress)
 
@@ -62,10 +63,12 @@ class Loop:
                 if loss := self.take_step(moment):
                     bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
                 bar.update()
-                if moment.ends_epoch and moment.phase is None:
+                if moment.ends_epoch and self._is_scored(moment):
                     self._end_epoch(moment)
-                elif moment.ends_epoch:  # an earlier phase need not train the head, so it is not scored
-                    log.info(f"  {moment.phase} epoch {moment.epoch}: loss {loss:.4g}")
+                elif moment.ends_epoch:
+                    log.info(
+                        f"  {f'{moment.phase} ' if moment.phase else ''}epoch {moment.epoch}: loss {loss:.4g}"
+                    )
                 if stop.pending or (self.checkpoints.due(progress.step) and progress.step < total):
                     self._save()
                     stop.honour()
@@ -84,6 +87,11 @@ class Loop:
             loss = self.curve.close_window(**self._position(moment), lr=moment.lr)["train/loss"]
         self.progress.seconds += time.monotonic() - started
         return loss
+
+    def _is_scored(self, moment: Moment) -> bool:
+        """An earlier phase need not train the head, so it is not."""
+        is_needed = self.step.cast.training.select == "best" or moment.step + 1 == self.timeline.total_steps
+        return moment.phase is None and (is_needed or moment.epoch % self.score_every == 0)
 
     def _end_epoch(self, moment: Moment) -> None:
         progress, metrics = self.progress, self.evaluate()

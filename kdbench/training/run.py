@@ -53,6 +53,7 @@ def _train(
         curve=Curve(folder.path / "metrics.jsonl", tracker.log),
         checkpoints=Checkpoints(folder.checkpoints, spec.context.checkpoint, fingerprint),
         log_every=spec.context.log.every,
+        score_every=spec.context.log.score_every,
         guard=guard,
     )
     _introduce(setup, loop, student)

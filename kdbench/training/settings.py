@@ -110,3 +110,4 @@ class CheckpointPolicy(Schema):
 
 class LogPolicy(Schema):
     every: Count = 10  # steps
+    score_every: Count = 1  # epochs. The last is always scored, and with select=best each one

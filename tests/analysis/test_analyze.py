@@ -80,7 +80,12 @@ def literal_similarity(points, labels):
 
 def test_the_diagnostics_agree_with_literal_versions(bench, toys, analyze):
     run = bench.train(
-        "method=kd", f"student.checkpoint={toys.narrow}", "teacher.epochs=4", "lr=3e-3", "epochs=2"
+        "method=kd",
+        f"student.checkpoint={toys.narrow}",
+        "teacher.epochs=8",
+        "teacher.lr=3e-3",
+        "lr=1e-2",
+        "epochs=6",
     )
     (found,) = analyze(run.result["id"], "--example", 5, "--top", 3)
     insides, stored = found["insides"], run.predictions()
@@ -161,9 +166,10 @@ def test_a_teacher_against_itself_gives_the_known_values(bench, analyze, task):
 
 
 def test_flops_are_counted_as_in_ckds_table():
-    with torch.device("meta"):
-        model = transformers.BertForSequenceClassification(transformers.BertConfig(num_hidden_layers=6))
-    assert linear_flops(Network(model.to_empty(device="cpu"), pack=False)) == pytest.approx(10878e6, rel=1e-3)
+    model = transformers.BertForSequenceClassification(
+        transformers.BertConfig(num_hidden_layers=6, vocab_size=9)
+    )
+    assert linear_flops(Network(model, pack=False)) == pytest.approx(10878e6, rel=1e-3)
 
 
 def test_students_stand_side_by_side_in_the_analysis_and_then_in_the_report(bench, ready):
@@ -197,7 +203,7 @@ def test_without_the_right_weights_only_predictions_are_analysed(bench, analyze)
 
 
 def test_what_cannot_be_analysed_is_refused_with_its_cause(bench):
-    alone, other = bench.train("method=finetune"), bench.train("method=finetune", "task=glue/cola")
+    alone, other = bench.train("method=finetune"), bench.train("method=finetune", "task=glue/mrpc")
     for arguments, message in [
         ([alone.folder], "Name one with --teacher"),
         ([alone.folder, "--teacher", other.folder], "different dev rows"),

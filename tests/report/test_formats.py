@@ -42,8 +42,8 @@ def test_the_page_works_offline_and_keeps_text_as_text(browser, simulated, hosti
     browser.get(alone.as_uri())
 
     def column(table, index):
-        script = "return [...document.querySelector(arguments[0]).rows].map(row => row.cells[arguments[1]].innerText)"
-        return browser.execute_script(script, f"#table-{table} tbody", index)
+        script = "return [...arguments[0].rows].map(r => r.cells[arguments[1]].innerText)"
+        return browser.execute_script(script, find(f"#table-{table} tbody"), index)
 
     def find(selector):
         return browser.find_element(By.CSS_SELECTOR, selector)
@@ -74,7 +74,7 @@ def test_the_page_works_offline_and_keeps_text_as_text(browser, simulated, hosti
     find("#table-runs input").send_keys("a|b")
     assert len(column("runs", 0)) == 2
     click("#table-runs summary")
-    assert find("#table-runs code").text.startswith("kdbench run method='a|b'")
+    assert find("#table-runs code").text.startswith("kdbench run 'method=a|b'")
 
     phone = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)

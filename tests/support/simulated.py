@@ -4,6 +4,7 @@ python -m tests.support.simulated DIR   writes 10,000 runs, to time `kdbench rep
 """
 
 import json
+import shlex
 import sys
 from dataclasses import dataclass, field
 from functools import cache
@@ -79,7 +80,9 @@ class Simulated:
             "method": method,
             "task": task,
             "seed": seed,
-            "command": f"kdbench run {' '.join(f'{key}={value!r}' for key, value in self.settings[run].items())}",
+            "command": shlex.join(
+                ["kdbench", "run", *(f"{key}={own}" for key, own in self.settings[run].items())]
+            ),
             "primary_metric": next(iter(metrics)),
             "metrics": {"dev": metrics},
             "model": {"checkpoint": "google-bert/bert-base-uncased", "layers": 6},

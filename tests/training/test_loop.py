@@ -130,3 +130,11 @@ def test_mixed_precision_follows_fp32(bench, toys, device, precision):
     assert mixed.values("train/loss") != full.values("train/loss")
     assert mixed.values("train/loss") == pytest.approx(full.values("train/loss"), rel=0.05)
     assert {weight.dtype for weight in mixed.weights.values()} == {torch.float32}
+
+
+def test_scoring_less_often_changes_no_weight_and_no_selection(bench):
+    each = bench.train("method=finetune", "epochs=3")
+    fewer = bench.elsewhere("fewer").train("method=finetune", "epochs=3", "log.score_every=2")
+    best = bench.train("method=finetune", "epochs=3", "log.score_every=2", "select=best")
+    assert [len(run.values("dev/accuracy")) for run in (each, fewer, best)] == [3, 2, 3]
+    assert all(fewer.result[key] == each.result[key] for key in ("id", "weights_digest", "metrics"))
