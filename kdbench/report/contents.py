@@ -5,7 +5,7 @@ from itertools import islice
 
 from kdbench.console import counted
 from kdbench.report.contrasts import Contrasts
-from kdbench.report.diagnostics import diagnostics_section
+from kdbench.report.diagnostics import diagnostic_sections
 from kdbench.report.document import Document, Section
 from kdbench.report.figures.canvas import Figure, Styles, styles_for
 from kdbench.report.figures.curves import curve_figures
@@ -46,7 +46,7 @@ def report_of(study: Study, contrasts: Contrasts, analyses: Mapping[str, Analysi
         _with_figures(Section("Two knobs"), heat_figures(study), MOST_FIGURES // 2),
         _with_figures(Section("Training"), curve_figures(study, styles)),
         _with_figures(Section("Speed"), latency_figures(study, _timings(study, analyses), styles)),
-        _diagnostics(study, analyses),
+        *_diagnostics(study, analyses),
         Section("Published scores", tables=[published_table(study)]),
         Section("Runs", tables=[run_table(study)]),
     ]
@@ -57,16 +57,16 @@ def report_of(study: Study, contrasts: Contrasts, analyses: Mapping[str, Analysi
 
 def analysis_of(study: Study, analyses: Mapping[str, Analysis]) -> Document:
     training = _with_figures(Section("Training"), curve_figures(study, _styles(study)))
-    return Document("kdbench analysis", _subtitle(study), [_diagnostics(study, analyses), training])
+    return Document("kdbench analysis", _subtitle(study), [*_diagnostics(study, analyses), training])
 
 
 def _styles(study: Study) -> Styles:
     return styles_for(cell.name for cell in study.cells if cell.role != "teacher")
 
 
-def _diagnostics(study: Study, analyses: Mapping[str, Analysis]) -> Section:
-    section = diagnostics_section(study, analyses)
-    return _with_figures(section, iter(section.figures), _MOST_DIAGNOSTIC_FIGURES)
+def _diagnostics(study: Study, analyses: Mapping[str, Analysis]) -> list[Section]:
+    numbers, examples = diagnostic_sections(study, analyses)
+    return [_with_figures(numbers, iter(numbers.figures), _MOST_DIAGNOSTIC_FIGURES), examples]
 
 
 def _with_figures(section: Section, figures: Iterator[Figure], most: int = MOST_FIGURES) -> Section:

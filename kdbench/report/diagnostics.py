@@ -30,7 +30,7 @@ def stored_analyses(study: Study) -> dict[str, Analysis]:
     return found
 
 
-def diagnostics_section(study: Study, analyses: Mapping[str, Analysis]) -> Section:
+def diagnostic_sections(study: Study, analyses: Mapping[str, Analysis]) -> tuple[Section, Section]:
     analysed = list(_named(study, analyses))
     on_dev = [
         (own.task, own.label, own.found.insides.relation_difference) for own in analysed if own.found.insides
@@ -45,9 +45,10 @@ def diagnostics_section(study: Study, analyses: Mapping[str, Analysis]) -> Secti
         _table("cost", _COST, analysed),
         _rank_table("ranks-dev", "on dev", on_dev),
         *_logged_tables(study),
-        _disagreement_table(analysed),
     ]
-    return Section("Diagnostics", tables=tables, figures=list(diagnostic_figures(analysed)))
+    return Section("Diagnostics", tables=tables, figures=list(diagnostic_figures(analysed))), Section(
+        "Disagreements", tables=[_disagreement_table(analysed)]
+    )
 
 
 def _named(study: Study, analyses: Mapping[str, Analysis]) -> Iterator[Analysed]:

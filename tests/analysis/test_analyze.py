@@ -10,8 +10,10 @@ import torch
 import transformers
 from torch.nn import functional
 
+from kdbench.analysis.answers import StoredAnswers, restoration
 from kdbench.analysis.cost import linear_flops
 from kdbench.models.network import Network
+from kdbench.tasks.config import TaskConfig
 from tests.support import tiny
 from tests.support.reporting import report_of, rows_of
 
@@ -79,31 +81,15 @@ def literal_similarity(points, labels):
 
 
 def test_the_diagnostics_agree_with_literal_versions(bench, toys, analyze):
-    run = bench.train(
-        "method=kd",
-        f"student.checkpoint={toys.narrow}",
-        "teacher.epochs=8",
-        "teacher.lr=3e-3",
-        "lr=1e-2",
-        "epochs=6",
-    )
+    run = bench.train("method=kd", f"student.checkpoint={toys.narrow}")
     (found,) = analyze(run.result["id"], "--example", 5, "--top", 3)
     insides, stored = found["insides"], run.predictions()
     texts = [line.split("\t")[0] for line in (toys.data / "glue/SST-2/dev.tsv").read_text().splitlines()[1:]]
     ours, theirs = (states(own.folder / "model", texts) for own in (run, *bench.teachers()))
     batches = [slice(start, start + 8) for start in (0, 8, 16)]
 
-    pairs = list(zip(stored["prediction"], stored["teacher_prediction"], strict=True))
-    hits, false, missed = (pairs.count(pair) for pair in ((1, 1), (1, 0), (0, 1)))
-    assert 0 < hits < len(pairs)
-    assert found["restoration"] == pytest.approx(
-        {
-            "agreement": 1 - (false + missed) / len(pairs),
-            "precision": hits / (hits + false),
-            "recall": hits / (hits + missed),
-            "f1": 2 * hits / (2 * hits + false + missed),
-        }
-    )
+    agreement = fmean(a == b for a, b in zip(stored["prediction"], stored["teacher_prediction"], strict=True))
+    assert found["restoration"]["agreement"] == pytest.approx(agreement)
     gaps = (torch.tensor(stored["logits"]).softmax(1) - torch.tensor(stored["teacher_logits"]).softmax(1))[
         :, 0
     ]
@@ -163,6 +149,16 @@ def test_a_teacher_against_itself_gives_the_known_values(bench, analyze, task):
         assert torch.tensor(matrix).diagonal().tolist() == pytest.approx([1] * len(matrix))
     assert insides["relation_difference"] == dict.fromkeys(DIFFERENCES, 0)
     assert insides["token_maps"]["student"] == insides["token_maps"]["teacher"]
+
+
+def test_the_restoration_rate_takes_the_teacher_for_the_truth():
+    def rates(classes, student, teacher):
+        answers = (StoredAnswers(own, logits=None, labels=None) for own in (student, teacher))
+        return list(restoration(TaskConfig.model_construct(labels=classes), *answers).values())
+
+    assert rates("ab", [1, 1, 1, 1, 0], [1, 0, 0, 0, 1]) == pytest.approx([1 / 5, 1 / 4, 1 / 2, 1 / 3])
+    assert rates("abc", [0, 1, 2, 2], [0, 1, 1, 2]) == pytest.approx([3 / 4, 5 / 6, 5 / 6, 7 / 9])
+    assert rates(None, [1, 2, 3], [2, 1, 3]) == pytest.approx([0.5])
 
 
 def test_flops_are_counted_as_in_ckds_table():

@@ -9,7 +9,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib import figure, ticker
+from matplotlib import figure, ticker, transforms
 from matplotlib.axes import Axes
 
 INK, MUTED, BLUE, ORANGE = "#1c2430", "#6b7280", "#0072b2", "#d55e00"
@@ -89,9 +89,9 @@ def add_legend(axes: Axes) -> None:
     for line in named:
         line.set_gid(None)
     columns = max(1, min(4, 60 // (max(map(len, labels), default=0) + 6)))
-    axes.legend(
-        named, labels, loc="upper center", bbox_to_anchor=(0.45, -0.2), ncols=columns, columnspacing=1.2
-    )
+    below = transforms.offset_copy(axes.transAxes, axes.get_figure(root=True), y=-28, units="points")
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.45, 0), "bbox_transform": below}
+    axes.legend(named, labels, ncols=columns, columnspacing=1.2, **place)
 
 
 def use_log_y(axes: Axes) -> None:

@@ -64,7 +64,8 @@ def _draw_dots(task: str, unit: str, bars: Bars, axes: Axes) -> None:
     axes.set_ylim(len(bars) - 0.4, -0.6)
     axes.grid(axis="y", alpha=0.3)
     name_axes(axes, task, unit)
-    add_legend(axes)
+    if len(styles) > 1:
+        add_legend(axes)
 
 
 def _maps(task: str, opened: dict[str, Insides]) -> Iterator[Figure]:
