@@ -55,6 +55,7 @@ student:
   revision: null
   from_teacher: false
   layers: null
+  pick: bottom
   first_token: auto
 
 task:

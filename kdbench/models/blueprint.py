@@ -11,7 +11,7 @@ from kdbench.errors import UserError, first_line
 from kdbench.features import ModelShape
 from kdbench.models.families import FAMILIES, family_of
 from kdbench.models.sources import ModelSource
-from kdbench.schema import LayerChoice
+from kdbench.schema import LayerChoice, LayerPick
 
 _PROBE = ("Naïve CAFÉ owners don't  pay $3.50!", "A second, Unrelated text: 東京.")
 
@@ -52,7 +52,7 @@ class Blueprint:
     def shape(self, blocks: tuple[int, ...] | None = None) -> ModelShape:
         return shape_of(self.config, len(blocks) if blocks else None)
 
-    def choose_blocks(self, layers: LayerChoice | None) -> tuple[int, ...] | None:
+    def choose_blocks(self, layers: LayerChoice | None, pick: LayerPick = "bottom") -> tuple[int, ...] | None:
         """The blocks that `student.layers` keeps, counted from 1; None if it keeps the model whole."""
         depth, name = self.config.num_hidden_layers, self.source.checkpoint
         if layers is None:
@@ -64,7 +64,10 @@ class Blueprint:
                 f"student.layers={layers if isinstance(layers, int) else list(layers)}: {name} has only "
                 f"{depth} layers. Give a count up to {depth}, a list such as [1,{depth}], or null for all."
             )
-        blocks = tuple(range(1, layers + 1)) if isinstance(layers, int) else layers
+        if isinstance(layers, int):
+            span = depth if pick == "uniform" else layers
+            layers = tuple(int(block * span / layers + 0.5) for block in range(1, layers + 1))
+        blocks = layers
         if len(set(blocks)) < len(blocks):
             raise UserError(f"student.layers={list(blocks)} names a layer twice. Name each one once.")
         if blocks == tuple(range(1, depth + 1)):

@@ -22,6 +22,7 @@ Facts = dict[str, str]  # flat config keys, with their values as text
 # The keys that have no bearing on a result. Of the task's, the rest are covered by the digest of its rows.
 _OF_NO_BEARING = {"seed", "data_dir", "output_dir", "keep", "budget", "force", "dry_run", "hardware", "speed"}
 _OF_NO_BEARING |= {"cache", "checkpoint", "log", "wandb", "report", "sweep", "task"}
+_OLD_BEHAVIOUR = {"student.pick": "bottom"}  # of the keys that an older config.yaml lacks
 _TASK_KEYS = ("span", "unlabeled", "labels")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where PyYAML has it
 
@@ -199,6 +200,7 @@ def _facts(config: Mapping[str, Any], result: Result) -> Facts:
         kept["method"] = {key: value for key, value in config["method"].items() if key != "meaning"}
     idle = {"augmentation": not config.get("augment"), "teacher": is_student and "teacher" not in result}
     flat = flatten({key: value for key, value in kept.items() if value != {} and not idle.get(key)})
+    flat = (_OLD_BEHAVIOUR if is_student else {}) | flat
     return {key: shown(value) for key, value in flat.items()} | {
         "hardware.precision": shown(result["hardware"].get("precision")),
         "teacher weights": result.get("teacher", {}).get("weights_digest", "")[:8],

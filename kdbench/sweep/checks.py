@@ -1,6 +1,6 @@
 """Whether a point's terms and step are sound, and suit its task and its two models."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -38,13 +38,17 @@ def plan_terms(config: Config, point: Point, kind: TaskKind) -> tuple[dict[str, 
                 f"terms.{name}.phase={spec.phase}: method.phases has {', '.join(phases) or 'no phases'}. "
                 "Name one of those, or null for the main phase."
             )
+    require_weights(specs, phases)
+    return specs, built
+
+
+def require_weights(specs: Mapping[str, TermSpec], phases: Collection[str]) -> None:
     for phase in (*phases, None):
         if not any(spec.weight for spec in specs.values() if spec.phase == phase):
             which = f" of the {phase or 'main'} phase" if phases else ""
             raise UserError(
                 f"terms: no term{which} has a weight above 0, so nothing would be learnt. Raise one."
             )
-    return specs, built
 
 
 def plan_step(config: Config, point: Point) -> ComponentSpec | None:
@@ -78,7 +82,22 @@ def check_same_windows(student: Blueprint, teacher: Blueprint) -> None:
         )
 
 
-def check_pairing(name: str, term: Term, student: Candidate, teacher: Candidate | None) -> None:
+def unsuited_terms(
+    terms: Mapping[str, Term], optional: Collection[str], student: Candidate, teacher: Candidate | None
+) -> dict[str, str]:
+    """The optional terms that cannot work on these models, each with a note. Any other is refused."""
+    notes = {}
+    for name, term in terms.items():
+        try:
+            _check_pairing(name, term, student, teacher)
+        except UserError as error:
+            if name not in optional:
+                raise
+            notes[name] = f"{str(error).partition('. ')[0]}. The method goes on without it."
+    return notes
+
+
+def _check_pairing(name: str, term: Term, student: Candidate, teacher: Candidate | None) -> None:
     needs = term.needs
     teacher = teacher if needs.teacher else None
     _check_layers(name, needs, student, teacher)

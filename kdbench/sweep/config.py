@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from kdbench.runs.tracking import TrackingConfig
-from kdbench.schema import Count, FirstToken, LayerChoice, Name, NonNegative, Schema
+from kdbench.schema import Count, FirstToken, LayerChoice, LayerPick, Name, NonNegative, Schema
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.table.config import TableTask
 from kdbench.training.settings import (
@@ -49,13 +49,14 @@ class TeacherConfig(Training):
 class StudentConfig(Schema):
     checkpoint: Name | None
     revision: Name | None
-    from_teacher: bool
+    from_teacher: bool | Literal["auto"]  # `auto`: if it is the teacher's checkpoint, or none
     layers: LayerChoice | None
+    pick: LayerPick = "bottom"
     first_token: FirstToken
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
-        if bool(self.checkpoint) == self.from_teacher:
+        if self.from_teacher != "auto" and bool(self.checkpoint) == self.from_teacher:
             raise ValueError("needs either student.checkpoint or student=from_teacher, and not both")
         return self
 
@@ -94,6 +95,7 @@ class MethodConfig(Schema):
     name: str
     step: StepConfig | None = None
     phases: dict[str, Phase] = Field(default_factory=dict)
+    optional: tuple[str, ...] = ()  # terms that are left out where the models do not suit them
     meaning: dict[str, str] = Field(default_factory=dict)  # of knobs whose symbol other papers use too
 
 
@@ -128,6 +130,14 @@ class Config(Training):
     log: LogPolicy
     wandb: TrackingConfig
     report: ReportConfig = ReportConfig()
+
+    @property
+    def student_is_cut_from_teacher(self) -> bool:
+        student, teacher = self.student, self.teacher
+        if student.from_teacher != "auto":
+            return student.from_teacher
+        is_same = (student.checkpoint, student.revision) == (teacher.checkpoint, teacher.revision)
+        return is_same or not student.checkpoint
 
 
 def training_of(config: Training) -> Training:

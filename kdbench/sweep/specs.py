@@ -10,7 +10,14 @@ from kdbench.models.blueprint import Blueprint, Candidate
 from kdbench.models.families import family_of
 from kdbench.models.heads import check_span_head, output_order
 from kdbench.sweep.axes import spell
-from kdbench.sweep.checks import check_length, check_pairing, check_same_windows, plan_step, plan_terms
+from kdbench.sweep.checks import (
+    check_length,
+    check_same_windows,
+    plan_step,
+    plan_terms,
+    require_weights,
+    unsuited_terms,
+)
 from kdbench.sweep.config import Config, training_of
 from kdbench.sweep.inputs import Inputs, PlannedData
 from kdbench.sweep.library import Tree
@@ -46,7 +53,7 @@ class SpecMaker:
         context = self._context(point, config, resolved)
         teacher, teacher_run, teacher_blueprint = None, None, None
         is_taught = unlabeled or step.needs_teacher or any(need.teacher for need in needs.values())
-        if is_taught or config.student.from_teacher:
+        if is_taught or config.student_is_cut_from_teacher:
             teacher, teacher_run, teacher_blueprint = self._teacher(config, context, data)
         model, blueprint = self._student(config, teacher_blueprint)
         if blueprint and task.span:
@@ -55,8 +62,10 @@ class SpecMaker:
         if blueprint and (teacher_blueprint or not teacher):
             ours = Candidate(blueprint, blueprint.shape(model.blocks))
             theirs = Candidate(teacher_blueprint, teacher_blueprint.shape()) if teacher_blueprint else None
-            for name, term in built.items():
-                check_pairing(name, term, ours, theirs)
+            for name, note in unsuited_terms(built, config.method.optional, ours, theirs).items():
+                self.inputs.remarks.notes.append(note)
+                del terms[name], needs[name]
+            require_weights(terms, config.method.phases)
             if theirs:
                 step.check(ours, theirs, needs, [name for name in terms if terms[name].weight])
             if theirs and step.starts_from_teacher:  # the chosen student says only which blocks
@@ -118,7 +127,7 @@ class SpecMaker:
 
     def _student(self, config: Config, teacher: Blueprint | None) -> tuple[ModelSpec, Blueprint | None]:
         student, source, blueprint = config.student, None, teacher
-        if student.checkpoint:
+        if student.checkpoint and not config.student_is_cut_from_teacher:
             source, blueprint = self.inputs.model(student.checkpoint, student.revision, "student.checkpoint")
         if blueprint is None:  # a dry run without the model need only tell the choices apart
             layers = student.layers
@@ -127,7 +136,7 @@ class SpecMaker:
             )
             return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), None
         check_length(blueprint, config.max_length, "max_length")
-        blocks = blueprint.choose_blocks(student.layers)
+        blocks = blueprint.choose_blocks(student.layers, student.pick)
         if student.first_token == "mean":
             blueprint.require_family("student.first_token=mean", "Set student.first_token=own.")
             if (family := family_of(blueprint.config)) and not family.starts_alike:
