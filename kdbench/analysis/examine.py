@@ -1,6 +1,7 @@
 """Analyses one run."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from statistics import fmean
 
 import numpy as np
@@ -9,13 +10,13 @@ from torch import Tensor
 
 from kdbench.analysis.answers import StoredAnswers, disagreements, restoration
 from kdbench.analysis.cost import costs, time_against_baseline
-from kdbench.analysis.structure import Trace, cka, relation_differences, token_maps
+from kdbench.analysis.structure import Trace, cka, noise_cka, relation_differences, token_maps
 from kdbench.analysis.teachers import Reference
 from kdbench.console import log, progress_bar
 from kdbench.errors import UserError
 from kdbench.features import Features
 from kdbench.models.network import Network
-from kdbench.runs.analyses import Analysis, Insides, Side, TokenMaps
+from kdbench.runs.analyses import Analysis, Cost, Insides, Side, TokenMaps
 from kdbench.shipping.finished import Finished, Loaded
 from kdbench.tasks.sampling import sample
 from kdbench.tasks.split import Split
@@ -30,6 +31,8 @@ class Options:
     rows: int  # of dev, for the diagnostics on hidden states
     example: int | None  # the dev row whose tokens are mapped
     disagreements: int
+    # Models of one size share their timing, so that noise does not pass for a difference.
+    measured: dict[Hashable, list[Cost]] = field(default_factory=dict)
 
 
 def examine(run: Finished, teacher: Reference, options: Options) -> Analysis:
@@ -73,7 +76,7 @@ def _insides(models: dict[Side, Loaded], run: Finished, dev: Split, options: Opt
     size = min(BATCH_SIZE, len(rows))
     batches = rows[: len(rows) - len(rows) % size].split(size)  # CKA compares batches of one size
     shares_tokens = inputs[0].table["ids"].equals(inputs[1].table["ids"])
-    traces, differences = {side: Trace() for side in models}, []
+    traces, differences, floors = {side: Trace() for side in models}, [], []
     with progress_bar("analysing", len(batches), unit="batch") as bar:
         for batch in batches:
             classes = torch.from_numpy(dev.labels)[batch].to(run.device) if run.task.labels else None
@@ -81,21 +84,29 @@ def _insides(models: dict[Side, Loaded], run: Finished, dev: Split, options: Opt
             for side, trace in traces.items():
                 trace.add(features[side], classes)
             differences.append(relation_differences(features["student"], features["teacher"], shares_tokens))
+            floors.append(noise_cka(features["student"], features["teacher"]))
             bar.update()
 
     position, example = _example(models["student"], dev, options.example)
     maps = {side: _maps(own, read(side, position), position) for side, own in models.items()}
+    sizes = tuple(
+        (len(own.inputs), int(own.inputs.lengths.sum()), own.model.num_parameters())
+        for own in models.values()
+    )
+    if sizes not in options.measured:
+        options.measured[sizes] = costs(list(models.values()))
     ours, theirs = traces["student"], traces["teacher"]
     return Insides(
         rows=size * len(batches),
         batch_size=size,
         batch_cka=cka(torch.stack(theirs.grams), torch.stack(ours.grams)).tolist(),
+        noise_cka=fmean(floors),
         layer_cka=cka(ours.layer_grams(), theirs.layer_grams()).tolist(),
         relation_difference={name: fmean(own[name] for own in differences) for name in differences[0]},
         intra_class_similarity={side: trace.mean_similarity() for side, trace in traces.items()},
         example=example,
         token_maps=maps,
-        cost=dict(zip(models, costs(list(models.values())), strict=True)),
+        cost=dict(zip(models, options.measured[sizes], strict=True)),
         threads=torch.get_num_threads(),
     )
 

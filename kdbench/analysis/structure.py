@@ -15,7 +15,7 @@ from kdbench.features import Features
 from kdbench.losses import fcd
 from kdbench.losses.fsd import gram_of_rows
 from kdbench.losses.geometry import cosine_matrix, unit_vectors
-from kdbench.losses.numerics import all_rows
+from kdbench.losses.numerics import all_rows, zero_pads
 from kdbench.losses.relation_difference import (
     Relation,
     example_relations,
@@ -31,6 +31,16 @@ _FSD_LAYER = -2  # FSD takes the penultimate block
 def cka(rows: Tensor, columns: Tensor) -> Tensor:
     """Linear CKA of each pair of centred Gram matrices: [M, P, P], [Q, P, P] -> [M, Q]."""
     return unit_vectors(rows.flatten(1).double()) @ unit_vectors(columns.flatten(1).double()).T
+
+
+def noise_cka(student: Features, teacher: Features) -> float:
+    """What a student would reach that knew only the lengths of a batch's texts."""
+    states = student.hidden[:, _FSD_LAYER]
+    noise = torch.randn(states.shape, generator=torch.Generator().manual_seed(0)).to(states.device)
+    grams = (
+        gram_of_rows(own)[None] for own in (zero_pads(noise, student.mask), teacher.hidden[:, _FSD_LAYER])
+    )
+    return float(cka(*grams))
 
 
 def intra_class_similarity(points: Tensor, labels: Tensor) -> float:

@@ -32,10 +32,10 @@ def main(arguments: Sequence[str]) -> int:
 
     given = chosen and Reference(open_run(chosen, flags, needs_weights=False), is_its_teacher=False)
     teachers = [given or teacher_of(run, runs) for run in runs]
-    analyses = {}
+    analyses, options = {}, Options(flags.rows, flags.example, flags.top)
     for run, teacher in zip(runs, teachers, strict=True):
         log.info(f"Analysing run {run.result['id']} against {teacher.name}")
-        analyses[run.folder.path.name] = examine(run, teacher, Options(flags.rows, flags.example, flags.top))
+        analyses[run.folder.path.name] = examine(run, teacher, options)
         try:
             analyses[run.folder.path.name].save(run.folder)
         except OSError as error:

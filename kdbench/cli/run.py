@@ -1,13 +1,14 @@
 """`kdbench run`: one run or a sweep, with Hydra's own flags."""
 
 import argparse
+import shlex
 from collections.abc import Sequence
 
 from hydra._internal.utils import _run_hydra, get_args_parser
 
 from kdbench.cli.tables import by_cause, plain_table, show, show_results
 from kdbench.console import counted, log
-from kdbench.errors import UserError
+from kdbench.errors import UserError, first_line
 from kdbench.files import CONF
 from kdbench.launchers.jobs import run_job
 from kdbench.report.comparison import comparison_tables
@@ -97,17 +98,22 @@ def _write_report(outcome: Outcome) -> None:
     store, manifest = outcome.store, outcome.manifest
     try:
         time_sweep(manifest, store)
-    except (UserError, OSError) as error:
-        log.warning(f"the report lacks some latencies: {error}")
+    except Exception as error:
+        log.warning(f"the report lacks some latencies: {first_line(error)}")
     try:
         reading = read_store(store)
         whole = Report.of(reading)
         own = Report.of(reading.of_sweep(manifest))
         page = whole.write(store.root / "report")
-    except (UserError, OSError) as error:
-        log.warning(f"no report was written: {error}")
+    except Exception as error:
+        log.warning(f"no report was written: {first_line(error)}")
         return
     if any(contrast.p_holm is not None for contrast in own.contrasts.values()):
         show_results(own.document)
     log.info(f"\nThe report is {page}")
+    if len(own.study.reading.entries) < len(reading.entries):
+        narrowed = shlex.join(["kdbench", "report", str(store.root), "--sweep", manifest.id])
+        log.info(
+            f"It has all of the store's runs, which its tests correct for. For this sweep alone: {narrowed}"
+        )
     log_summary(own, manifest, outcome.wandb)

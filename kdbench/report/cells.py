@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from kdbench.digests import digest_values
 from kdbench.report.entries import Entry, Facts, Reading, shown
-from kdbench.runs.manifest import Manifest
+from kdbench.report.places import Place, Places
 
 Scale = tuple[int | None, int | None]  # max_train, max_eval
 Role = Literal["teacher", "student", "trial"]  # a trial is a point of a search, and no result
@@ -40,6 +40,7 @@ class Cell:
     column: Column
     facts: Facts
     entries: list[Entry] = field(default_factory=list)
+    is_tuned: bool = False  # a search picked its settings
     absent: dict[str, str] = field(default_factory=dict)  # the states of its runs without a result
     teacher: "Cell | None" = None
     label: str = ""  # tells it from the others in its column
@@ -79,46 +80,13 @@ class Cell:
         return shlex.join([*words[:2], "-m", *words[2:], f"seed={seeds}"])
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a run stands in a sweep."""
-
-    sweep: Manifest
-    stage: int
-    settings: dict[str, Any]
-
-    @property
-    def is_trial(self) -> bool:
-        return self.sweep.stages[self.stage].is_search
-
-    @property
-    def is_teacher(self) -> bool:
-        return self.sweep.stages[self.stage].role == "teacher"
-
-    @property
-    def point(self) -> tuple[str, int, str]:
-        """Shared by its seeds."""
-        return self.sweep.id, self.stage, repr([item for item in self.settings.items() if item[0] != "seed"])
-
-
-def places_of(sweeps: list[Manifest]) -> dict[str, Place]:
-    """A run that is a result of any sweep is a result. Otherwise the latest sweep counts."""
-    places: dict[str, Place] = {}
-    for sweep in sweeps:
-        for index, stage in enumerate(sweep.stages):
-            for run in stage.runs:
-                if not stage.is_search or run not in places or places[run].is_trial:
-                    places[run] = Place(sweep, index, sweep.settings.get(run, {}))
-    return places
-
-
-def gather(reading: Reading, places: dict[str, Place]) -> list[Cell]:
+def gather(reading: Reading, places: Places) -> list[Cell]:
     students = list(_student_cells(reading, places))
     teachers = _teacher_cells(reading, places, students)
     return [*teachers, *students, *_with_absent(reading, places, students)]
 
 
-def _student_cells(reading: Reading, places: dict[str, Place]) -> Iterator[Cell]:
+def _student_cells(reading: Reading, places: Places) -> Iterator[Cell]:
     students = [entry for entry in reading.entries.values() if entry.result["role"] == "student"]
     configs = {entry.id: digest_values(entry.facts, entry.result["data_digest"]) for entry in students}
     # A run without a `seedless_id` joins those with its config, unless they disagree among themselves.
@@ -129,18 +97,19 @@ def _student_cells(reading: Reading, places: dict[str, Place]) -> Iterator[Cell]
     for entry in students:
         alike = known[configs[entry.id]]
         identity = entry.result.get("seedless_id") or (min(alike) if len(alike) == 1 else configs[entry.id])
-        is_trial = entry.id in places and places[entry.id].is_trial
         origin = (entry.facts["teacher weights"], entry.facts["code"])
-        groups[is_trial, identity, Column.of(entry), origin].append(entry)
+        groups[places.is_trial(entry.id), identity, Column.of(entry), origin].append(entry)
     for (is_trial, identity, column, _), entries in groups.items():
         entries.sort(key=lambda entry: entry.seed)
         # A seed that occurs twice shows that an input has changed under the same name.
         is_mixed = len({entry.seed for entry in entries}) < len(entries)
         for own in [[entry] for entry in entries] if is_mixed else [entries]:
-            cases = (places[entry.id].settings.get("case") for entry in own if entry.id in places)
+            held = places.of(*(entry.id for entry in own))
+            cases = (place.settings.get("case") for place in held)
             name = str(next(filter(None, cases), own[0].result["method"]))
             inputs = {"inputs": (own[0].id if is_mixed else identity)[:8], "student": _model_name(own[0])}
-            yield Cell("trial" if is_trial else "student", name, column, own[0].facts | inputs, own)
+            role: Role = "trial" if is_trial else "student"
+            yield Cell(role, name, column, own[0].facts | inputs, own, any(place.is_tuned for place in held))
 
 
 def _model_name(entry: Entry) -> str:
@@ -149,7 +118,7 @@ def _model_name(entry: Entry) -> str:
     return f"{'teacher' if is_cut_from_teacher else PurePath(model['checkpoint']).name}/{model['layers']}"
 
 
-def _teacher_cells(reading: Reading, places: dict[str, Place], students: list[Cell]) -> list[Cell]:
+def _teacher_cells(reading: Reading, places: Places, students: list[Cell]) -> list[Cell]:
     """As the students scored them, and those that have no finished student yet. Also links the students."""
     cells: dict[tuple[Any, ...], Cell] = {}
 
@@ -165,7 +134,7 @@ def _teacher_cells(reading: Reading, places: dict[str, Place], students: list[Ce
             student.teacher = add(_teacher_entry(student.entries[0], reading), student.column)
     taught = {(column, weights) for column, weights, _ in cells}
     for run, entry in reading.entries.items():
-        is_wanted = entry.result["role"] == "teacher" and not (run in places and places[run].is_trial)
+        is_wanted = entry.result["role"] == "teacher" and not places.is_trial(run)
         if is_wanted and (Column.of(entry), entry.result["weights_digest"]) not in taught:
             add(entry, Column.of(entry))
     by_column = defaultdict(list)
@@ -192,25 +161,31 @@ def _teacher_entry(student: Entry, reading: Reading) -> Entry:
     return replace(student, result=result | {"train_seconds": 0}, is_collapsed=False)
 
 
-def _with_absent(reading: Reading, places: dict[str, Place], students: list[Cell]) -> list[Cell]:
+def _with_absent(reading: Reading, places: Places, students: list[Cell]) -> list[Cell]:
     """Notes each absent result in the cell of its other seeds. Gives new cells for those that have none."""
-    by_point: dict[Any, Cell] = {}
+    siblings: dict[Any, Cell] = {}  # by seedless id, and for runs without one by a sweep's point
     neighbours: dict[tuple[str, str | None], Cell] = {}  # a finished cell of the sweep, by task or of any
     for cell in students:
-        for own in (places[entry.id] for entry in cell.entries if entry.id in places):
-            by_point[own.point] = cell
-            neighbours[own.sweep.id, cell.column.task] = neighbours[own.sweep.id, None] = cell
+        own = places.of(*(entry.id for entry in cell.entries))
+        for place in own:
+            neighbours[place.sweep.id, cell.column.task] = neighbours[place.sweep.id, None] = cell
+        if cell.role == "student":
+            keys = [
+                *(place.point for place in own),
+                *(entry.result.get("seedless_id") for entry in cell.entries),
+            ]
+            siblings |= dict.fromkeys(filter(None, keys), cell)
     columns = {(own.task, own.scale): own for own in map(Column.of, reading.entries.values())}
     added = []
     for run, state in reading.absent.items():
-        place = places.get(run)
-        if place is None or place.is_trial or place.is_teacher:
+        if not (held := [place for place in places.of(run) if place.is_result]):
             continue
-        if place.point not in by_point:
-            failure = reading.store.run(run).failure() or {}
-            by_point[place.point] = _empty_cell(place, failure, neighbours, columns)
-            added.append(by_point[place.point])
-        by_point[place.point].absent[run] = state.state
+        keys = [*(place.sweep.seedless_ids.get(run) for place in held), *(place.point for place in held)]
+        if (home := next(filter(None, map(siblings.get, keys)), None)) is None:
+            home = _empty_cell(held[0], reading.store.run(run).failure() or {}, neighbours, columns)
+            siblings |= dict.fromkeys(filter(None, keys), home)
+            added.append(home)
+        home.absent[run] = state.state
     return added
 
 
@@ -234,4 +209,5 @@ def _empty_cell(
     column = same_task.column if same_task and same_task.column.scale == scale else columns.get((task, scale))
     column = column or Column(task, scale=scale)
     unlabelled = ("seed", "task", "method", "case", "student", "teacher")
-    return Cell("student", name, column, {k: shown(v) for k, v in settings.items() if k not in unlabelled})
+    facts = {key: shown(value) for key, value in settings.items() if key not in unlabelled}
+    return Cell("student", name, column, facts, is_tuned=place.is_tuned)

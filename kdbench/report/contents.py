@@ -103,7 +103,7 @@ def _timings(study: Study, analyses: Mapping[str, Analysis]) -> Timings:
         if found.insides:
             key, theirs = model_key(study.reading.entries[run].result), found.insides.cost["teacher"]
             timings[key] = found.insides.cost["student"].milliseconds
-            timings[key[0], len(found.insides.layer_cka[0]) - 1, theirs.parameters] = theirs.milliseconds
+            timings[*key[:2], len(found.insides.layer_cka[0]) - 1, theirs.parameters] = theirs.milliseconds
     for sweep in study.reading.sweeps:
         timings |= read_timings(study.reading.store, sweep.id)
     return timings

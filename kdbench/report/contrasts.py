@@ -57,7 +57,7 @@ def contrasts_of(study: Study, wish: str | None) -> Contrasts:
     for board in study.boards:
         wishes = DEFAULT_BASELINES if wish is None else (wish,)
         if rows := next(filter(None, (_rows_named(board, own) for own in wishes)), None):
-            found |= _tested(_paired(board, rows, ["student", "teacher", *study.swept]))
+            found |= _tested(_paired(board, rows, ["student", *study.swept], bool(wish) and len(rows) == 1))
             is_known = True
     if wish is not None and not is_known:
         labels = list(dict.fromkeys(cell.label for cell in study.cells if cell.role == "student"))
@@ -79,30 +79,37 @@ def _rows_named(board: Board, wish: str) -> list[Row]:
     )
 
 
-def _paired(board: Board, baselines: list[Row], keys: list[str]) -> list[Contrast]:
-    """Of several baselines each cell meets the most alike, and of those the best."""
+def _paired(board: Board, baselines: list[Row], keys: list[str], is_chosen: bool) -> list[Contrast]:
+    """Of several baselines each cell meets the most alike, and of those the best.
+
+    Unless the user chose the one row, it must have the cell's size and teacher, which outweigh any method.
+    """
     theirs = [cell for row in baselines for cell in row.cells.values() if cell.entries]
     candidates = grouped(sorted(theirs, key=lambda cell: -cell.mean), lambda cell: cell.column)
     # Only keys on which the candidates differ can choose among them, so many cells share one choice.
     keys = [key for key in keys if len({cell.facts.get(key) for cell in theirs}) > 1]
 
     @cache
-    def nearest(column: Column, parameters: int, values: tuple[str | None, ...]) -> Cell:
-        def distance(other: Cell) -> tuple[bool, bool, int]:
-            unlike = (
-                value not in (None, other.facts.get(key, value))
-                for key, value in zip(keys, values, strict=True)
+    def nearest(column: Column, parameters: int, teacher: str, values: tuple[str | None, ...]) -> Cell | None:
+        def is_like(other: Cell) -> bool:
+            teachers = {teacher, other.facts["teacher weights"]} - {""}
+            return is_chosen or (other.result["parameters"] == parameters and len(teachers) < 2)
+
+        def distance(other: Cell) -> tuple[bool, int]:
+            pairs = zip(keys, values, strict=True)
+            return len(other.entries) < 2, sum(
+                own not in (None, other.facts.get(key, own)) for key, own in pairs
             )
-            return other.result["parameters"] != parameters, len(other.entries) < 2, sum(unlike)
 
-        return min(candidates[column], key=distance)
+        return min(filter(is_like, candidates.get(column, ())), key=distance, default=None)
 
-    ours = set(board.cells) - set(theirs)
-    return [
-        Contrast(cell, nearest(cell.column, cell.result["parameters"], tuple(map(cell.facts.get, keys))))
-        for cell in board.cells
-        if cell in ours and cell.role == "student" and cell.entries and cell.column in candidates
-    ]
+    pairs, baseline_cells = [], set(theirs)
+    for cell in board.cells:
+        if cell.role == "student" and cell.entries and cell not in baseline_cells:
+            models = cell.result["parameters"], cell.facts["teacher weights"]
+            if baseline := nearest(cell.column, *models, tuple(map(cell.facts.get, keys))):
+                pairs.append(Contrast(cell, baseline))
+    return pairs
 
 
 def _tested(pairs: list[Contrast]) -> Contrasts:

@@ -20,19 +20,21 @@ class View:
 
     sweep: Manifest
     task: str
-    job_type: str
+    is_search: bool
     entries: list[Entry]
 
     @property
     def name(self) -> str:
-        kind = " search" * (self.job_type == "search")
+        kind = " search" * self.is_search
         words = f"{group_name(self.sweep.name, self.sweep.id)} {self.task}{kind}"
         return words.encode("ascii", "replace").decode()  # W&B refuses emoji
 
     def workspace(self, entity: str, project: str) -> Any:
         results = [entry.result for entry in self.entries]
-        # A run that an earlier sweep trained is in that sweep's group.
-        groups = {group_name(self.sweep.name, self.sweep.id), *(own["wandb"]["group"] for own in results)}
+        # By id, since a run that an earlier sweep trained is in that sweep's group.
+        stages = (stage for stage in self.sweep.stages if stage.role == "student")
+        runs = {run for stage in stages if stage.is_search == self.is_search for run in stage.runs}
+        runs = {run for run in runs if self.sweep.settings[run].get("task", self.task) == self.task}
         terms = dict.fromkeys(name for own in results for name in own["term_sources"] if name != "step")
         score = f"dev/{results[0]['primary_metric']}"
         sections = {
@@ -40,11 +42,7 @@ class View:
             "Methods": list(_bars(score)),
             "Curves": [_curve(key) for key in (score, "train/loss", *(f"terms/{name}" for name in terms))],
         }
-        filters = [
-            workspaces.Metric("Group").isin(sorted(groups)),
-            workspaces.Metric("JobType") == self.job_type,
-            workspaces.Config("task") == self.task,
-        ]
+        filters = [workspaces.Config("run_id").isin(sorted(runs | {entry.id for entry in self.entries}))]
         return workspaces.Workspace(
             entity=entity,
             project=project,
@@ -60,9 +58,7 @@ class View:
 def views_of(sweep: Manifest, reading: Reading) -> list[View]:
     results = set(sweep.final_runs)
     students = (entry for entry in reading.entries.values() if entry.result["role"] == "student")
-    kinds = grouped(
-        students, lambda entry: (entry.result["task"], "student" if entry.id in results else "search")
-    )
+    kinds = grouped(students, lambda entry: (entry.result["task"], entry.id not in results))
     return [View(sweep, *kind, entries) for kind, entries in kinds.items()]
 
 

@@ -16,6 +16,7 @@ from kdbench.runs.analyses import Analysis
 Measured = tuple[str, str, dict[str, float]]  # a task, a row, and its relation differences
 
 _LOGGED = "terms/rd_"
+_LAST_POINTS = 5  # each is of one batch, and the very last may be of a few examples
 
 
 def stored_analyses(study: Study) -> dict[str, Analysis]:
@@ -32,9 +33,7 @@ def stored_analyses(study: Study) -> dict[str, Analysis]:
 
 def diagnostic_sections(study: Study, analyses: Mapping[str, Analysis]) -> tuple[Section, Section]:
     analysed = list(_named(study, analyses))
-    on_dev = [
-        (own.task, own.label, own.found.insides.relation_difference) for own in analysed if own.found.insides
-    ]
+    on_dev = list(_over_seeds(analysed))
     tables = [
         _table(
             "restoration",
@@ -46,9 +45,16 @@ def diagnostic_sections(study: Study, analyses: Mapping[str, Analysis]) -> tuple
         _rank_table("ranks-dev", "on dev", on_dev),
         *_logged_tables(study),
     ]
-    return Section("Diagnostics", tables=tables, figures=list(diagnostic_figures(analysed))), Section(
-        "Disagreements", tables=[_disagreement_table(analysed)]
-    )
+    numbers = Section("Diagnostics", tables=tables, figures=list(diagnostic_figures(analysed)))
+    return numbers, Section("Disagreements", tables=[_disagreement_table(analysed)])
+
+
+def _over_seeds(analysed: list[Analysed]) -> Iterator[Measured]:
+    """The students' relation differences on dev."""
+    students = (own for own in analysed if own.found.run != own.found.teacher)
+    for (task, row), seeds in grouped(students, lambda own: (own.task, own.row)).items():
+        if values := [own.found.insides.relation_difference for own in seeds if own.found.insides]:
+            yield task, row, {kind: fmean(own[kind] for own in values) for kind in values[0]}
 
 
 def _named(study: Study, analyses: Mapping[str, Analysis]) -> Iterator[Analysed]:
@@ -61,18 +67,19 @@ def _named(study: Study, analyses: Mapping[str, Analysis]) -> Iterator[Analysed]
         for entry in own:
             label = "teacher: " * (cell.role == "teacher") + (cell.label or f"{cell.name} {entry.id[:8]}")
             seed = f" seed={entry.seed}" * (len(own) > 1)
-            yield Analysed(study.titles[cell.column], label + seed, left.pop(entry.id))
+            yield Analysed(study.titles[cell.column], label, label + seed, left.pop(entry.id))
     for run, found in left.items():
-        yield Analysed(study.reading.entries[run].result["task"], run, found)
+        yield Analysed(study.reading.entries[run].result["task"], run, run, found)
 
 
 _STRUCTURE = (
-    "CKA is the mean diagonal of the heat map over batches. RD is the relation difference, within (intra) or "
-    "between (inter) examples. ICS is the intra-class cosine similarity, with the teacher's in brackets."
+    "CKA is the mean diagonal of the heat map over batches. Much of it comes from the texts' lengths, so "
+    "read it against that of noise. RD is the relation difference, within (intra) or between (inter) "
+    "examples. ICS is the intra-class cosine similarity, with the teacher's in brackets."
 )
 _COST = (
     "FLOPs are those of the linear layers for 128 tokens. Latency is the median for one text on a CPU. "
-    "Speed-ups are over the teacher. Training time is against kd's with the same student, rows and hardware."
+    "Speed-ups are over the teacher. Training time is the whole run's, against kd's of the same size."
 )
 
 
@@ -98,6 +105,7 @@ def _structure(found: Analysis) -> Record:
     return {
         "rows": number(insides.rows, "d"),
         "CKA": number(insides.mean_diagonal, ".3f"),
+        "CKA of noise": number(insides.noise_cka, ".3f"),
         **_differences(insides.relation_difference),
         **{f"ICS, {name}": Value(f"{value:.3f} ({theirs[name]:.3f})", value) for name, value in ours.items()},
     }
@@ -135,16 +143,16 @@ def _logged_tables(study: Study) -> Iterator[Table]:
             ):
                 curves = mean_curves(cell).items()
                 last = {
-                    key.removeprefix(_LOGGED): line[-1][1] for key, line in curves if key.startswith(_LOGGED)
+                    key.removeprefix(_LOGGED): fmean(value for _, value in line[-_LAST_POINTS:])
+                    for key, line in curves
+                    if key.startswith(_LOGGED)
                 }
                 logged.append((board.columns[cell.column], cell.label, last))
     records: list[Record] = [
         {"task": task, "method": row, **_differences(own)} for task, row, own in logged if own
     ]
-    yield Table.of(
-        "differences-logged", "Relation differences at the last step, as means over seeds.", records
-    )
-    yield _rank_table("ranks-logged", "at the last step of training", logged)
+    yield Table.of("differences-logged", "Relation differences at the end, as means over seeds.", records)
+    yield _rank_table("ranks-logged", "at the end of training", logged)
 
 
 def _rank_table(name: str, when: str, measured: list[Measured]) -> Table:
@@ -176,7 +184,7 @@ def _disagreement_table(analysed: list[Analysed]) -> Table:
             "task": own.task,
             "method": own.label,
             "row": number(example.row, "d"),
-            "text": " ‖ ".join(example.texts),
+            "text": " // ".join(example.texts),
             "label": example.label,
             "student": example.student,
             "teacher": example.teacher,

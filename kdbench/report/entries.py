@@ -1,6 +1,7 @@
 """Reads a store's runs for a report. A damaged one is named, and never stops the others."""
 
 import json
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import yaml
 from pyarrow import parquet
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, FiniteFloat
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError, first_line
@@ -60,6 +61,8 @@ class _Reported(BaseModel):
     data_digest: str
     hardware: dict[str, Any]
     train_seconds: FiniteFloat
+    max_length: int
+    finished: str
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,7 @@ def read_store(store: Store, only: Sequence[str] = (), task: str | None = None) 
         else:
             if entry.is_collapsed is None:
                 reading.problems.append(
-                    f"the predictions of run {run} cannot be read. Its score counts, but no test uses it."
+                    f"the predictions of run {run} cannot be read. Its score counts, but supports no claim."
                 )
     return reading
 
@@ -143,7 +146,8 @@ def _of_task(
     store: Store, sweeps: list[Manifest], states: dict[str, RunState], task: str
 ) -> dict[str, RunState]:
     """An absent run whose task is not known stays."""
-    tasks = {run: own["task"] for sweep in sweeps for run, own in sweep.settings.items() if "task" in own}
+    planned = ((run, sweep.fixed | own) for sweep in sweeps for run, own in sweep.settings.items())
+    tasks = {run: own["task"] for run, own in planned if "task" in own}
     for run, state in states.items():
         record = store.run(run).result() if state.state == "done" else store.run(run).failure()
         tasks |= {run: record["task"]} if record and "task" in record else {}
@@ -169,9 +173,10 @@ def read_entry(folder: RunFolder) -> Entry:
         reported = _Reported.model_validate(result)
         assert result is not None
         dev_score(result)
+        shlex.split(reported.command)
         if reported.teacher:
             dev_score(result | {"metrics": reported.teacher_metrics})
-    except (ValidationError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise UserError("its result.json is not whole.") from error
     try:
         facts = _facts(yaml.load((folder.path / "config.yaml").read_bytes(), _LOADER), result)

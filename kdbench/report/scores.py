@@ -65,11 +65,12 @@ def findings(board: Board, contrasts: Contrasts) -> Iterator[str]:
             continue
         best, tested = max(own, key=lambda cell: cell.mean), [contrasts[c] for c in own if c in contrasts]
         rank = "highest" if len(own) > 1 else "only"
-        lead = f"{title}: {best.label} has the {rank} mean, {100 * best.mean:.2f}."
+        lead = f"{title}: {best.label} has the {rank} mean, {100 * best.mean:.2f}"
+        lead += f" ({best.flaws})." if best.flaws else "."
         if all(len(cell.entries) == 1 for cell in own) or (tested and all(c.p_holm is None for c in tested)):
             yield f"{lead} With one seed, no claim can be made."
         elif not tested:
-            yield lead + " There is no baseline to test against: name one with --baseline." * (len(own) > 1)
+            yield lead + " No baseline has the same models: name one with --baseline." * (len(own) > 1)
         else:
             yield f"{lead} {_verdicts(tested, _baseline_names(board, contrasts))}"
 
@@ -81,7 +82,12 @@ def _verdicts(tested: list[Contrast], baseline: str) -> str:
         names = ", ".join(f"{c.cell.label} ({100 * c.difference:+.2f})" for c in own[:_MOST_NAMED])
         more = f" and {len(own) - _MOST_NAMED} more" if len(own) > _MOST_NAMED else ""
         sentences += [f"{verdict.capitalize()} than {baseline}: {names}{more}."] if own else []
-    return " ".join(sentences) or f"No difference from {baseline} is supported."
+    unclaimed = sum("no claim" in contrast.verdict for contrast in tested)
+    if not sentences and unclaimed < len(tested):
+        sentences.append(f"No difference from {baseline} is supported.")
+    if unclaimed:
+        sentences.append(f"Too few seeds or predictions for a claim: {counted(unclaimed, 'row')}.")
+    return " ".join(sentences)
 
 
 def contrast_table(board: Board, contrasts: Contrasts) -> Table:
@@ -145,21 +151,21 @@ def detail_table(study: Study, board: Board) -> Table:
 
 
 def metric_spread(cell: Cell, split: str, name: str) -> Spread:
-    return Spread.of([entry.result["metrics"][split][name] for entry in cell.entries])
+    by_seed = (entry.result["metrics"].get(split, {}) for entry in cell.entries)
+    return Spread.of([metrics[name] for metrics in by_seed if name in metrics])
 
 
 def flaw_table(study: Study) -> Table:
     reading = study.reading
 
     def described(run: str) -> str:
-        place = study.places.get(run)
         known = (
             reading.entries[run].result if run in reading.entries else reading.store.run(run).failure() or {}
         )
         settings: dict[str, object] = {
             key: known[key] for key in ("role", "method", "task", "seed") if key in known
         }
-        settings |= place.settings if place else {}
+        settings |= next((place.settings for place in study.places.of(run)), {})
         return " ".join(f"{key}={shown(value)}" for key, value in settings.items() if value != "student")
 
     flaws = {run: (state.state, state.detail) for run, state in reading.absent.items()} | {

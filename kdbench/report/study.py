@@ -7,8 +7,9 @@ from functools import cached_property
 from statistics import fmean
 from typing import TypeVar
 
-from kdbench.report.cells import Cell, Column, Place, Scale, gather, places_of
+from kdbench.report.cells import Cell, Column, Scale, gather
 from kdbench.report.entries import Reading
+from kdbench.report.places import Places
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
@@ -85,12 +86,12 @@ class Board:
 @dataclass
 class Study:
     reading: Reading
-    places: dict[str, Place]
+    places: Places
     cells: list[Cell]
 
     @classmethod
     def of(cls, reading: Reading) -> "Study":
-        places = places_of(reading.sweeps)
+        places = Places(reading.sweeps)
         return cls(reading, places, gather(reading, places))
 
     @cached_property
@@ -140,8 +141,13 @@ class Study:
 
     def _rows(self, cells: list[Cell], roles: list[str]) -> list[Row]:
         rows: dict[tuple[str, ...], Row] = {}
-        families = grouped(cells, lambda cell: (cell.name, *(cell.facts.get(role, "") for role in roles)))
-        for (name, *models), family in families.items():
+        untuned = {cell.name for cell in cells if not cell.is_tuned}
+
+        def family_of(cell: Cell) -> tuple[str, ...]:
+            name = f"{cell.name}, tuned" if cell.is_tuned and cell.name in untuned else cell.name
+            return name, *(cell.facts.get(role, "") for role in roles)
+
+        for (name, *models), family in grouped(cells, family_of).items():
             keys = _telling_keys(list(grouped(family, lambda cell: cell.column).values()), self._fixed_axes)
             for cell in sorted(family, key=lambda cell: not cell.entries):
                 own = " ".join([name, *(f"{key}={cell.facts[key]}" for key in keys if key in cell.facts)])

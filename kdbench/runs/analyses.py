@@ -36,6 +36,7 @@ class Insides(Schema):
     rows: int
     batch_size: int
     batch_cka: Matrix  # the teacher's batches by the student's
+    noise_cka: float  # the mean diagonal for random states of the same lengths
     layer_cka: Matrix  # the student's layers by the teacher's
     relation_difference: dict[str, float]
     intra_class_similarity: dict[Side, dict[str, float]]

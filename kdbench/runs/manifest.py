@@ -38,6 +38,7 @@ class Manifest(Schema):
     stages: list[Stage]
     settings: dict[str, dict[str, Any]]  # by run id: its values on the axes that apply to it
     max_loss: float | None = None
+    seedless_ids: dict[str, str] = Field(default_factory=dict)  # by run id
     fixed: dict[str, Any] = Field(default_factory=dict)  # of task, method, max_train and max_eval
 
     @property

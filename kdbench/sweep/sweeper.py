@@ -118,6 +118,9 @@ class _Progress:
             stages=list(self._stages()),
             settings={run.spec.id: run.settings for stage in self.begun for run in stage.runs},
             max_loss=planned.max_loss,
+            seedless_ids={
+                run.spec.id: run.spec.seedless_id for stage in self.begun for run in stage.students
+            },
             fixed=planned.fixed,
         )
 

@@ -108,7 +108,7 @@ class RunSpec(Schema):
     def id(self) -> str:
         return self._id_with(self.training.model_dump(exclude_defaults=True))
 
-    @property
+    @cached_property
     def seedless_id(self) -> str:
         """Shared by the runs that differ in nothing but their seed."""
         return self._id_with(self.training.model_dump(exclude_defaults=True, exclude={"seed"}))

@@ -148,6 +148,7 @@ def test_a_teacher_against_itself_gives_the_known_values(bench, analyze, task):
     for matrix in (insides["batch_cka"], insides["layer_cka"]):
         assert torch.tensor(matrix).diagonal().tolist() == pytest.approx([1] * len(matrix))
     assert insides["relation_difference"] == dict.fromkeys(DIFFERENCES, 0)
+    assert 0 < insides["noise_cka"] < 0.99
     assert insides["token_maps"]["student"] == insides["token_maps"]["teacher"]
 
 
@@ -218,7 +219,7 @@ def test_terms_of_weight_0_log_relation_differences_and_change_no_step(bench, re
     report = report_of(bench.output_dir)
     (logged,) = (row for row in rows_of(report, "differences-logged") if row["method"].startswith("kd"))
     assert float(logged["RD inter cosine"]) == pytest.approx(
-        watched.values("terms/rd_inter_cosine")[-1], rel=5e-3
+        fmean(watched.values("terms/rd_inter_cosine")[-5:]), rel=5e-3
     )
     assert sum(float(row["glue/sst2"]) for row in rows_of(report, "ranks-logged")) == 3
     assert "curve-glue-sst2-terms-rd-intra-euclidean" in {figure.name for figure in report.document.figures}

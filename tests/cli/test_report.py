@@ -85,6 +85,14 @@ def test_a_report_during_a_sweep_shows_what_is_missing(bench, gate):
     assert "2 missing" in "".join(row["glue/sst2 accuracy"] for row in rows_of(report))
 
 
+def test_a_seed_that_fails_in_a_later_launch_is_counted_in_its_cell(bench, monkeypatch):
+    bench.launch("-m", "method=finetune", "seed=1,2")
+    monkeypatch.setattr("kdbench.training.execute.train", lambda *_: 1 / 0)
+    bench.attempt("method=finetune", "seed=3")
+    (row,) = rows_of(report_of(bench.output_dir))
+    assert "1 failed" in row["glue/sst2 accuracy"].partition("(2)")[2]
+
+
 def test_a_wrong_folder_or_name_says_so(bench, tmp_path):
     run = bench.train("method=finetune")
     (tmp_path / "file").touch()
@@ -137,4 +145,6 @@ def test_wandb_gets_keys_to_group_by_a_summary_run_and_a_dashboard(bench, tmp_pa
     for config in (panel["config"] for section in sections[1:] for panel in section["panels"]):
         assert config["groupBy"].removesuffix(".value") in students[0].config
         assert set(config["metrics"]) <= students[0].summary.keys() | students[0].history[0].keys()
-    assert summary.info.run_group in json.dumps(view["section"]["runSets"][0]["filters"])
+    assert all(
+        run.config["run_id"] in json.dumps(view["section"]["runSets"][0]["filters"]) for run in students
+    )

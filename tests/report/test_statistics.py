@@ -128,3 +128,10 @@ def test_each_row_meets_the_most_alike_baseline_or_the_one_that_is_named(simulat
     assert pairs() == {"ckd lr=0.1": "kd lr=0.1", "ckd lr=0.2": "kd lr=0.2"}
     assert pairs("ckd lr=0.2") == dict.fromkeys(["kd lr=0.1", "kd lr=0.2", "ckd lr=0.1"], "ckd lr=0.2")
     assert pairs(runs["ckd", 0.2][1][:6]) == pairs("ckd lr=0.2")
+
+
+def test_a_larger_student_is_not_tested_against_a_smaller_baseline_unless_asked(simulated):
+    simulated.seeds(method="kd", skill=0)
+    simulated.seeds(method="ckd", skill=2, changes={"parameters": 10**8})
+    assert not report_of(simulated.root).contrasts
+    assert [contrast.verdict for contrast in report_of(simulated.root, "kd").contrasts.values()] == ["better"]

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -90,6 +91,28 @@ def test_a_search_gives_one_row_with_its_picks_and_its_trials_are_no_results(sim
     ]
     assert {"knob-lr-a", "knob-lr-b"} <= {figure.name for figure in report.document.figures}
 
+    for temperature in (1, 4):
+        simulated.run(task="a", temperature=temperature)
+    simulated.sweep()
+    later = report_of(simulated.root)
+    assert row | {"method": "kd, tuned"} in rows_of(later)
+    assert "knob-temperature-a" in {figure.name for figure in later.document.figures}
+
+
+def test_a_later_sweep_that_shares_runs_changes_neither_their_name_nor_their_failures(simulated):
+    runs = simulated.seeds(2)
+    simulated.planned("waits", method="kd", task="glue/sst2", seed=3)
+    for settings in simulated.settings.values():
+        settings["case"] = "plain"
+    first = Store(simulated.root).sweep(simulated.sweep().id) / "manifest.json"
+    os.utime(first, (0, 0))
+    before = rows_of(report_of(simulated.root))
+    for seed, run in enumerate(runs):
+        simulated.planned(run, seed=seed)
+    simulated.sweep()
+    assert rows_of(report_of(simulated.root)) == before
+    assert (before[1]["method"], before[1][SST2][-15:]) == ("plain", "(2) [1 missing]")
+
 
 def test_the_glue_average_needs_every_task(simulated):
     for method, left_out in {"all": (), "eight": ("wnli",), "no_rte": ("rte",)}.items():
@@ -133,6 +156,8 @@ def test_failed_missing_and_collapsed_runs_stay_visible(simulated):
         ("result.json", {"primary_metric": "unknown"}),
         ("result.json", {"teacher_metrics": None}),
         ("result.json", {"format": 2}),
+        ("result.json", {"finished": None}),
+        ("result.json", {"command": "kdbench run 'seed"}),
         ("config.yaml", "a: [b"),
         ("config.yaml", ""),
     ],
@@ -157,6 +182,9 @@ def test_without_its_predictions_or_curve_a_score_counts_but_supports_no_claim(s
     report = report_of(simulated.root)
     assert run in report.study.reading.problems[0]
     assert rows_of(report, "differences")[0]["verdict"] == "no predictions: no claim"
+    assert (
+        report.document.sections[0].findings[0].endswith("Too few seeds or predictions for a claim: 1 row.")
+    )
 
 
 def test_published_scores_say_what_keeps_them_from_being_comparable(simulated):

@@ -88,6 +88,7 @@ class Simulated:
             "model": {"checkpoint": "google-bert/bert-base-uncased", "layers": 6},
             "parameters": 66_956_546,
             "weights_digest": run,
+            "max_length": 128,
             "rows": {"train": 1000, "dev": rows},
             "complete": {"train": True, "dev": True},
             "data": {"task": {"name": task}, "max_train": knobs.get("max_train")},

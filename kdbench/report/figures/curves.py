@@ -14,7 +14,6 @@ from kdbench.report.study import Study, grouped
 Line = list[tuple[float, float]]  # epochs and values
 
 _MOST_ROWS = 8
-_MOST_SEEDS = 10
 _MOST_POINTS = 200
 
 
@@ -53,7 +52,7 @@ def _leading(cells: list[Cell]) -> list[Cell]:
 
 def mean_curves(cell: Cell) -> dict[str, Line]:
     values: dict[str, dict[float, list[float]]] = {}
-    for entry in cell.entries[:_MOST_SEEDS]:
+    for entry in cell.entries:
         for record in entry.curve():
             for key, value in record.items():
                 values.setdefault(key, {}).setdefault(record["epoch"], []).append(value)

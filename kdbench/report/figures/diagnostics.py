@@ -21,7 +21,8 @@ _NORMALIZATIONS = {"none": "none", "l2": "L2", "layer": "layer norm", "softmax":
 @dataclass(frozen=True)
 class Analysed:
     task: str
-    label: str
+    row: str
+    label: str  # with its seed, if others of its row are analysed too
     found: Analysis
 
 

@@ -9,21 +9,33 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from kdbench.report.cells import Cell
-from kdbench.report.figures.canvas import Figure, Styles, add_legend, heat_map, name_axes, short
+from kdbench.report.figures.canvas import Figure, Styles, add_legend, heat_map, name_axes, short, styles_for
 from kdbench.report.study import Study, grouped
 
 Grids = dict[str, list[Cell]]  # by method or case
 
+_SETTING = ("student", "teacher weights", "lr", "epochs", "batch_size", "max_length", "augment")
+
 
 def _grids(study: Study) -> Iterator[tuple[str, Grids]]:
-    """By task. Where a method was searched its trials count, since its results have other seeds."""
+    """By task. Cells share a grid if what was not swept is alike, and a search's trials have their own."""
+    swept = {key.partition(".")[0] for key in study.swept}
+    fixed = [key for key in _SETTING if key.split()[0] not in swept]
     cells = [cell for cell in study.cells if cell.entries and cell.role != "teacher"]
-    is_size_swept = "max_train" in study.swept
-    for title, own in grouped(
-        cells, lambda c: c.column.task if is_size_swept else study.titles[c.column]
-    ).items():
-        named = grouped(own, lambda cell: cell.name)
-        yield title, {name: [c for c in grid if c.role == "trial"] or grid for name, grid in named.items()}
+
+    def task_of(cell: Cell) -> str:
+        return cell.column.task if "max_train" in swept else study.titles[cell.column]
+
+    for title, own in grouped(cells, task_of).items():
+        grids = {}
+        for name, namesakes in grouped(own, lambda cell: cell.name).items():
+            alike = grouped(namesakes, lambda cell: (cell.role, *map(cell.facts.get, fixed))).values()
+            varied = [grid for grid in alike if len(grid) > 1]
+            keys = [key for key in fixed if len({grid[0].facts.get(key) for grid in varied}) > 1]
+            for grid in varied:
+                label = " ".join([name, *(f"{key}={grid[0].facts.get(key)}" for key in keys)])
+                grids[label + ", search" * (grid[0].role == "trial" and len(varied) > 1)] = grid
+        yield title, grids
 
 
 def _values(cells: Iterable[Cell], knob: str) -> list[str]:
@@ -60,6 +72,7 @@ def knob_figures(study: Study, styles: Styles) -> Iterator[Figure]:
 def _draw_knob(title: str, knob: str, grids: Grids, styles: Styles, axes: Axes) -> None:
     values = _values((cell for cells in grids.values() for cell in cells), knob)
     is_numeric = _are_numbers(values)
+    styles = styles if styles.keys() >= grids.keys() else styles_for(grids)
     at = {value: float(value) if is_numeric else index for index, value in enumerate(values)}
     for name, cells in grids.items():
         by_value = grouped((cell for cell in cells if knob in cell.facts), lambda cell: cell.facts[knob])

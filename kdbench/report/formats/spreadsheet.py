@@ -63,7 +63,7 @@ def _lines(study: Study, cell: Cell, contrast: Contrast | None) -> Iterator[dict
                 (split, metric) == ("dev", cell.column.metric),
             )
             line = {"split": split, "metric": metric, "primary": is_primary}
-            line |= {"mean": spread.mean, "std": spread.deviation}
+            line |= {"n": spread.n, "mean": spread.mean, "std": spread.deviation}
             line |= dict(zip(("ci_low", "ci_high"), spread.interval or (), strict=False))
             yield (
                 shared

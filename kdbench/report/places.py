@@ -1,0 +1,49 @@
+"""Where each run stands in the sweeps that hold it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from kdbench.runs.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Place:
+    sweep: Manifest
+    stage: int
+    settings: dict[str, Any]
+
+    @property
+    def is_trial(self) -> bool:
+        return self.sweep.stages[self.stage].is_search
+
+    @property
+    def is_result(self) -> bool:
+        return self.sweep.stages[self.stage].role == "student" and not self.is_trial
+
+    @property
+    def is_tuned(self) -> bool:
+        """Its settings were picked by a search."""
+        return self.is_result and any(stage.is_search and stage.runs for stage in self.sweep.stages)
+
+    @property
+    def point(self) -> tuple[str, int, str]:
+        """Shared by its seeds."""
+        return self.sweep.id, self.stage, repr([item for item in self.settings.items() if item[0] != "seed"])
+
+
+class Places:
+    def __init__(self, sweeps: list[Manifest]) -> None:
+        self._places: dict[str, list[Place]] = defaultdict(list)
+        for sweep in reversed(sweeps):
+            for index, stage in enumerate(sweep.stages):
+                for run in stage.runs:
+                    self._places[run].append(Place(sweep, index, sweep.settings.get(run, {})))
+
+    def of(self, *runs: str) -> list[Place]:
+        """For each run, the latest sweep's first."""
+        return [place for run in runs for place in self._places.get(run, ())]
+
+    def is_trial(self, run: str) -> bool:
+        """A run that is a result of any sweep is a result."""
+        return {place.is_trial for place in self.of(run)} == {True}
