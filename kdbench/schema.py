@@ -27,8 +27,8 @@ Name = Annotated[str, Field(min_length=1)]
 
 # How many blocks to keep from the bottom, or which ones, counted from 1.
 LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_length=1)]
-# Which blocks a count keeps: the lowest, or evenly spaced ones that end at the last.
-LayerPick = Literal["bottom", "uniform"]
+# Which blocks a count keeps: the lowest, or evenly spaced ones from the second to the last.
+LayerPick = Literal["bottom", "spread"]
 # `mean`: in its last block, the student's first token starts by attending evenly to all tokens.
 # `auto`: only where its own is an attention sink.
 FirstToken = Literal["auto", "own", "mean"]

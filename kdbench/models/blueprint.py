@@ -64,10 +64,7 @@ class Blueprint:
                 f"student.layers={layers if isinstance(layers, int) else list(layers)}: {name} has only "
                 f"{depth} layers. Give a count up to {depth}, a list such as [1,{depth}], or null for all."
             )
-        if isinstance(layers, int):
-            span = depth if pick == "uniform" else layers
-            layers = tuple(int(block * span / layers + 0.5) for block in range(1, layers + 1))
-        blocks = layers
+        blocks = _picked(layers, depth, pick) if isinstance(layers, int) else layers
         if len(set(blocks)) < len(blocks):
             raise UserError(f"student.layers={list(blocks)} names a layer twice. Name each one once.")
         if blocks == tuple(range(1, depth + 1)):
@@ -141,3 +138,9 @@ def read_blueprint(source: ModelSource, key: str) -> Blueprint:
     ):
         raise UserError(f"{key}: {source.checkpoint} is a {config.model_type} model. Name a text encoder.")
     return Blueprint(source, config, tokenizer)
+
+
+def _picked(count: int, depth: int, pick: LayerPick) -> tuple[int, ...]:
+    if pick == "bottom" or count == depth:
+        return tuple(range(1, count + 1))
+    return tuple(int(2 + index * (depth - 2) / max(1, count - 1) + 0.5) for index in range(count))
