@@ -1,14 +1,20 @@
 """The base of the typed config objects, and the kinds of value that they hold."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+Part = TypeVar("Part", bound="Schema")
 
 
 class Schema(BaseModel):
     """Immutable, and refuses keys that it does not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    def part(self, kind: type[Part]) -> Part:
+        """The keys of one of its base classes alone."""
+        return kind(**{name: getattr(self, name) for name in kind.model_fields})
 
 
 def _refuse_switch(value: Any) -> Any:

@@ -1,8 +1,8 @@
 # @package _global_
 # Feature Structure Distillation (Jung et al., 2022):
 # alpha·task + (1 - alpha)·soft + beta·(gamma_i·intra_cka + gamma_l·local_cka + gamma_g·global_structure)
-alpha: 0.5
-temperature: 5
+defaults: [kd, _self_]
+
 beta: 1
 gamma_i: 1
 gamma_l: 1
@@ -12,11 +12,6 @@ memory_size: ${pick:${task.name},{glue/mnli:300,glue/qqp:300},100}
 memory_init: random  # or teacher
 
 terms:
-  task:
-    weight: ${alpha}
-  soft:
-    weight: ${sub:1,${alpha}}
-    temperature: ${temperature}
   intra_cka:
     weight: ${mul:${beta},${gamma_i}}
   local_cka:
@@ -29,5 +24,4 @@ terms:
 
 method:
   meaning:
-    alpha: the task loss's share, the soft targets having the rest
     beta: the weight of FSD's structures

@@ -1,8 +1,8 @@
 # @package _global_
 # FSD with the structure over the whole training set alone:
 # alpha·task + (1 - alpha)·soft + beta·gamma_g·global_structure
-alpha: 0.5
-temperature: 5
+defaults: [kd, _self_]
+
 beta: 1
 gamma_g: 0.1
 gamma_m: 1e-6        # the share of the Euclidean relations, which are 1e4 or more
@@ -10,11 +10,6 @@ memory_size: ${pick:${task.name},{glue/mnli:300,glue/qqp:300},100}
 memory_init: random  # or teacher
 
 terms:
-  task:
-    weight: ${alpha}
-  soft:
-    weight: ${sub:1,${alpha}}
-    temperature: ${temperature}
   global_structure:
     weight: ${mul:${beta},${gamma_g}}
     gamma_m: ${gamma_m}
@@ -23,5 +18,4 @@ terms:
 
 method:
   meaning:
-    alpha: the task loss's share, the soft targets having the rest
     beta: the weight of FSD's structures

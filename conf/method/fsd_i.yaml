@@ -1,21 +1,15 @@
 # @package _global_
 # FSD with the structure within each example alone:
 # alpha·task + (1 - alpha)·soft + beta·gamma_i·intra_cka
-alpha: 0.5
-temperature: 5
+defaults: [kd, _self_]
+
 beta: 1
 gamma_i: 1
 
 terms:
-  task:
-    weight: ${alpha}
-  soft:
-    weight: ${sub:1,${alpha}}
-    temperature: ${temperature}
   intra_cka:
     weight: ${mul:${beta},${gamma_i}}
 
 method:
   meaning:
-    alpha: the task loss's share, the soft targets having the rest
     beta: the weight of FSD's structures

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from kdbench.analysis.answers import StoredAnswers
 from kdbench.errors import UserError
-from kdbench.models.sources import weight_files
+from kdbench.models.sources import weight_files, weights_digest
 from kdbench.shipping.finished import Finished, Loaded
 from kdbench.tasks.split import Split
-from kdbench.training.participants import weights_digest
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ Figures = dict[str, Any]
 
 METHODS = ("kd", "ckd", "fsd", "fcd", "one_to_one", "knn")
 SWEEP = ("method=ckd", "lambda_wr=0.1,1,10", "temperature=3,4", "seed=0,1", "epochs=2")
-_LOSS_TOLERANCE = {"fp32": 1e-4, "tf32": 1e-2, "bf16": 3e-2, "fp16": 1e-2}
+_LOSS_TOLERANCE = {"fp32": 1e-4, "tf32": 1e-2, "bf16": 3e-2}
 
 
 @dataclass(frozen=True)

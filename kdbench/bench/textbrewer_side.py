@@ -28,6 +28,7 @@ def textbrewer_loop(workload: Workload, pad_to: int | None, turns: Iterator[int]
     assert spec.teacher is not None
     assert spec.model.source is not None
     device, cache = choose_device(hardware), spec.context.output_dir / "cache"
+    # As `use_hardware` does, but without its tuning of the allocator, which TextBrewer's users do not get.
     torch.set_num_threads(hardware.threads or torch.get_num_threads())
     torch.set_float32_matmul_precision(
         "high" if (hardware.precision, device.type) == ("tf32", "cuda") else "highest"

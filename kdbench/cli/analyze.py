@@ -9,7 +9,7 @@ from kdbench.cli.flags import RUN_HELP, absolute, add_data_dir, add_device, add_
 from kdbench.cli.tables import show_table
 from kdbench.console import log
 from kdbench.errors import UserError
-from kdbench.report.entries import Entry, Reading, read_entry
+from kdbench.report.entries import Entry, StoredRuns, read_entry
 from kdbench.report.status import manifests
 from kdbench.runs.analyses import Analysis
 from kdbench.runs.store import RunFolder, Store
@@ -41,7 +41,9 @@ def main(arguments: Sequence[str]) -> int:
         except OSError as error:
             log.warning(f"cannot write {run.folder.analysis} ({error.strerror}), so reports will lack it.")
     home = runs[0].store
-    page = _write(Reading(home, manifests(home)[0], entries), analyses, flags.out or home.root / "analysis")
+    page = _write(
+        StoredRuns(home, manifests(home)[0], entries), analyses, flags.out or home.root / "analysis"
+    )
     log.info(f"\nThe figures are in {page}. `kdbench report` now includes them.")
     return 0
 
@@ -53,7 +55,7 @@ def _entry(folder: RunFolder) -> Entry:
         raise UserError(f"{folder.path} is damaged: {error}") from error
 
 
-def _write(reading: Reading, analyses: dict[str, Analysis], folder: Path) -> Path:
+def _write(reading: StoredRuns, analyses: dict[str, Analysis], folder: Path) -> Path:
     from kdbench.report.contents import analysis_of
     from kdbench.report.study import Study
     from kdbench.report.writing import write_document

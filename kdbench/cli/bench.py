@@ -15,7 +15,7 @@ from kdbench.files import write_json
 
 def main(arguments: Sequence[str]) -> int:
     flags = _parser().parse_args(arguments)
-    if flags.steps < 2 or (flags.threads or 1) < 1:
+    if flags.steps < 2 or (flags.threads is not None and flags.threads < 1):
         raise UserError("--steps should be at least 2, and --threads at least 1.")
     if flags.json and (flags.json.is_dir() or not flags.json.parent.is_dir()):
         raise UserError(f"--json: cannot write {flags.json}. Name a file in a folder that exists.")

@@ -10,7 +10,7 @@ from kdbench.cli.flags import absolute, add_store
 from kdbench.console import log
 from kdbench.errors import UserError, first_line
 from kdbench.files import write_json
-from kdbench.report.entries import Reading, read_store
+from kdbench.report.entries import StoredRuns, read_store
 from kdbench.runs.store import Store
 from kdbench.runs.tracking import TrackingConfig, logged_in_wandb
 
@@ -55,10 +55,10 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _stored_config(reading: Reading) -> TrackingConfig:
+def _stored_config(reading: StoredRuns) -> TrackingConfig:
     for entry in reading.entries.values():
         with suppress(KeyError):  # a teacher's config has none
-            return TrackingConfig(**yaml.safe_load((entry.folder.path / "config.yaml").read_bytes())["wandb"])
+            return TrackingConfig(**yaml.safe_load(entry.folder.config.read_bytes())["wandb"])
     return TrackingConfig()
 
 

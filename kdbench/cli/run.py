@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from hydra._internal.utils import _run_hydra, get_args_parser
 
+from kdbench.cli.comparison import comparison_tables
 from kdbench.cli.tables import by_cause, plain_table, show, show_results
 from kdbench.console import counted, log
 from kdbench.errors import UserError, first_line
 from kdbench.files import CONF
 from kdbench.launchers.jobs import run_job
-from kdbench.report.comparison import comparison_tables
 from kdbench.sweep.app import run_sweep
 from kdbench.sweep.library import Library, explained, set_up_hydra
 from kdbench.sweep.outline import expand
@@ -65,6 +65,8 @@ def _is_a_grid(flags: argparse.Namespace) -> bool:
 def _conclude(outcome: Outcome) -> int:
     for table in comparison_tables(outcome.manifest, outcome.store, outcome.failures):
         show(table)
+    if outcome.manifest.max_loss is not None or outcome.wants_report:
+        _time_models(outcome)
     if outcome.manifest.max_loss is not None:
         _show_tradeoff(outcome)
     if outcome.wants_report:
@@ -80,6 +82,15 @@ def _conclude(outcome: Outcome) -> int:
     return 1
 
 
+def _time_models(outcome: Outcome) -> None:
+    from kdbench.shipping.timing import time_sweep
+
+    try:
+        time_sweep(outcome.manifest, outcome.store)
+    except Exception as error:  # the runs are stored by now, so this fails none of them
+        log.warning(f"some models are not timed: {first_line(error)}")
+
+
 def _show_tradeoff(outcome: Outcome) -> None:
     from kdbench.shipping.tradeoff import tradeoffs
 
@@ -93,13 +104,8 @@ def _write_report(outcome: Outcome) -> None:
     from kdbench.report.entries import read_store
     from kdbench.report.summary_run import log_summary
     from kdbench.report.writing import Report
-    from kdbench.shipping.timing import time_sweep
 
     store, manifest = outcome.store, outcome.manifest
-    try:
-        time_sweep(manifest, store)
-    except Exception as error:
-        log.warning(f"the report lacks some latencies: {first_line(error)}")
     try:
         reading = read_store(store)
         whole = Report.of(reading)

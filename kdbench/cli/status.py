@@ -8,7 +8,7 @@ from kdbench.cli.flags import add_store
 from kdbench.cli.tables import by_cause, plain_table, show
 from kdbench.console import counted, log
 from kdbench.errors import UserError
-from kdbench.report.status import STATES, RunState, manifests, run_states
+from kdbench.report.status import STATES, RunState, manifests, run_states, why_empty
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Store
 
@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> int:
     store = Store(parser.parse_args(arguments).output_dir)
     sweeps, unreadable = manifests(store)
     if not (states := run_states(store, sweeps)):
-        raise UserError(f"{store.root} holds no runs. Name the output_dir of your sweeps.")
+        raise UserError(why_empty(store))
     totals = Counter(own.state for own in states.values())
     log.info(
         f"{counted(len(states), 'run')} in {store.root}: "

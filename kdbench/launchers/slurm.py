@@ -15,8 +15,8 @@ from kdbench.errors import UserError, first_line
 from kdbench.launchers.board import Board
 from kdbench.launchers.jobs import Job
 from kdbench.launchers.slurm_request import in_groups, largest_array, split_into_arrays
+from kdbench.runs.slurm_queue import Place, QueueEntry, Submissions, is_passing, read_queue
 from kdbench.runs.store import Store
-from kdbench.runs.submissions import Place, QueueEntry, Submissions, is_passing, read_queue
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30  # seconds between looks at the queue; longer as the wave goes on
 # A job that died may be on its way back into the queue, and NFS may show another's files late.

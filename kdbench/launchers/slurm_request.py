@@ -7,7 +7,7 @@ from math import ceil
 from typing import Any, TypeVar
 
 from kdbench.errors import UserError
-from kdbench.runs.submissions import slurm
+from kdbench.runs.slurm_queue import slurm
 from kdbench.training.settings import Cluster
 
 Item = TypeVar("Item")

@@ -70,3 +70,8 @@ FAMILIES = {
 def family_of(config: PreTrainedConfig) -> Family | None:
     family = FAMILIES.get(config.model_type)
     return None if family and not family.causal and getattr(config, "is_decoder", False) else family
+
+
+def takes_token_types(config: PreTrainedConfig) -> bool:
+    """A BERT tokenizer may serve a model that has none."""
+    return bool(getattr(config, "type_vocab_size", 0))

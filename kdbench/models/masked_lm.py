@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kdbench.errors import UserError
 from kdbench.models.blueprint import Blueprint
+from kdbench.models.families import takes_token_types
 from kdbench.models.loading import load_weights
 
 Gap = tuple[str, str, str]  # the text before a word, the word, and the text after it
@@ -82,7 +83,7 @@ class MaskedLM:
 
     def _logits(self, batch: dict[str, Tensor]) -> Tensor:
         """[B, vocabulary] at the masks. The head, as costly as several blocks, sees no other token."""
-        if not getattr(self._model.config, "type_vocab_size", 0):
+        if not takes_token_types(self._model.config):
             batch.pop("token_type_ids", None)
         batch = {name: tensor.to(self._whole.device) for name, tensor in batch.items()}
         masks = (batch["input_ids"] == self._tokenizer.mask_token_id).int().argmax(1)

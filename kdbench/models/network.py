@@ -18,7 +18,7 @@ from kdbench.models.attention import NAME as OWN_ATTENTION
 from kdbench.models.attention import Bounds
 from kdbench.models.blueprint import shape_of
 from kdbench.models.dropout import use_cheap_dropout
-from kdbench.models.families import Family, family_of, span_head
+from kdbench.models.families import Family, family_of, span_head, takes_token_types
 from kdbench.models.packing import Packing, pack, pack_in_one_row
 from kdbench.transfer import to_device
 
@@ -198,7 +198,7 @@ class Network(nn.Module):
             yield cuts
 
     def _on_device(self, **tensors: Tensor | None) -> dict[str, Tensor]:
-        if not getattr(self.model.config, "type_vocab_size", 0):  # a BERT tokenizer may serve a model without
+        if not takes_token_types(self.model.config):
             tensors.pop("token_type_ids", None)
         return {
             name: to_device(tensor, self.device) for name, tensor in tensors.items() if tensor is not None

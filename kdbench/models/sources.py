@@ -85,3 +85,7 @@ def _download(checkpoint: str, revision: str | None, patterns: tuple[str, ...], 
             f"{key}: cannot get {checkpoint} from the Hugging Face hub ({cause}). "
             f"Check the name and the connection, or set {key} to a local folder."
         ) from error
+
+
+def weights_digest(folder: Path) -> str:
+    return digest_files(weight_files(folder))

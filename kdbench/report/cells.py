@@ -10,11 +10,13 @@ from statistics import fmean
 from typing import Any, Literal
 
 from kdbench.digests import digest_values
-from kdbench.report.entries import Entry, Facts, Reading, shown
+from kdbench.report.entries import Entry, Facts, StoredRuns, shown
 from kdbench.report.places import Place, Places
 
 Scale = tuple[int | None, int | None]  # max_train, max_eval
 Role = Literal["teacher", "student", "trial"]  # a trial is a point of a search, and no result
+
+NO_KNOBS = ("seed", "task", "method", "case", "student", "teacher")  # axes that a table shows otherwise
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,15 @@ class Cell:
         return self.entries[0].result
 
     @property
+    def is_result(self) -> bool:
+        """A student's, with a finished run."""
+        return self.role == "student" and bool(self.entries)
+
+    @property
+    def title(self) -> str:
+        return f"{'teacher: ' * (self.role == 'teacher')}{self.label}"
+
+    @property
     def scores(self) -> list[float]:
         return [entry.score for entry in self.entries]
 
@@ -80,13 +91,13 @@ class Cell:
         return shlex.join([*words[:2], "-m", *words[2:], f"seed={seeds}"])
 
 
-def gather(reading: Reading, places: Places) -> list[Cell]:
+def gather(reading: StoredRuns, places: Places) -> list[Cell]:
     students = list(_student_cells(reading, places))
     teachers = _teacher_cells(reading, places, students)
     return [*teachers, *students, *_with_absent(reading, places, students)]
 
 
-def _student_cells(reading: Reading, places: Places) -> Iterator[Cell]:
+def _student_cells(reading: StoredRuns, places: Places) -> Iterator[Cell]:
     students = [entry for entry in reading.entries.values() if entry.result["role"] == "student"]
     configs = {entry.id: digest_values(entry.facts, entry.result["data_digest"]) for entry in students}
     # A run without a `seedless_id` joins those with its config, unless they disagree among themselves.
@@ -114,11 +125,17 @@ def _student_cells(reading: Reading, places: Places) -> Iterator[Cell]:
 
 def _model_name(entry: Entry) -> str:
     model = entry.result["model"]
-    is_cut_from_teacher = entry.facts.get("student.from_teacher") == "true"
+    facts = entry.facts
+    ours, theirs = (
+        [facts.get(f"{role}.{key}") for key in ("checkpoint", "revision")] for role in ("student", "teacher")
+    )
+    is_cut_from_teacher = facts.get("student.from_teacher") != "false" and (
+        ours == theirs or ours[0] == "null"
+    )
     return f"{'teacher' if is_cut_from_teacher else PurePath(model['checkpoint']).name}/{model['layers']}"
 
 
-def _teacher_cells(reading: Reading, places: Places, students: list[Cell]) -> list[Cell]:
+def _teacher_cells(reading: StoredRuns, places: Places, students: list[Cell]) -> list[Cell]:
     """As the students scored them, and those that have no finished student yet. Also links the students."""
     cells: dict[tuple[Any, ...], Cell] = {}
 
@@ -146,7 +163,7 @@ def _teacher_cells(reading: Reading, places: Places, students: list[Cell]) -> li
     return list(cells.values())
 
 
-def _teacher_entry(student: Entry, reading: Reading) -> Entry:
+def _teacher_entry(student: Entry, reading: StoredRuns) -> Entry:
     teacher = student.result["teacher"]
     own = reading.entries.get(teacher["run"])
     if own and (own.result["weights_digest"], own.result["metrics"]) == (
@@ -161,7 +178,7 @@ def _teacher_entry(student: Entry, reading: Reading) -> Entry:
     return replace(student, result=result | {"train_seconds": 0}, is_collapsed=False)
 
 
-def _with_absent(reading: Reading, places: Places, students: list[Cell]) -> list[Cell]:
+def _with_absent(reading: StoredRuns, places: Places, students: list[Cell]) -> list[Cell]:
     """Notes each absent result in the cell of its other seeds. Gives new cells for those that have none."""
     siblings: dict[Any, Cell] = {}  # by seedless id, and for runs without one by a sweep's point
     neighbours: dict[tuple[str, str | None], Cell] = {}  # a finished cell of the sweep, by task or of any
@@ -208,6 +225,5 @@ def _empty_cell(
     same_task = neighbours.get((sweep.id, task))
     column = same_task.column if same_task and same_task.column.scale == scale else columns.get((task, scale))
     column = column or Column(task, scale=scale)
-    unlabelled = ("seed", "task", "method", "case", "student", "teacher")
-    facts = {key: shown(value) for key, value in settings.items() if key not in unlabelled}
+    facts = {key: shown(value) for key, value in settings.items() if key not in NO_KNOBS}
     return Cell("student", name, column, facts, is_tuned=place.is_tuned)

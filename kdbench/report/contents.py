@@ -84,7 +84,7 @@ def _subtitle(study: Study) -> str:
 
 def _caveats(study: Study) -> Iterator[str]:
     reading = study.reading
-    students = [cell for cell in study.cells if cell.role == "student" and cell.entries]
+    students = [cell for cell in study.cells if cell.is_result]
     awaited = sum(stage.awaited for sweep in reading.sweeps for stage in sweep.stages)
     if reading.absent or awaited:
         yield f"Without a result so far: {counted(len(reading.absent) + awaited, 'planned run')}."

@@ -67,7 +67,7 @@ def contrasts_of(study: Study, wish: str | None) -> Contrasts:
 
 
 def _rows_named(board: Board, wish: str) -> list[Row]:
-    rows = [row for row in board.rows if row.first.role == "student" and row.first.entries]
+    rows = [row for row in board.rows if row.first.is_result]
 
     def ids(row: Row) -> Iterable[str]:
         return (entry.id for cell in row.cells.values() for entry in cell.entries)
@@ -105,7 +105,7 @@ def _paired(board: Board, baselines: list[Row], keys: list[str], is_chosen: bool
 
     pairs, baseline_cells = [], set(theirs)
     for cell in board.cells:
-        if cell.role == "student" and cell.entries and cell not in baseline_cells:
+        if cell.is_result and cell not in baseline_cells:
             models = cell.result["parameters"], cell.facts["teacher weights"]
             if baseline := nearest(cell.column, *models, tuple(map(cell.facts.get, keys))):
                 pairs.append(Contrast(cell, baseline))

@@ -8,7 +8,7 @@ from typing import Any
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from kdbench.report.entries import Entry, Reading
+from kdbench.report.entries import Entry, StoredRuns
 from kdbench.report.study import grouped
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.tracking import group_name, plain_key
@@ -55,7 +55,7 @@ class View:
         )
 
 
-def views_of(sweep: Manifest, reading: Reading) -> list[View]:
+def views_of(sweep: Manifest, reading: StoredRuns) -> list[View]:
     results = set(sweep.final_runs)
     students = (entry for entry in reading.entries.values() if entry.result["role"] == "student")
     kinds = grouped(students, lambda entry: (entry.result["task"], entry.id not in results))

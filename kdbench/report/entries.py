@@ -13,7 +13,7 @@ from pydantic import BaseModel, FiniteFloat
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError, first_line
-from kdbench.report.status import RunState, manifests, run_states
+from kdbench.report.status import RunState, manifests, run_states, why_empty
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, RunFolder, Store, dev_score
 from kdbench.runs.tracking import flatten
@@ -89,7 +89,7 @@ class Entry:
     def curve(self) -> list[dict[str, float]]:
         """Empty if it cannot be read."""
         try:
-            lines = (self.folder.path / "metrics.jsonl").read_bytes().splitlines()
+            lines = self.folder.curve.read_bytes().splitlines()
             records = [{key: float(value) for key, value in json.loads(line).items()} for line in lines]
         except (OSError, ValueError, TypeError, AttributeError):
             return []
@@ -97,27 +97,27 @@ class Entry:
 
 
 @dataclass
-class Reading:
+class StoredRuns:
     store: Store
     sweeps: list[Manifest]  # the oldest first
     entries: dict[str, Entry] = field(default_factory=dict)
     absent: dict[str, RunState] = field(default_factory=dict)  # the runs without a usable result
     problems: list[str] = field(default_factory=list)  # files that could not be read
 
-    def of_sweep(self, sweep: Manifest) -> "Reading":
+    def of_sweep(self, sweep: Manifest) -> "StoredRuns":
         own = {run for stage in sweep.stages for run in stage.runs}
         entries = {run: entry for run, entry in self.entries.items() if run in own}
-        return Reading(
+        return StoredRuns(
             self.store, [sweep], entries, {run: self.absent[run] for run in self.absent if run in own}
         )
 
 
-def read_store(store: Store, only: Sequence[str] = (), task: str | None = None) -> Reading:
+def read_store(store: Store, only: Sequence[str] = (), task: str | None = None) -> StoredRuns:
     """`only` names sweeps, each by its name or by the start of its id."""
     sweeps, unreadable = manifests(store)
     states = run_states(store, sweeps)
     if not states:
-        raise UserError(_why_empty(store))
+        raise UserError(why_empty(store))
     if only:
         named = {sweep.id for name in only for sweep in named_sweeps(sweeps, name)}
         sweeps = [sweep for sweep in sweeps if sweep.id in named]
@@ -125,7 +125,7 @@ def read_store(store: Store, only: Sequence[str] = (), task: str | None = None) 
         states = {run: state for run, state in states.items() if run in wanted}
     if task is not None:
         states = _of_task(store, sweeps, states, task)
-    reading = Reading(store, sweeps, problems=[f"{path} cannot be read." for path in unreadable])
+    reading = StoredRuns(store, sweeps, problems=[f"{path} cannot be read." for path in unreadable])
     for run, state in states.items():
         if state.state != "done":
             reading.absent[run] = state
@@ -179,7 +179,7 @@ def read_entry(folder: RunFolder) -> Entry:
     except (ValueError, KeyError, TypeError) as error:
         raise UserError("its result.json is not whole.") from error
     try:
-        facts = _facts(yaml.load((folder.path / "config.yaml").read_bytes(), _LOADER), result)
+        facts = _facts(yaml.load(folder.config.read_bytes(), _LOADER), result)
     except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"its config.yaml cannot be read ({first_line(error)}).") from error
     return Entry(folder, result, facts, _is_collapsed(folder))
@@ -220,12 +220,3 @@ def _is_collapsed(folder: RunFolder) -> bool | None:
     except (OSError, KeyError, pa.ArrowException):
         return None
     return len(answers) > 1 and len(answers.unique()) == 1
-
-
-def _why_empty(store: Store) -> str:
-    if not store.root.is_dir():
-        return f"{store.root} is no folder. Name the output_dir of your sweeps."
-    for above in store.root.parents[:2]:
-        if above.name != "runs" and store.root.is_relative_to(above / "runs"):
-            return f"{store.root} is inside an output_dir. Name that instead: {above}"
-    return f"{store.root} holds no runs. Name the output_dir of your sweeps."

@@ -59,7 +59,7 @@ def _baseline_names(board: Board, contrasts: Contrasts) -> str:
 
 def findings(board: Board, contrasts: Contrasts) -> Iterator[str]:
     """For each task, who leads and what the tests make of it."""
-    cells = [cell for cell in board.cells if cell.role == "student" and cell.entries]
+    cells = [cell for cell in board.cells if cell.is_result]
     for column, title in board.columns.items():
         if not (own := [cell for cell in cells if cell.column == column]):
             continue
@@ -135,7 +135,7 @@ def detail_table(study: Study, board: Board) -> Table:
         seconds = fmean(entry.result["train_seconds"] for entry in cell.entries)
         return {
             "task": board.columns[cell.column],
-            "method": f"{'teacher: ' * (cell.role == 'teacher')}{cell.label}",
+            "method": cell.title,
             "seeds": number(spread.n, "d"),
             "mean": Value(points(spread.mean).text, spread.mean, cell.flaws),
             "95% over seeds": interval(spread.interval),

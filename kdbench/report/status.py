@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from kdbench.errors import UserError
 from kdbench.runs.manifest import Manifest
+from kdbench.runs.slurm_queue import keys_with_slurm
 from kdbench.runs.store import Store
-from kdbench.runs.submissions import keys_with_slurm
 
 STATES = ("done", "running", "queued", "partial", "failed", "damaged", "waiting")
 
@@ -54,3 +54,12 @@ def _state(store: Store, run: str, is_with_slurm: bool) -> RunState:
     if (folder.path / "result.json").exists():
         return RunState("damaged", "its result.json cannot be read.")
     return RunState("partial")
+
+
+def why_empty(store: Store) -> str:
+    if not store.root.is_dir():
+        return f"{store.root} is no folder, so it holds no runs. Name the output_dir of your sweeps."
+    for above in store.root.parents[:2]:
+        if above.name != "runs" and store.root.is_relative_to(above / "runs"):
+            return f"{store.root} is inside an output_dir. Name that instead: {above}"
+    return f"{store.root} holds no runs. Name the output_dir of your sweeps."

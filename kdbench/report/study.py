@@ -7,15 +7,14 @@ from functools import cached_property
 from statistics import fmean
 from typing import TypeVar
 
-from kdbench.report.cells import Cell, Column, Scale, gather
-from kdbench.report.entries import Reading
+from kdbench.report.cells import NO_KNOBS, Cell, Column, Scale, gather
+from kdbench.report.entries import StoredRuns
 from kdbench.report.places import Places
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 
 GLUE = {f"glue/{task}" for task in ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli")}
-_NO_KNOBS = ("seed", "task", "method", "case", "student", "teacher")
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -45,7 +44,7 @@ class Row:
     @property
     def is_undistilled(self) -> bool:
         first = self.first
-        return first.role == "student" and bool(first.entries) and "teacher" not in first.result
+        return first.is_result and "teacher" not in first.result
 
     def average(self, tasks: set[str]) -> float | None:
         """As GLUE takes it: first over each task's metrics. None unless each task is there exactly once."""
@@ -85,19 +84,19 @@ class Board:
 
 @dataclass
 class Study:
-    reading: Reading
+    reading: StoredRuns
     places: Places
     cells: list[Cell]
 
     @classmethod
-    def of(cls, reading: Reading) -> "Study":
+    def of(cls, reading: StoredRuns) -> "Study":
         places = Places(reading.sweeps)
         return cls(reading, places, gather(reading, places))
 
     @cached_property
     def swept(self) -> list[str]:
         keys = (key for sweep in self.reading.sweeps for key in sweep.axes)
-        return [key for key in dict.fromkeys(keys) if key not in _NO_KNOBS]
+        return [key for key in dict.fromkeys(keys) if key not in NO_KNOBS]
 
     @cached_property
     def boards(self) -> list[Board]:

@@ -10,7 +10,7 @@ from kdbench.report.contents import report_of
 from kdbench.report.contrasts import Contrasts, contrasts_of
 from kdbench.report.diagnostics import stored_analyses
 from kdbench.report.document import Document
-from kdbench.report.entries import Reading
+from kdbench.report.entries import StoredRuns
 from kdbench.report.formats.latex import as_latex
 from kdbench.report.formats.markdown import as_markdown
 from kdbench.report.formats.page import as_page
@@ -25,7 +25,7 @@ class Report:
     document: Document
 
     @classmethod
-    def of(cls, reading: Reading, baseline: str | None = None) -> "Report":
+    def of(cls, reading: StoredRuns, baseline: str | None = None) -> "Report":
         study = Study.of(reading)
         contrasts = contrasts_of(study, baseline)
         return cls(study, contrasts, report_of(study, contrasts, stored_analyses(study)))

@@ -33,6 +33,14 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def curve(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
     def analysis(self) -> Path:
         return self.path / "analysis.json"
 
@@ -59,7 +67,7 @@ class RunFolder:
         """The share of its steps that the last line of its curve had taken."""
         with (
             suppress(OSError, ValueError, KeyError, IndexError),
-            (self.path / "metrics.jsonl").open("rb") as file,
+            self.curve.open("rb") as file,
         ):
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_RECORD))
             return float(json.loads(file.read().split(b"\n")[-2])["progress"])

@@ -16,6 +16,7 @@ from transformers import PreTrainedModel
 
 from kdbench.errors import UserError, first_line
 from kdbench.features import Tokens
+from kdbench.models.families import takes_token_types
 from kdbench.tasks.scoring import Array
 
 
@@ -38,7 +39,7 @@ class _Logits(nn.Module):
         self.model, self.outputs = model, outputs
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Any:
-        types = {"token_type_ids": token_type_ids} if getattr(self.model.config, "type_vocab_size", 0) else {}
+        types = {"token_type_ids": token_type_ids} if takes_token_types(self.model.config) else {}
         output = self.model(input_ids=input_ids, attention_mask=attention_mask, **types)
         return tuple(output[name] for name in self.outputs)
 

@@ -83,7 +83,7 @@ def _write_zip(tests: dict[str, Split], by_task: dict[str, Finished], path: Path
             metric = run.result["primary_metric"]
             log.info(
                 f"{name}.tsv: {len(split):,} rows from run {run.result['id']} "
-                f"({run.result['method']}, dev {metric} {run.result['metrics']['dev'][metric]:.4f})"
+                f"({run.result['method']}, dev {metric} {dev_score(run.result):.4f})"
             )
 
 

@@ -8,12 +8,12 @@ from kdbench.models.network import Network
 from kdbench.models.sources import weight_files
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Store
-from kdbench.runs.timings import ModelKey, Timings, model_key, read_timings, teacher_key, write_timings
+from kdbench.runs.timings import ModelKey, model_key, read_timings, teacher_key, write_timings
 from kdbench.shipping.finished import Finished
 from kdbench.shipping.measure import latencies, load_timed_teacher
 
 
-def time_sweep(manifest: Manifest, store: Store) -> Timings:
+def time_sweep(manifest: Manifest, store: Store) -> None:
     """Of the sizes whose weights were kept. What the sweep has measured before stands."""
     timings = read_timings(store, manifest.id)
     students: dict[str, dict[ModelKey, Finished]] = defaultdict(dict)  # by their rows
@@ -35,4 +35,3 @@ def time_sweep(manifest: Manifest, store: Store) -> Timings:
         }
         timings |= zip(calls, latencies(list(calls.values())), strict=True)
         write_timings(store, manifest.id, timings)
-    return timings

@@ -12,9 +12,8 @@ from kdbench.files import write_json
 from kdbench.models.sources import weight_files
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, Store, dev_score
-from kdbench.runs.timings import Timings, model_key, teacher_key
+from kdbench.runs.timings import Timings, model_key, read_timings, teacher_key
 from kdbench.shipping.measure import TIMED_ROWS
-from kdbench.shipping.timing import time_sweep
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def tradeoffs(manifest: Manifest, store: Store) -> Iterator[Tradeoff]:
         if (result := store.run(run).result()) and "teacher" in result:
             settings = repr({key: value for key, value in manifest.settings[run].items() if key != "seed"})
             groups[result["data_digest"], result["teacher"]["weights_digest"]][settings].append(result)
-    timings, max_loss = time_sweep(manifest, store), manifest.max_loss or 0
+    timings, max_loss = read_timings(store, manifest.id), manifest.max_loss or 0
     found = [_tradeoff(list(students.values()), store, timings, max_loss) for students in groups.values()]
     write_json(store.sweep(manifest.id) / "tradeoff.json", list(map(asdict, found)))
     yield from found

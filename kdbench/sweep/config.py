@@ -1,9 +1,9 @@
 """The whole config of one point, typed. Nothing past planning sees a Hydra or OmegaConf object."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.schema import Count, FirstToken, LayerChoice, LayerPick, Name, NonNegative, Schema
@@ -28,7 +28,6 @@ def _absolute(path: str) -> str:
     return str(Path(path).expanduser().resolve())
 
 
-Part = TypeVar("Part", bound=Schema)
 Folder = Annotated[Name, AfterValidator(_absolute)]
 
 
@@ -69,8 +68,7 @@ class AugmentConfig(AugmentOptions):
 
 
 class HardwareConfig(Hardware, Slots, Cluster):
-    def part(self, kind: type[Part]) -> Part:
-        return kind(**self.model_dump(include=set(kind.model_fields)))
+    pass
 
 
 class ReportConfig(Schema):
@@ -118,7 +116,7 @@ class Config(Training):
     max_train: Count | None
     max_eval: Count | None
     data_dir: Folder | Literal[""] | None  # empty, as an environment variable may be, is unset
-    output_dir: Folder
+    output_dir: Annotated[Folder, BeforeValidator(lambda path: "outputs" if path == "" else path)]
     force: bool | Literal["stale"]
     dry_run: bool
     keep: Literal["all", "best", "none"]
@@ -138,8 +136,3 @@ class Config(Training):
             return student.from_teacher
         is_same = (student.checkpoint, student.revision) == (teacher.checkpoint, teacher.revision)
         return is_same or not student.checkpoint
-
-
-def training_of(config: Training) -> Training:
-    """The training keys alone, of the student's config or the teacher's."""
-    return Training(**{name: getattr(config, name) for name in Training.model_fields})

@@ -12,6 +12,7 @@ from math import ceil
 import torch
 
 from kdbench.console import size_in_words
+from kdbench.launchers.slots import divide_machine
 from kdbench.models.blueprint import Blueprint, read_blueprint
 from kdbench.models.loading import count_parameters
 from kdbench.models.sources import ModelSource
@@ -19,6 +20,7 @@ from kdbench.sweep.plan import Plan
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.encoding import Encoder
 from kdbench.training.devices import AUTOCAST
+from kdbench.training.setup import why_live
 from kdbench.training.spec import RunSpec
 
 _SAMPLED_ROWS = 300
@@ -102,15 +104,14 @@ def _operations(plan: Plan, specs: list[RunSpec]) -> float:
         )
         phases = [spec.training, *(phase.of(spec.training) for phase in spec.phases.values())]
         epochs = sum(phase.total_steps(rows) / phase.steps_per_epoch(rows) for phase in phases)
+        scorings = ceil(epochs / (1 if spec.training.select == "best" else spec.context.log.score_every))
         total += (
-            size.in_blocks
-            * length
-            * (6 * epochs * rows + 2 * ceil(epochs) * inputs * len(data.scored["dev"]))
+            size.in_blocks * length * (6 * epochs * rows + 2 * scorings * inputs * len(data.scored["dev"]))
         )
         if spec.teacher:
             one_pass = 2 * _size(spec.teacher.source, None, False).in_blocks * length * rows
             key = (str(spec.teacher.identity()), spec.data_digest, spec.method, rows)
-            is_live = not spec.context.cache.enabled or spec.step is not None or epochs < 1
+            is_live = why_live(spec, rows) is not None
             total += one_pass * (epochs if is_live else not cached[key])
             cached[key] += 1
     return total
@@ -161,7 +162,8 @@ def _runs_at_once(spec: RunSpec) -> int:
     context = spec.context
     if context.cluster.gpus is not None:
         return context.cluster.max_parallel or 32  # few users get more of a cluster
-    return context.slots.slots or max(1, torch.cuda.device_count()) * context.slots.runs_per_gpu
+    is_local = "slots" in context.config["hardware"]  # only `hardware=local` has the key
+    return len(divide_machine(context.hardware, context.slots)) if is_local else 1
 
 
 def _matmul_rate(device: torch.device, dtype: torch.dtype) -> float:

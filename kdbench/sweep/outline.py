@@ -64,6 +64,9 @@ class Outline:
     @classmethod
     def of(cls, overrides: Sequence[str], library: Library) -> "Outline":
         axes, outline = command_line_axes(overrides, library), cls(library)
+        for axis in axes:
+            if len(axis.values) > 1 and (axis.key == "budget" or axis.key.startswith("sweep.")):
+                raise UserError(f"{axis.key} cannot be swept. Give it one value.")
         files = [axis for axis in axes if axis.key in ("sweep", "preset")]
         for chosen in combinations(files):
             outline._add_file(chosen, [axis for axis in axes if axis not in files])

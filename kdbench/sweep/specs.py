@@ -18,12 +18,12 @@ from kdbench.sweep.checks import (
     require_weights,
     unsuited_terms,
 )
-from kdbench.sweep.config import Config, training_of
+from kdbench.sweep.config import Config
 from kdbench.sweep.inputs import Inputs, PlannedData
 from kdbench.sweep.library import Tree
 from kdbench.sweep.points import Point
 from kdbench.terms.catalog import BUILT_IN, TermSpec
-from kdbench.training.settings import Cluster, Hardware, Slots
+from kdbench.training.settings import Cluster, Hardware, Slots, Training
 from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
 from kdbench.training.steps.catalog import build_step
 
@@ -77,7 +77,7 @@ class SpecMaker:
             terms=terms,
             step=step_spec,
             phases=config.method.phases,
-            training=training_of(config),
+            training=config.part(Training),
             padding=config.padding if any(need.layers for need in needs.values()) else "mask",
             data=data.spec,
             data_digest=data.digest,
@@ -117,7 +117,7 @@ class SpecMaker:
             role="teacher",
             method="finetune",
             terms=_FINE_TUNING,
-            training=training_of(teacher),
+            training=teacher.part(Training),
             data=data.spec,
             data_digest=data.digest,
             model=ModelSpec(source=source),
@@ -134,6 +134,8 @@ class SpecMaker:
             blocks = (
                 tuple(range(1, layers + 1)) if isinstance(layers, int) else () if layers == "half" else layers
             )
+            if blocks is not None and student.pick != "bottom" and not isinstance(layers, tuple):
+                blocks = (0, *blocks)
             return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), None
         check_length(blueprint, config.max_length, "max_length")
         blocks = blueprint.choose_blocks(student.layers, student.pick)

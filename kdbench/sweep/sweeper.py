@@ -12,8 +12,8 @@ from omegaconf import DictConfig
 from kdbench.console import log
 from kdbench.runs import manifest
 from kdbench.runs.keeping import keep_the_best, withdraw
+from kdbench.runs.slurm_queue import keys_with_slurm
 from kdbench.runs.store import Store
-from kdbench.runs.submissions import keys_with_slurm
 from kdbench.runs.tracking import TrackingConfig, sync_advice
 from kdbench.sweep.library import Library
 from kdbench.sweep.outline import Search

@@ -77,9 +77,7 @@ def _prepare(spec: RunSpec) -> str | None:
 
 def _attempt(spec: RunSpec, folder: RunFolder, guard: Callable[[], None]) -> Result:
     context = spec.context
-    write_text(
-        folder.path / "config.yaml", yaml.safe_dump(context.config, sort_keys=False, allow_unicode=True)
-    )
+    write_text(folder.config, yaml.safe_dump(context.config, sort_keys=False, allow_unicode=True))
     tracker = Tracker(context.wandb, context.output_dir, folder.path, **_tracked_as(spec))
     summary = None
     try:

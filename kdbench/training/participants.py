@@ -9,14 +9,14 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from kdbench.console import log
-from kdbench.digests import digest_files, digest_values
+from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.features import ModelShape
 from kdbench.models.blueprint import Blueprint, read_blueprint
 from kdbench.models.first_token import average_into_first_token
 from kdbench.models.loading import count_parameters, load_classifier, output_names
 from kdbench.models.network import Network
-from kdbench.models.sources import ModelSource, fetch, local_source, weight_files
+from kdbench.models.sources import ModelSource, fetch, local_source, weight_files, weights_digest
 from kdbench.runs.store import Store
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.encoding import Encoded, Encoder
@@ -140,10 +140,6 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
     splits = _encode(blueprint, source.version, spec, data)
     reader = Reader(_network(classifier, spec, device), splits["train"], _padded_length(spec))
     return Model(blueprint, reader, splits, splits["train"].vocabulary())
-
-
-def weights_digest(folder: Path) -> str:
-    return digest_files(weight_files(folder))
 
 
 def _encode(blueprint: Blueprint, tokenizer_key: str, spec: RunSpec, data: TaskData) -> dict[str, Encoded]:

@@ -8,6 +8,7 @@ from typing import Any
 from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.models.loading import save_classifier
+from kdbench.models.sources import weights_digest
 from kdbench.runs.store import Result, RunFolder, now
 from kdbench.runs.tracking import Tracker
 from kdbench.tasks.data import TaskData
@@ -19,7 +20,7 @@ from kdbench.training.evaluation import predict, score_splits, write_predictions
 from kdbench.training.loop import Loop, Metrics, describe_metrics
 from kdbench.training.material import Material
 from kdbench.training.objective import formula
-from kdbench.training.participants import Model, Teacher, weights_digest
+from kdbench.training.participants import Model, Teacher
 from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
 
@@ -50,7 +51,7 @@ def _train(
         step,
         timeline,
         evaluate=evaluate,
-        curve=Curve(folder.path / "metrics.jsonl", tracker.log),
+        curve=Curve(folder.curve, tracker.log),
         checkpoints=Checkpoints(folder.checkpoints, spec.context.checkpoint, fingerprint),
         log_every=spec.context.log.every,
         score_every=spec.context.log.score_every,

@@ -71,7 +71,7 @@ class Hardware(Schema):
 class Slots(Schema):
     """The keys that `hardware=local` adds."""
 
-    slots: Count | None = None  # runs at once on a CPU
+    slots: Count | None = None  # runs at once
     runs_per_gpu: Count = 1
 
 

@@ -17,10 +17,10 @@ EVERY = ("-m", "method=glob(*)", "relation_heads=8", "intermediate_epochs=1", "m
 
 
 @pytest.mark.parametrize("task", ["mrpc", "stsb"])
-def test_all_25_train_to_different_plain_models_despite_a_last_batch_of_one(bench, task):
+def test_all_26_train_to_different_plain_models_despite_a_last_batch_of_one(bench, task):
     bench.launch(*EVERY, f"task=glue/{task}", "max_train=33")
     students, (teacher,) = bench.students(), bench.teachers()
-    assert len(students) == len({run.result["weights_digest"] for run in students}) == 25
+    assert len(students) == len({run.result["weights_digest"] for run in students}) == 26
     assert len({frozenset(run.weights) for run in students}) == 1
     assert all(
         run.result["teacher_metrics"] == teacher.result["metrics"]
@@ -36,7 +36,7 @@ def test_all_train_in_mixed_precision_with_pads_counted_and_accumulation(bench, 
         pytest.skip("needs a CUDA GPU")
     hardware = (f"hardware.device={device}", f"hardware.precision={precision}")
     bench.launch(*EVERY, *hardware, "padding=include", "max_train=10", "batch_size=4", "train.accumulation=2")
-    assert len(bench.students()) == 25
+    assert len(bench.students()) == 26
 
 
 def test_batches_of_one_class_train(bench, toys, tmp_path):

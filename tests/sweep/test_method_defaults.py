@@ -51,6 +51,10 @@ DEFAULTS = {
     "theseus": ("1*task", {"lr": 2e-5}),
     "metadistil": ("0.5*task + 0.5*logit_mse + 100*pkd", {}),
     "reptile": (KD, {}),
+    "recommended": (
+        "0.5*task + 0.5*soft(temperature=2) + 10*cosine(layers=uniform)",
+        {"lr": 2e-4, "epochs": 8, "train": {"warmup": 0.1, "dropout": 0}},
+    ),
 }
 STEPS = {
     "theseus": {"replace_p": 0.3, "replace_slope": 0.0006},

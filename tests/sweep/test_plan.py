@@ -128,3 +128,8 @@ def test_values_that_change_nothing_give_one_run_and_a_warning(bench, overrides)
     assert [run.settings for run in planned.students] == [{"seed": 0}, {"seed": 1}]
     assert key not in planned.students[0].spec.context.label
     assert [key in warning for warning in planned.warnings] == [True]
+
+
+def test_an_empty_output_dir_is_the_default_one(bench, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert bench.plan("output_dir=''").store.root == tmp_path / "outputs"

@@ -171,3 +171,8 @@ def test_knn_is_refused_on_spans(bench):
     assert "terms.intra_class_knn cannot work on squad, a span task" in bench.refusal(
         "method=knn", "task=squad"
     )
+
+
+@pytest.mark.parametrize("override", ["budget=1,3", "sweep.max_loss=0.01,0.5"])
+def test_a_key_of_the_whole_sweep_takes_one_value(bench, override):
+    assert "cannot be swept" in bench.refusal("-m", "lr=1e-4,2e-4", override)

@@ -20,7 +20,7 @@ _MOST_POINTS = 200
 def curve_figures(study: Study, styles: Styles) -> Iterator[Figure]:
     """A term that several rows have gets a panel. The terms that only one has share one."""
     for board in study.boards:
-        students = (cell for cell in board.cells if cell.role == "student" and cell.entries)
+        students = (cell for cell in board.cells if cell.is_result)
         for column, cells in grouped(students, lambda cell: cell.column).items():
             title, chosen = board.columns[column], _leading(cells)
             is_named = all(cell.label == cell.name for cell in chosen)

@@ -15,12 +15,12 @@ from kdbench.report.published import PublishedScore, published_scores
 from kdbench.report.scores import Record, metric_spread
 from kdbench.report.study import Study, grouped
 
+_PLAIN_STUDENT = {"layers": None, "pick": "bottom", "from_teacher": False}
+
 
 def published_table(study: Study) -> Table:
     by_method = grouped(published_scores(), lambda score: (score.task, score.method))
-    results = [
-        cell for board in study.boards for cell in board.cells if cell.role == "student" and cell.entries
-    ]
+    results = [cell for board in study.boards for cell in board.cells if cell.is_result]
     families = grouped(results, lambda c: (c.column, c.name, c.facts["student"], c.facts.get("teacher")))
     pairs: list[tuple[Cell, PublishedScore]] = []
     for family in families.values():
@@ -58,12 +58,13 @@ def _record(study: Study, cell: Cell, score: PublishedScore) -> Record:
     obstacles = ", ".join(_obstacles(cell, score))
     return {
         "task": study.titles[cell.column],
-        "method": f"{'teacher: ' * (cell.role == 'teacher')}{cell.label}",
+        "method": cell.title,
         "metric": score.metric,
         "ours": points(_our_value(cell, score)),
         "published": points(score.value),
         "source": f"{score.paper}, {score.table}: {score.name}",
         "comparable": Value(f"not comparable: {obstacles}" if obstacles else "same data and models"),
+        "note": score.note or "",
     }
 
 
@@ -93,7 +94,7 @@ def _obstacles(cell: Cell, score: PublishedScore) -> Iterator[str]:
 def _is_model(cell: Cell, group: str, name: str | None) -> bool:
     if name is None:
         return False
-    wanted = {"checkpoint": None} | ({"layers": None} if group == "student" else {}) | _option(group, name)
+    wanted = {"checkpoint": None} | (_PLAIN_STUDENT if group == "student" else {}) | _option(group, name)
     return all(cell.facts.get(f"{group}.{key}") == shown(value) for key, value in wanted.items())
 
 

@@ -61,7 +61,7 @@ class TableTask(Reading):
 
     @property
     def reading(self) -> Reading:
-        return Reading(**self.model_dump(include=set(Reading.model_fields)))
+        return self.part(Reading)
 
 
 class Location(Schema):

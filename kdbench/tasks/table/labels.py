@@ -46,7 +46,7 @@ def class_key(cell: str) -> str:
 
 
 class LabelTally(BaseModel):
-    """A summary of a column, whose size does not grow with its rows. Places are as `Sheet.at` gives them."""
+    """A summary of a column, whose size does not grow with its rows."""
 
     counts: dict[str, int] = Field(default_factory=dict)  # of the first MAX_CLASSES different labels
     first_seen: dict[str, int] = Field(default_factory=dict)
