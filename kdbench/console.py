@@ -1,6 +1,7 @@
 """Where messages go: news to stdout, warnings to stderr, and neither through a progress bar."""
 
 import logging
+import os
 import sys
 from typing import Any
 
@@ -12,8 +13,11 @@ log = logging.getLogger("kdbench")
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.WARNING:
-            tqdm.write(record.getMessage(), file=sys.stdout)
-            sys.stdout.flush()
+            try:
+                tqdm.write(record.getMessage(), file=sys.stdout)
+                sys.stdout.flush()
+            except BrokenPipeError:  # as after `| head`. The work goes on unheard
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         else:
             tqdm.write(f"{record.levelname.capitalize()}: {record.getMessage()}", file=sys.stderr)
 

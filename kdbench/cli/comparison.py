@@ -1,14 +1,20 @@
 """The table that ends a sweep: each task's students beside their teachers."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from typing import Any
+from contextlib import suppress
+from math import sqrt
 
+import pyarrow as pa
+from pyarrow import parquet
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from kdbench.console import counted
+from kdbench.report.entries import is_collapsed
+from kdbench.report.entries import shown as spelled
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, Store, dev_score
 
@@ -16,6 +22,7 @@ Metrics = dict[str, dict[str, float]]
 Row = dict[str, str]
 
 _MOST_ROWS = 60  # of a longer sweep, the best
+_FEW_DEV_ROWS = 100
 
 
 def comparison_tables(manifest: Manifest, store: Store, failed: Collection[str] = ()) -> Iterator[Table]:
@@ -35,7 +42,11 @@ def comparison_tables(manifest: Manifest, store: Store, failed: Collection[str] 
         students = [_student_row(result, manifest) for result in shown]
         cut = f"The best {len(shown)} of {len(results)} students. " if len(shown) < len(results) else ""
         yield _table(
-            task, cut + _caption(results) + _searches(manifest), list(teachers.values()), students, manifest
+            task,
+            cut + _caption(results) + _searches(manifest) + _doubts(shown, store),
+            list(teachers.values()),
+            students,
+            manifest,
         )
 
 
@@ -93,10 +104,7 @@ def _teacher_name(result: Result) -> str:
 
 
 def _settings(manifest: Manifest, run_id: str) -> Row:
-    def shown(value: Any) -> str:
-        return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-
-    return {key: shown(value) for key, value in manifest.settings[run_id].items() if key != "task"}
+    return {key: spelled(value) for key, value in manifest.settings[run_id].items() if key != "task"}
 
 
 def _size(layers: int, parameters: int) -> Row:
@@ -120,6 +128,27 @@ def _caption(results: list[Result]) -> str:
     if is_public and not all(all(result["complete"].values()) for result in results):
         caption += " Not comparable with published scores."
     return caption
+
+
+def _doubts(results: list[Result], store: Store) -> str:
+    """Where a score that looks like success may be none."""
+    first = results[0]
+    rows = first["rows"]["dev"]
+    doubts = f" One dev row is worth {100 / rows:.1f} points." if rows < _FEW_DEV_ROWS else ""
+    collapsed = sum(bool(is_collapsed(store.run(result["id"]))) for result in results)
+    if collapsed:
+        doubts += f" Collapsed, giving every row the same answer: {counted(collapsed, 'student')}."
+    scores = [result.get("teacher_metrics", {}).get("dev", {}).get("accuracy") for result in results]
+    if None not in scores and len({result["data_digest"] for result in results}) == 1:
+        with suppress(OSError, pa.ArrowException):
+            labels = parquet.read_table(store.run(first["id"]).predictions("dev"), columns=["label"])["label"]
+            share = max(Counter(labels.to_pylist()).values()) / rows
+            if max(scores) <= share + 2 * sqrt(share * (1 - share) / rows):  # two standard errors
+                doubts += (
+                    f" The teacher is not clearly better than the commonest label ({100 * share:.2f})."
+                    " More rows, or a higher teacher.lr or teacher.epochs, may help."
+                )
+    return doubts
 
 
 def _searches(manifest: Manifest) -> str:

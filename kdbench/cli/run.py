@@ -72,7 +72,10 @@ def _conclude(outcome: Outcome) -> int:
     if outcome.wants_report:
         _write_report(outcome)
     if len(outcome.failures) < len(outcome.manifest.settings):
-        log.info(f"\nModels, predictions and curves are in {outcome.store.run('RUN').path}")
+        only, *others = outcome.manifest.final_runs or ["RUN"]
+        log.info(
+            f"\nModels, predictions and curves are in {outcome.store.run('RUN' if others else only).path}"
+        )
     if outcome.advice:
         log.info(outcome.advice)
     if not outcome.failures:

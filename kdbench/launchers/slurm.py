@@ -106,8 +106,9 @@ class SlurmWave:
                         )
                 after = {} if array.after is None else {"dependency": f"afterany:{ids[array.after]}"}
                 ids.append(self._sbatch(own, {"name": name, "array_parallelism": array.parallel, **after}))
+        kind = "teacher-cache job" if jobs[0].spec.context.prepare_only else "job"
         log.info(
-            f"Submitted {counted(len(groups), 'job')} as {', '.join(ids)}. Their logs are in {self._logs}"
+            f"Submitted {counted(len(groups), kind)} as {', '.join(ids)}. Their logs are in {self._logs}"
         )
 
     def _sbatch(self, groups: list[Sequence[Job]], more: dict[str, Any]) -> str:

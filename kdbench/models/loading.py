@@ -1,6 +1,7 @@
 """Loads a checkpoint as a classifier for a task, and saves one as a plain Hugging Face folder."""
 
 import copy
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from kdbench.errors import UserError, first_line
 from kdbench.models.blueprint import Blueprint
 from kdbench.models.families import family_of
 from kdbench.models.heads import order_by_name, untrained_head
+from kdbench.models.sources import weight_files
 
 
 def load_classifier(
@@ -97,6 +99,8 @@ def load_weights(
 
 def save_classifier(model: PreTrainedModel, blueprint: Blueprint, folder: Path, max_length: int) -> None:
     model.save_pretrained(folder)
+    for file in weight_files(folder):  # safetensors leaves them readable by their owner alone
+        shutil.copymode(folder / "config.json", file)
     tokenizer = copy.deepcopy(blueprint.tokenizer)
     tokenizer.model_max_length = max_length  # so that `truncation=True` cuts texts as training did
     if tokenizer.is_fast:

@@ -88,6 +88,8 @@ def _caveats(study: Study) -> Iterator[str]:
     awaited = sum(stage.awaited for sweep in reading.sweeps for stage in sweep.stages)
     if reading.absent or awaited:
         yield f"Without a result so far: {counted(len(reading.absent) + awaited, 'planned run')}."
+    if any(entry.is_collapsed for entry in reading.entries.values()):
+        yield "A collapsed run gives every dev row the same answer. Its score counts."
     if any(cell.role == "trial" for cell in study.cells):
         yield "The points of searches are left out of these tables. They were picked on the same dev rows."
     if any(cell.facts.get("select") == "best" for cell in students):

@@ -182,7 +182,7 @@ def read_entry(folder: RunFolder) -> Entry:
         facts = _facts(yaml.load(folder.config.read_bytes(), _LOADER), result)
     except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"its config.yaml cannot be read ({first_line(error)}).") from error
-    return Entry(folder, result, facts, _is_collapsed(folder))
+    return Entry(folder, result, facts, is_collapsed(folder))
 
 
 def shown(value: Any) -> str:
@@ -213,7 +213,8 @@ def _facts(config: Mapping[str, Any], result: Result) -> Facts:
     }
 
 
-def _is_collapsed(folder: RunFolder) -> bool | None:
+def is_collapsed(folder: RunFolder) -> bool | None:
+    """None if its predictions cannot be read."""
     try:
         with parquet.ParquetFile(folder.predictions("dev")) as file:
             answers = file.read(["prediction"], use_threads=False)["prediction"]

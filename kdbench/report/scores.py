@@ -64,8 +64,15 @@ def findings(board: Board, contrasts: Contrasts) -> Iterator[str]:
         if not (own := [cell for cell in cells if cell.column == column]):
             continue
         best, tested = max(own, key=lambda cell: cell.mean), [contrasts[c] for c in own if c in contrasts]
-        rank = "highest" if len(own) > 1 else "only"
-        lead = f"{title}: {best.label} has the {rank} mean, {100 * best.mean:.2f}"
+        ties = sum(cell.mean == best.mean for cell in own) - 1
+        rank = (
+            f"ties with {counted(ties, 'other')} at"
+            if ties
+            else "has the highest mean,"
+            if own[1:]
+            else "scores"
+        )
+        lead = f"{title}: {best.label} {rank} {100 * best.mean:.2f}"
         lead += f" ({best.flaws})." if best.flaws else "."
         if all(len(cell.entries) == 1 for cell in own) or (tested and all(c.p_holm is None for c in tested)):
             yield f"{lead} With one seed, no claim can be made."
@@ -108,7 +115,7 @@ def contrast_table(board: Board, contrasts: Contrasts) -> Table:
     ]
     tests = sum(contrast.p_holm is not None for contrast in own)
     caption = f"Differences in points, with {board.title}."
-    caption += f" Holm's correction is over these {counted(tests, 'test')}." * bool(tests)
+    caption += f" Holm's correction is over {counted(tests, 'test')}." * bool(tests)
     caption += " Only those that pass the t-test were bootstrapped." * (tests > MOST_RESAMPLED)
     return Table.of("differences", caption, records)
 

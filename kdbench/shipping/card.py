@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 import yaml
 
+from kdbench.console import counted
 from kdbench.escaping import for_markdown, markdown_code, markdown_table
 from kdbench.shipping.finished import Finished
 from kdbench.shipping.measure import TIMED_ROWS, Form
@@ -28,9 +29,19 @@ _READINGS = {
     ),
 }
 _LOAD_ONNX = """import onnxruntime
+from transformers import AutoConfig, AutoTokenizer
 
-session = onnxruntime.InferenceSession(f"{{folder}}/{file}")
-outputs = session.run(None, {{name: tensor.numpy() for name, tensor in inputs.items()}})"""
+folder = "."  # this folder
+tokenizer = AutoTokenizer.from_pretrained(folder)
+session = onnxruntime.InferenceSession(f"{{folder}}/{file}"){other}
+encoded = tokenizer({texts}, truncation={truncation}, return_tensors="np")
+outputs = session.run(None, dict(encoded))
+{reading}"""
+_ONNX_READINGS = {
+    "classification": "print(AutoConfig.from_pretrained(folder).id2label[outputs[0][0].argmax().item()])",
+    "regression": "print(outputs[0][0, 0].item())",
+    "span": "print(tokenizer.decode(encoded.input_ids[0, outputs[0].argmax() : outputs[1].argmax() + 1]))",
+}
 
 
 def model_card(run: Finished, forms: list[Form], graphs: list[str]) -> str:
@@ -57,7 +68,14 @@ def model_card(run: Finished, forms: list[Form], graphs: list[str]) -> str:
     if task.span:
         parts.append("`kdbench predict` also covers a long context with windows, and ranks whole spans.")
     if graphs:
-        parts += ["With ONNX Runtime:", markdown_code(_LOAD_ONNX.format(file=graphs[0]), "python")]
+        other = "".join(f"  # or {graph}" for graph in graphs[1:])
+        code = _LOAD_ONNX.format(
+            file=graphs[0], other=other, reading=_ONNX_READINGS[task.kind], **_inputs(run)
+        )
+        parts += [
+            "Without PyTorch, after `pip install onnxruntime transformers`:",
+            markdown_code(code, "python"),
+        ]
     versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
     parts += ["## Training", markdown_code(result["command"], "sh"), f"Run {result['id']}, with {versions}."]
     parts.append("The terms of the starting model, the teacher and the data apply to this model too.")
@@ -88,8 +106,9 @@ def forms_table(forms: list[Form]) -> tuple[list[str], list[list[str]]]:
 
 def timing_method() -> str:
     return (
-        f"Times are medians over up to {TIMED_ROWS} dev rows, one at a time, on {torch.get_num_threads()} "
-        "CPU threads, tokenising aside. Answers are compared with the PyTorch student's."
+        f"Times are medians over up to {TIMED_ROWS} dev rows, one at a time, on "
+        f"{counted(torch.get_num_threads(), 'CPU thread')}, tokenising aside. "
+        "Answers are compared with the PyTorch student's."
     )
 
 
@@ -101,11 +120,10 @@ def _facts(run: Finished) -> list[list[str]]:
     )
     source = Path(task.tables["train"].location.name).name if task.tables else task.name
     output = {"span": "the answer's first and last token", "regression": "a score"}.get(task.kind)
+    model, size = result["model"], f"{result['parameters'] / 1e6:.1f}M parameters"
+    start = (model["checkpoint"], model.get("origin"), f"{size} kept")
     facts = [
-        [
-            "Starts from",
-            f"{result['model']['checkpoint']}; {result['parameters'] / 1e6:.1f}M parameters kept",
-        ],
+        ["Starts from", "; ".join(filter(None, start))],
         ["Training rows", f"{source}: {rows}"],
         ["Input", f"{' and '.join(task.text_columns)}, up to {result['max_length']} tokens"],
         ["Output", output or ", ".join(task.labels or ())],
@@ -139,11 +157,12 @@ def _scores(run: Finished) -> str:
 
 
 def _example(run: Finished) -> str:
-    task = run.task
-    texts = '"A text.", "Its pair."' if len(task.text_columns) == 2 else '"A text."'
-    return _LOAD.format(
-        kind="AutoModelForQuestionAnswering" if task.span else "AutoModelForSequenceClassification",
-        texts='"A question?", "Its context."' if task.span else texts,
-        truncation='"only_second"' if task.span else True,
-        reading=_READINGS[task.kind],
-    )
+    kind = "AutoModelForQuestionAnswering" if run.task.span else "AutoModelForSequenceClassification"
+    return _LOAD.format(kind=kind, reading=_READINGS[run.task.kind], **_inputs(run))
+
+
+def _inputs(run: Finished) -> dict[str, str]:
+    if run.task.span:
+        return {"texts": '"A question?", "Its context."', "truncation": '"only_second"'}
+    texts = '"A text.", "Its pair."' if len(run.task.text_columns) == 2 else '"A text."'
+    return {"texts": texts, "truncation": "True"}

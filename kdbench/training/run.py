@@ -98,7 +98,11 @@ def _train(
         "objective": formula(spec.terms),
         "steps": loop.progress.step,
         "selected_epoch": loop.progress.selected_epoch,
-        "model": {"checkpoint": student.blueprint.source.checkpoint, "layers": student.shape.layers},
+        "model": {
+            "checkpoint": student.blueprint.source.checkpoint,
+            "layers": student.shape.layers,
+            "origin": _origin(spec),
+        },
         "parameters": student.parameter_count,
         "weights_digest": digest,
         "keep_group": spec.keep_group,
@@ -135,7 +139,7 @@ def _introduce(setup: Setup, loop: Loop, student: Model) -> None:
         log.info(f"  {note}")
     if teacher:
         log.info(f"  teacher: {_describe(teacher)}; {describe_metrics(score_splits(data, teacher.answers))}")
-    log.info(f"  training: {_describe(student)}")
+    log.info(f"  training: {_describe(student)}{f'; {_origin(spec)}' * (spec.role == 'student')}")
     steps = loop.timeline.steps
     phases = [f"{steps[name]} steps at lr {phase.lr:g}" for name, phase in loop.timeline.phases.items()]
     inputs, length = student.splits["train"], spec.training.max_length
@@ -146,6 +150,11 @@ def _introduce(setup: Setup, loop: Loop, student: Model) -> None:
     fit = f"in {len(inputs)} windows of" if data.task.span else f"{inputs.truncated_share:.1%} of them cut to"
     work = f"{', then '.join(phases)} on {student.network.device}"
     log.info(f"  {len(data.train)} rows{added}, {fit} {length} tokens; {work}")
+
+
+def _origin(spec: RunSpec) -> str:
+    blocks = f"blocks {', '.join(map(str, spec.model.blocks))}" if spec.model.blocks else "all blocks"
+    return f"{blocks} of the {'checkpoint' if spec.model.source else 'fine-tuned teacher'}"
 
 
 def _describe(model: Model | Teacher) -> str:

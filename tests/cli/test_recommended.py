@@ -17,6 +17,7 @@ def test_it_trains_a_narrower_student_on_each_kind_of_task(bench, toys, task):
 
 def test_a_cut_of_the_teachers_checkpoint_starts_from_the_fine_tuned_teacher(bench, toys):
     run = bench.train(*RECOMMENDED, f"student.checkpoint={toys.teacher}", "student.layers=2", "lr=1e-30")
+    assert run.result["model"]["origin"] == "blocks 2, 4 of the fine-tuned teacher"
     theirs = bench.teachers()[0].weights
     for name, weight in run.weights.items():
         torch.testing.assert_close(

@@ -133,3 +133,15 @@ def test_help_lists_the_groups_without_importing_torch():
     assert re.search(r"method: .*ckd", finished.stdout)
     assert re.search(r"\| +hydra$", finished.stderr, re.MULTILINE)
     assert not re.search(r"\| +(torch|transformers)$", finished.stderr, re.MULTILINE)
+
+
+def test_the_closing_table_doubts_a_teacher_at_chance_and_a_tiny_dev_set(bench, ready):
+    out = " ".join(bench.launch(*ready, "lr=1e-30").out.split())
+    assert "One dev row is worth 4.2 points." in out
+    assert "The teacher is not clearly better than the commonest label" in out
+
+
+def test_a_reader_that_leaves_early_does_not_stop_a_run(bench):
+    with bench.process("method=finetune", stderr=subprocess.DEVNULL) as launch:
+        launch.stdout.close()
+    assert (launch.returncode, len(bench.students())) == (0, 1)

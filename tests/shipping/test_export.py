@@ -22,7 +22,10 @@ def exported(bench, run, folder, *flags):
 def run_the_cards_code(folder, monkeypatch):
     monkeypatch.chdir(folder)
     blocks = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
-    exec("\n".join(blocks), names := {})
+    names = {}
+    for block in blocks:  # each stands alone
+        exec(block, own := {})
+        names |= own
     return names
 
 
@@ -66,6 +69,11 @@ def test_each_family_and_kind_of_task_exports_to_onnx(bench, tmp_path, monkeypat
         names = run_the_cards_code(tmp_path / "out", monkeypatch)
         np.testing.assert_allclose(names["outputs"][0], names["output"][0], atol=1e-4)
     assert str(ROOT).encode() not in (tmp_path / "out/onnx/model.onnx").read_bytes()
+
+
+def test_the_weights_are_as_readable_as_the_other_files(bench):
+    folder = bench.train("method=finetune").folder / "model"
+    assert len({file.stat().st_mode for file in folder.iterdir()}) == 1
 
 
 def test_the_card_has_teacher_data_scores_and_command_with_labels_as_text(bench, toys, tmp_path):

@@ -96,12 +96,12 @@ class Bench:
     def plan(self, *overrides, config_dir=None):
         return plan(self.arguments(*overrides), Library.open(config_dir and str(config_dir)))
 
-    def process(self, *overrides):
+    def process(self, *overrides, stderr=subprocess.STDOUT):
         command = [sys.executable, str(ROOT / "launch.py"), *self.arguments(*overrides)]
         return subprocess.Popen(
             command,
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stderr=stderr,
             text=True,
             cwd=ROOT,
             start_new_session=True,

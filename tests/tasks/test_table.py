@@ -166,7 +166,11 @@ def test_labels_that_differ_in_case_or_spaces_are_one_class_unless_listed(read, 
     ("content", "keys", "message"),
     [
         ("text,label\na,x\nb,y\n", {"text": "body"}, r"task\.text: .* no column 'body'.*'text', 'label'"),
-        ("one,two,three\na,b,x\nc,d,y\n", {}, r"cannot tell which column.*'one', 'two', 'three'"),
+        (
+            "one,two,three\na,b,x\nc,d,y\n",
+            {},
+            r"the text and the label. Set task.text and task.label.*'one', 'two', 'three'",
+        ),
         ("text,label\na,x\nb,x\n", {}, "a single class, 'x'"),
         ("text,label\na,x\nb,X\n", {}, "a single class"),
         ("", {}, "is empty"),

@@ -52,9 +52,14 @@ def choose_columns(sheet: Sheet, wish: Wish, location: Location) -> Columns:
 
     count = len(wish.like.text) if wish.like else max(1, len(texts))
     if len(texts) != count or (wish.labelled and label is None):
-        missing = ("text", "text_pair")[:count] if len(texts) != count else ("label",)
-        options = " and ".join(map(location.option, missing))
-        what = "label" if missing == ("label",) else "text" if count == 1 else "two texts"
+        lacking = (
+            {"text" if count == 1 else "two texts": ("text", "text_pair")[:count]}
+            if len(texts) != count
+            else {}
+        )
+        lacking |= {"label": ("label",)} if wish.labelled and label is None else {}
+        what = " and the ".join(lacking)
+        options = " and ".join(location.option(option) for own in lacking.values() for option in own)
         raise UserError(
             f"{sheet.name}: cannot tell which column has the {what}. Set {options}. {_found(sheet)}"
         )
