@@ -146,7 +146,7 @@ def _doubts(results: list[Result], store: Store) -> str:
             if max(scores) <= share + 2 * sqrt(share * (1 - share) / rows):  # two standard errors
                 doubts += (
                     f" The teacher is not clearly better than the commonest label ({100 * share:.2f})."
-                    " More rows, or a higher teacher.lr or teacher.epochs, may help."
+                    " More rows, a higher teacher.lr or longer training may help."
                 )
     return doubts
 
