@@ -51,8 +51,7 @@ def report_of(study: Study, contrasts: Contrasts, analyses: Mapping[str, Analysi
         Section("Runs", tables=[run_table(study)]),
     ]
     names = list(dict.fromkeys(sweep.name for sweep in reversed(study.reading.sweeps)))
-    title = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
-    return Document(f"kdbench report{f': {title}' if title else ''}", _subtitle(study), sections)
+    return Document(f"kdbench report{f': {names[0]}' if len(names) == 1 else ''}", _subtitle(study), sections)
 
 
 def analysis_of(study: Study, analyses: Mapping[str, Analysis]) -> Document:

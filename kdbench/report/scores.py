@@ -20,7 +20,7 @@ _MOST_NAMED = 5
 def score_table(board: Board, contrasts: Contrasts) -> Table:
     def record(row: Row) -> Record:
         kind = "teacher: " if row.first.role == "teacher" else ""
-        fields: Record = {"method": f"{kind}{row.name}{' (undistilled)' * row.is_undistilled}", **row.models}
+        fields: Record = {"method": f"{kind}{row.label}{' (undistilled)' * row.is_undistilled}"}
         for column, title in board.columns.items():
             cell = row.cells.get(column)
             heading = title if column.metric in title else f"{title} {column.metric}"
@@ -28,16 +28,16 @@ def score_table(board: Board, contrasts: Contrasts) -> Table:
         fields |= {name: points(row.average(tasks)) for name, tasks in _AVERAGES.items()}
         shares = [row.cells[column].share_kept if column in row.cells else None for column in board.columns]
         known = [share for share in shares if share is not None]
-        return fields | {"of teacher": number(fmean(known) if len(known) == len(shares) else None, ".1%")}
+        fields["of teacher"] = number(fmean(known) if len(known) == len(shares) else None, ".1%")
+        return fields | row.models
 
     records = [record(row) for row in board.rows]
-    order = dict.fromkeys(key for own in reversed(records) for key in own)  # a teacher has no `student`
     caption = f"Dev scores × 100, with {board.title}: mean ± standard deviation (seeds)."
     if any(contrasts[cell].p_holm is not None for cell in board.cells if cell in contrasts):
         baselines = _baseline_names(board, contrasts)
         caption += f" Bold is better than {baselines} and † worse, where both tests support that."
     caption += " “Of teacher” is the share of the teacher's score, averaged over the tasks."
-    return Table.of("scores", caption, [{key: own.get(key, "") for key in order} for own in records])
+    return Table.of("scores", caption, records)
 
 
 def _score(cell: Cell, contrast: Contrast | None) -> Value:

@@ -31,15 +31,11 @@ class Row:
     name: str  # with the settings that tell it from its namesakes
     models: dict[str, str]  # its student and teacher, where the board has several
     cells: dict[Column, Cell] = field(default_factory=dict)
+    label: str = ""  # its name, with its models if another row has that name too
 
     @property
     def first(self) -> Cell:
         return next((cell for cell in self.cells.values() if cell.entries), next(iter(self.cells.values())))
-
-    @property
-    def label(self) -> str:
-        models = ", ".join(f"{role} {model}" for role, model in self.models.items() if model)
-        return f"{self.name} ({models})" if models else self.name
 
     @property
     def is_undistilled(self) -> bool:
@@ -154,7 +150,13 @@ class Study:
                 if (own, *models) in rows and cell.column in rows[own, *models].cells:
                     own += f" (run {min([*cell.absent, *(entry.id for entry in cell.entries)])[:8]})"
                 row = rows.setdefault((own, *models), Row(own, dict(zip(roles, models, strict=True))))
-                row.cells[cell.column], cell.label = cell, row.label
+                row.cells[cell.column] = cell
+        for namesakes in grouped(rows.values(), lambda row: row.name).values():
+            for row in namesakes:
+                models = [f"{role} {model}" for role, model in row.models.items() if model and namesakes[1:]]
+                row.label = f"{row.name} ({', '.join(models)})" if models else row.name
+                for cell in row.cells.values():
+                    cell.label = row.label
         return list(rows.values())
 
 

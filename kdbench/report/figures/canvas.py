@@ -54,7 +54,8 @@ class Figure:
         with mpl.rc_context(mpl.rcParamsDefault | _STYLE), warnings.catch_warnings(action="ignore"):
             canvas = figure.Figure((_WIDTH, self.height))
             self.draw(canvas.subplots(*self.grid))
-            canvas.tight_layout(pad=0.5)
+            for _ in range(2):  # the first pass may change the ticks
+                canvas.tight_layout(pad=0.5)
             canvas.set_layout_engine(None)
             files = {file_type: io.BytesIO() for file_type in file_types}
             for file_type, file in files.items():

@@ -83,7 +83,12 @@ def _draw_knob(title: str, knob: str, grids: Grids, styles: Styles, axes: Axes) 
     if is_numeric and 0 < 10 * float(values[0]) <= float(values[-1]):
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(ticker.NullLocator())
-    labelled = values[:: -(-len(values) // 6)]
+    places = axes.xaxis.get_transform().transform(np.array([at[value] for value in values], dtype=float))
+    labelled, last = [], -np.inf
+    for value, place in zip(values, places, strict=True):
+        if place - last >= np.ptp(places) / 8:  # nearer labels would overlap
+            labelled.append(value)
+            last = place
     axes.set_xticks([at[value] for value in labelled], [short(value, 12) for value in labelled])
     name_axes(axes, title, knob, f"dev {cells[0].column.metric} × 100")
     add_legend(axes)
