@@ -112,7 +112,8 @@ def _write_report(outcome: Outcome) -> None:
     try:
         reading = read_store(store)
         whole = Report.of(reading)
-        own = Report.of(reading.of_sweep(manifest))
+        part = reading.of_sweep(manifest)
+        own = whole if part == reading else Report.of(part)
         page = whole.write(store.root / "report")
     except Exception as error:
         log.warning(f"no report was written: {first_line(error)}")
