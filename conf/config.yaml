@@ -88,6 +88,7 @@ speed:
   pack: true
   attention: masked
   compile: false
+  onednn: true
 cache:
   enabled: auto
   budget_gb: 20

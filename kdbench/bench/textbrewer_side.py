@@ -13,6 +13,8 @@ from torch import Tensor
 from kdbench.bench.turns import Record
 from kdbench.bench.workload import TEMPERATURE, Workload
 from kdbench.training.devices import AUTOCAST, choose_device
+from kdbench.training.products import choose_products
+from kdbench.training.settings import Speed
 
 _NEVER = 10**9  # steps, so that it neither ends nor saves
 
@@ -28,11 +30,9 @@ def textbrewer_loop(workload: Workload, pad_to: int | None, turns: Iterator[int]
     assert spec.teacher is not None
     assert spec.model.source is not None
     device, cache = choose_device(hardware), spec.context.output_dir / "cache"
-    # As `use_hardware` does, but without its tuning of the allocator, which TextBrewer's users do not get.
+    # As `use_hardware` does, but with PyTorch's own allocator settings and products, as its users have them.
     torch.set_num_threads(hardware.threads or torch.get_num_threads())
-    torch.set_float32_matmul_precision(
-        "high" if (hardware.precision, device.type) == ("tf32", "cuda") else "highest"
-    )
+    choose_products(device, hardware, Speed(onednn=False))
     tokens_of = workload.batches()
 
     def batch(number: int) -> dict[str, Tensor | None]:

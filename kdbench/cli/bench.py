@@ -26,8 +26,8 @@ def main(arguments: Sequence[str]) -> int:
     from kdbench.training.settings import Hardware, Speed
 
     hardware = Hardware(device=flags.device, precision=flags.precision, threads=flags.threads)
-    speed = Speed(attention=flags.attention, compile=flags.compile)
-    machine = describe_hardware(use_hardware(hardware), hardware)
+    speed = Speed(attention=flags.attention, compile=flags.compile, onednn=flags.onednn)
+    machine = describe_hardware(use_hardware(hardware, speed), hardware)
     figures = {
         "size": flags.size,
         "steps": flags.steps,
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
         "hardware": machine,
         "versions": library_versions(),
     }
-    where = f"{machine['name']} with {machine['threads']} threads"
+    where = f"{machine['name']} with {machine['threads']} threads{' and oneDNN' if machine['onednn'] else ''}"
     log.info(f"Size {flags.size}, {flags.steps} steps, {flags.precision} on {where}")
     (flags.output_dir / "cache").mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=flags.output_dir / "cache", prefix="bench-") as folder:
@@ -153,5 +153,6 @@ def _parser() -> argparse.ArgumentParser:
         "--attention", choices=["masked", "varlen"], default="masked", help="as speed.attention"
     )
     parser.add_argument("--compile", action="store_true", help="as speed.compile")
+    parser.add_argument("--no-onednn", dest="onednn", action="store_false", help="as speed.onednn=false")
     add_output_dir(parser)
     return parser

@@ -40,7 +40,7 @@ def _attend(
         return _variable_length(query, key, value, example_bounds, rate, scale), None
     if rate and query.device.type == "cpu" and mask is not None:  # no fused CPU kernel has dropout
         scores = (query * scale) @ key.mT
-        probabilities = scores.masked_fill_(~mask, -torch.inf).softmax(-1)
+        probabilities = scores.add_(torch.where(mask, 0, -torch.inf)).softmax(-1)  # a sum has a free gradient
         return (dropout(probabilities, rate) @ value).transpose(1, 2).contiguous(), None
     return sdpa_attention_forward(module, query, key, value, mask, **options)
 

@@ -12,7 +12,8 @@ import torch
 from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
-from kdbench.training.settings import Hardware
+from kdbench.training.products import choose_products, uses_onednn
+from kdbench.training.settings import Hardware, Speed
 
 AUTOCAST = {"fp32": None, "tf32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -31,16 +32,14 @@ def choose_device(hardware: Hardware) -> torch.device:
     return device
 
 
-def use_hardware(hardware: Hardware) -> torch.device:
+def use_hardware(hardware: Hardware, speed: Speed | None = None) -> torch.device:
     """Sets all that an earlier run in this process may have set."""
     device = choose_device(hardware)
     if hardware.device == "auto" and device.type == "cpu" and os.getenv("SLURM_STEP_GPUS"):
         log.warning("SLURM gave this job a GPU, but PyTorch sees none, so it runs on the CPU.")
     torch.set_num_threads(hardware.threads or _DEFAULT_THREADS)
     _reuse_freed_memory()
-    torch.set_float32_matmul_precision(
-        "high" if (hardware.precision, device.type) == ("tf32", "cuda") else "highest"
-    )
+    choose_products(device, hardware, speed or Speed())
     return device
 
 
@@ -77,6 +76,7 @@ def describe_hardware(device: torch.device, hardware: Hardware) -> dict[str, Any
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
         "precision": hardware.precision,
+        "onednn": uses_onednn(),
         "system": platform.platform(),
         "host": platform.node(),
         "visible_gpus": os.getenv("CUDA_VISIBLE_DEVICES"),

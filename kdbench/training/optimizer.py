@@ -99,5 +99,6 @@ class Optimizer:
 def _total_norm(gradients: list[Tensor]) -> Tensor:
     if gradients[0].device.type != "cpu":
         return nn.utils.get_total_norm(gradients)
-    # On a CPU the norm kernel uses one thread, and a dot product all.
-    return torch.stack([flat @ flat for flat in map(torch.flatten, gradients)]).sum().sqrt()
+    # On a CPU the norm of a whole tensor uses one thread, and those of its rows all.
+    norm: Tensor = torch.cat([gradient.norm(dim=-1).flatten() for gradient in gradients]).norm()
+    return norm

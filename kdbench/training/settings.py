@@ -96,6 +96,7 @@ class Speed(Schema):
     pack: bool = True
     attention: Literal["masked", "varlen"] = "masked"  # how packed examples are kept apart
     compile: bool = False
+    onednn: bool = True  # for a CPU's products, where it pays
 
 
 class CachePolicy(Schema):

@@ -36,7 +36,7 @@ class Setup:
 
     @classmethod
     def of(cls, spec: RunSpec) -> Self:
-        device = use_hardware(spec.context.hardware)
+        device = use_hardware(spec.context.hardware, spec.context.speed)
         data = load_material(spec, device)
         teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
         lengths = teacher.live.inputs.lengths if teacher and spec.padding == "mask" else None

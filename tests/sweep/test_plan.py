@@ -96,6 +96,7 @@ def test_an_id_leaves_out_what_cannot_change_the_result(bench, toys, tmp_path):
     same = [f"{key}={path}" for key, path in moved.items()]
     same += ["lambda_wr=1.0", "student.layers=2", "max_train=999", "speed.pack=false", "log.every=1"]
     same += ["hardware.device=auto", "wandb.mode=offline", "checkpoint.every_steps=1", "force=true"]
+    same += ["speed.onednn=false"]
     assert student_id(bench, "method=ckd", *same) == student_id(bench, "method=ckd")
     assert student_id(bench, "method=finetune", "teacher.lr=1") == student_id(bench, "method=finetune")
 

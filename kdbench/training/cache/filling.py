@@ -10,6 +10,7 @@ from kdbench.console import progress_bar
 from kdbench.training.cache.entry import Entry
 from kdbench.training.cache.layout import NotCacheableError
 from kdbench.training.parts import Part
+from kdbench.training.products import uses_tf32
 from kdbench.training.teacher import LiveTeacher
 
 _TOKENS_PER_BATCH = 2048  # on average
@@ -43,7 +44,7 @@ def _check(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]]) -> None:
     """That storing loses nothing, and that the shortest example's summary is the same beside the longest."""
     real = teacher.inputs.lengths
     rows = [int(real.argmin()), int(real.argmax())]
-    is_exact = teacher.reader.network.autocast is None and torch.get_float32_matmul_precision() == "highest"
+    is_exact = teacher.reader.network.autocast is None and not uses_tf32()
     tolerance = _TOLERANCE if is_exact else _TOLERANCE_UNDER_AUTOCAST
     summaries = (_summaries(teacher, entries, own) for own in (rows, rows[:1]))
     for (entry, part), together, alone in zip(entries, *summaries, strict=True):

@@ -1,0 +1,55 @@
+"""Chooses how fp32 matrices are multiplied.
+
+PyTorch gives a CPU's products to MKL, which is slow on AMD's. Its one switch to oneDNN is the matmul
+precision "medium", which permits rounding the inputs to bf16. oneDNN does that only with Intel's AMX, so
+elsewhere the switch changes the library, and the arithmetic stays fp32.
+"""
+
+import os
+from functools import cache
+
+import torch
+
+from kdbench.training.settings import Hardware, Speed
+
+_FP32, _TF32, _ONEDNN = "highest", "high", "medium"
+_KEPT_KERNELS = 32  # each new shape costs 0.6 MB, and by default 1,024 are kept
+
+
+def choose_products(device: torch.device, hardware: Hardware, speed: Speed) -> None:
+    if device.type == "cpu":
+        precision = _ONEDNN if speed.onednn and onednn_pays() else _FP32
+    else:
+        precision = _TF32 if hardware.precision == "tf32" else _FP32
+    torch.set_float32_matmul_precision(precision)
+
+
+def uses_tf32() -> bool:
+    return torch.get_float32_matmul_precision() == _TF32
+
+
+def uses_onednn() -> bool:
+    return torch.get_float32_matmul_precision() == _ONEDNN
+
+
+@cache
+def onednn_pays() -> bool:
+    """On AMD's Zen 4 and later. On older CPUs PyTorch ignores the switch, and on Intel's MKL is as fast."""
+    cpu = torch.cpu.get_capabilities()
+    if "AMD" not in cpu.get("cpu_name", "") or not cpu.get("avx512_bf16") or cpu.get("amx_tile"):
+        return False
+    for capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # read at the first product
+        os.environ.setdefault(capacity, str(_KEPT_KERNELS))
+    return _onednn_keeps_every_bit()
+
+
+def _onednn_keeps_every_bit() -> bool:
+    """No document promises it, so every process checks."""
+    values, identity = torch.full((2, 256, 256), 1 + 2**-23), torch.eye(256)
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(_ONEDNN)
+    try:
+        products = values @ identity, identity @ values.mT, values @ identity.repeat(2, 1, 1)
+        return all(product.equal(values) for product in products)
+    finally:
+        torch.set_float32_matmul_precision(before)
