@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from kdbench.training import products
 from tests.support import tiny
 from tests.support.launching import Bench
 
@@ -46,6 +47,13 @@ def toys(tmp_path_factory):
 def ready(toys):
     """The overrides for a teacher that needs no training."""
     return "teacher=ready", f"teacher.checkpoint={toys.ready}"
+
+
+@pytest.fixture
+def onednn_at_any_width(monkeypatch):
+    if not products.onednn_pays():
+        pytest.skip("oneDNN is used on AMD's Zen 4 and later only")
+    monkeypatch.setattr(products, "_NARROWEST", 0)
 
 
 @pytest.fixture

@@ -100,6 +100,10 @@ class Workload:
         return torch.tensor(self.vocabulary)
 
 
+def width_of(size: Size) -> int:
+    return _SIZES[size][1]
+
+
 def make_workload(
     corpus: Corpus,
     size: Size,

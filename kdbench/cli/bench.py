@@ -21,13 +21,16 @@ def main(arguments: Sequence[str]) -> int:
         raise UserError(f"--json: cannot write {flags.json}. Name a file in a folder that exists.")
 
     from kdbench.bench.cases import Benchmark
-    from kdbench.bench.workload import QNLI, SST2
+    from kdbench.bench.workload import QNLI, SST2, width_of
     from kdbench.training.devices import describe_hardware, library_versions, use_hardware
+    from kdbench.training.products import use_onednn_if_faster
     from kdbench.training.settings import Hardware, Speed
 
     hardware = Hardware(device=flags.device, precision=flags.precision, threads=flags.threads)
     speed = Speed(attention=flags.attention, compile=flags.compile, onednn=flags.onednn)
-    machine = describe_hardware(use_hardware(hardware, speed), hardware)
+    device = use_hardware(hardware)
+    use_onednn_if_faster(device, speed, width_of(flags.size))  # as kdbench's sides and the floor will
+    machine = describe_hardware(device, hardware)
     figures = {
         "size": flags.size,
         "steps": flags.steps,

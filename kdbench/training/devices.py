@@ -12,8 +12,8 @@ import torch
 from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
-from kdbench.training.products import choose_products, uses_onednn
-from kdbench.training.settings import Hardware, Speed
+from kdbench.training.products import use_default_products, uses_onednn
+from kdbench.training.settings import Hardware
 
 AUTOCAST = {"fp32": None, "tf32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -32,14 +32,14 @@ def choose_device(hardware: Hardware) -> torch.device:
     return device
 
 
-def use_hardware(hardware: Hardware, speed: Speed | None = None) -> torch.device:
+def use_hardware(hardware: Hardware) -> torch.device:
     """Sets all that an earlier run in this process may have set."""
     device = choose_device(hardware)
     if hardware.device == "auto" and device.type == "cpu" and os.getenv("SLURM_STEP_GPUS"):
         log.warning("SLURM gave this job a GPU, but PyTorch sees none, so it runs on the CPU.")
     torch.set_num_threads(hardware.threads or _DEFAULT_THREADS)
     _reuse_freed_memory()
-    choose_products(device, hardware, speed or Speed())
+    use_default_products(device, hardware)
     return device
 
 

@@ -23,6 +23,7 @@ from kdbench.tasks.encoding import Encoded, Encoder
 from kdbench.tasks.scoring import Answers, Array, answers_of, first_unlabeled
 from kdbench.training.devices import AUTOCAST, reseed
 from kdbench.training.evaluation import predict_once
+from kdbench.training.products import use_onednn_if_faster
 from kdbench.training.reader import Reader
 from kdbench.training.spec import RunSpec, TeacherSpec
 from kdbench.training.teacher import LiveTeacher
@@ -79,6 +80,8 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
             raise UserError(f"its teacher, run {teacher.run}, has not finished. Run the command again.")
         source = local_source(run.model, source.checkpoint)
     blueprint, folder = read_blueprint(source, "teacher.checkpoint"), fetch(source, "teacher.checkpoint")
+    # Not by the student's width, so that what is stored for a teacher is the same whichever run stores it.
+    use_onednn_if_faster(device, spec.context.speed, blueprint.shape().width)
     task, spans = data.task, data.task.span is not None
     outputs = teacher.outputs or tuple(range(len(output_names(task.labels, spans))))
     # A fine-tuned teacher has its checkpoint's tokenizer, whose encodings are already stored.

@@ -13,15 +13,19 @@ import torch
 from kdbench.training.settings import Hardware, Speed
 
 _FP32, _TF32, _ONEDNN = "highest", "high", "medium"
+_NARROWEST = 384  # oneDNN builds a kernel for each new shape, which small products do not repay
 _KEPT_KERNELS = 32  # each new shape costs 0.6 MB, and by default 1,024 are kept
 
 
-def choose_products(device: torch.device, hardware: Hardware, speed: Speed) -> None:
-    if device.type == "cpu":
-        precision = _ONEDNN if speed.onednn and onednn_pays() else _FP32
-    else:
-        precision = _TF32 if hardware.precision == "tf32" else _FP32
-    torch.set_float32_matmul_precision(precision)
+def use_default_products(device: torch.device, hardware: Hardware) -> None:
+    is_tf32 = (hardware.precision, device.type) == ("tf32", "cuda")
+    torch.set_float32_matmul_precision(_TF32 if is_tf32 else _FP32)
+
+
+def use_onednn_if_faster(device: torch.device, speed: Speed, width: int) -> None:
+    """For models of that width, until `use_default_products`."""
+    if device.type == "cpu" and speed.onednn and width >= _NARROWEST and onednn_pays():
+        torch.set_float32_matmul_precision(_ONEDNN)
 
 
 def uses_tf32() -> bool:

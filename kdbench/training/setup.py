@@ -14,6 +14,7 @@ from kdbench.training.devices import use_hardware
 from kdbench.training.material import Material, load_material
 from kdbench.training.objective import Objective
 from kdbench.training.participants import Model, Teacher, load_student, load_teacher, student_blueprint
+from kdbench.training.products import use_default_products, use_onednn_if_faster
 from kdbench.training.spec import RunSpec
 from kdbench.training.steps.base import Cast, Step
 from kdbench.training.steps.catalog import build_step
@@ -36,12 +37,15 @@ class Setup:
 
     @classmethod
     def of(cls, spec: RunSpec) -> Self:
-        device = use_hardware(spec.context.hardware, spec.context.speed)
+        device = use_hardware(spec.context.hardware)
         data = load_material(spec, device)
         teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
+        shape = student_blueprint(spec, teacher).shape(spec.model.blocks)
+        if teacher is None:  # else its width has decided
+            use_onednn_if_faster(device, spec.context.speed, shape.width)
         lengths = teacher.live.inputs.lengths if teacher and spec.padding == "mask" else None
         context = Context(
-            student=student_blueprint(spec, teacher).shape(spec.model.blocks),
+            student=shape,
             teacher=teacher.shape if teacher else None,
             task_kind=data.task.kind,
             task_loss=task_loss,
@@ -79,6 +83,7 @@ class Setup:
         return self
 
     def __exit__(self, *_error: object) -> None:
+        use_default_products(self.device, self.spec.context.hardware)  # a report may time models next
         if self.cached:
             self.cached.close()
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from kdbench.training import products
 from kdbench.training.devices import describe_hardware, use_hardware
 from kdbench.training.settings import Hardware, Speed
-from tests.support.rigs import rig
+from tests.support.rigs import rig, set_up
 
 CPU = Hardware(device="cpu", threads=2)
 ZEN_4 = {"cpu_name": "AMD EPYC 9654", "avx512_bf16": True, "amx_tile": False}
@@ -22,14 +22,16 @@ def cpu(monkeypatch):
 
 
 def is_chosen(**speed):
-    return describe_hardware(use_hardware(CPU, Speed(**speed)), CPU)["onednn"]
+    device = use_hardware(CPU)
+    products.use_onednn_if_faster(device, Speed(**speed), width=768)
+    return describe_hardware(device, CPU)["onednn"]
 
 
 @pytest.mark.parametrize(
     "sizes", [(1, 768, 768), (33, 64, 17), (450, 768, 3072), (768, 450, 768), (32, 50_000, 32)]
 )
 def test_products_on_this_cpu_have_the_error_of_fp32(sizes):
-    use_hardware(CPU)
+    is_chosen()
     torch.manual_seed(0)
     rows, inner, columns = sizes
     left, right, bias = torch.randn(rows, inner), torch.randn(columns, inner), torch.randn(columns)
@@ -64,13 +66,27 @@ def test_a_library_that_rounds_is_not_used(cpu):
         assert not is_chosen()
 
 
+@pytest.mark.parametrize(
+    ("method", "narrowest", "expected"),
+    [("kd", 32, True), ("kd", 33, False), ("finetune", 32, False), ("finetune", 16, True)],
+)
+def test_the_teachers_width_decides_for_the_run_only(bench, toys, monkeypatch, method, narrowest, expected):
+    """The teacher has 32 units and the student 16."""
+    monkeypatch.setattr(products, "onednn_pays", lambda: True)
+    monkeypatch.setattr(products, "_NARROWEST", narrowest)
+    with set_up(bench, toys, f"method={method}", f"student.checkpoint={toys.narrow}"):
+        assert products.uses_onednn() is expected
+    assert not products.uses_onednn()
+
+
+@pytest.mark.usefixtures("onednn_at_any_width")
+@pytest.mark.parametrize("cached", [True, False])
 @pytest.mark.parametrize("method", ["kd", "mse", "ckd", "fsd", "fcd", "one_to_one_masked", "knn"])
-def test_steps_are_the_same_with_either_library(bench, toys, method):
-    if not products.onednn_pays():
-        pytest.skip("oneDNN is used on AMD's Zen 4 and later only")
+def test_steps_are_the_same_with_either_library(bench, toys, method, cached):
     losses = {}
     for onednn in (True, False):
-        step, timeline = rig(bench, toys, f"method={method}", f"speed.onednn={onednn}")
+        own = (f"speed.onednn={onednn}", f"cache.enabled={cached and onednn}")
+        step, timeline = rig(bench, toys, f"method={method}", *own)
         assert products.uses_onednn() is onednn
         losses[onednn] = [step(timeline.at(number))["loss"] for number in range(3)]
     assert_close(losses[True], losses[False], rtol=1e-4, atol=0)

@@ -46,6 +46,13 @@ def test_a_signal_saves_the_step_that_it_came_in(bench, monkeypatch, name, at, s
     assert_ends_as_unbroken(bench, *run, after=at)
 
 
+@pytest.mark.usefixtures("onednn_at_any_width")
+def test_a_run_that_multiplies_through_onednn_resumes_bit_for_bit(bench, monkeypatch):
+    stop(bench, monkeypatch, *RUN, at=5)
+    assert_ends_as_unbroken(bench, *RUN, after=5)
+    assert bench.students()[0].result["hardware"]["onednn"]
+
+
 @pytest.mark.parametrize("damage", ["cut", "overwritten"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(bench, monkeypatch, damage):
     run = (*RUN, "select=last", "checkpoint.every_steps=1")
