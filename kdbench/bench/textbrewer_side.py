@@ -13,7 +13,7 @@ from torch import Tensor
 from kdbench.bench.turns import Record
 from kdbench.bench.workload import TEMPERATURE, Workload
 from kdbench.training.devices import AUTOCAST, choose_device
-from kdbench.training.products import use_default_products
+from kdbench.training.products import drop_inherited_kernel_limit, use_default_products
 
 _NEVER = 10**9  # steps, so that it neither ends nor saves
 
@@ -29,8 +29,9 @@ def textbrewer_loop(workload: Workload, pad_to: int | None, turns: Iterator[int]
     assert spec.teacher is not None
     assert spec.model.source is not None
     device, cache = choose_device(hardware), spec.context.output_dir / "cache"
-    # As `use_hardware` does, but without its tuning of the allocator, which TextBrewer's users do not get.
+    # As `use_hardware` does, but on stock PyTorch, as its users have it: no tuned allocator or oneDNN.
     torch.set_num_threads(hardware.threads or torch.get_num_threads())
+    drop_inherited_kernel_limit()
     use_default_products(device, hardware)
     tokens_of = workload.batches()
 

@@ -29,7 +29,9 @@ def main(arguments: Sequence[str]) -> int:
     hardware = Hardware(device=flags.device, precision=flags.precision, threads=flags.threads)
     speed = Speed(attention=flags.attention, compile=flags.compile, onednn=flags.onednn)
     device = use_hardware(hardware)
-    use_onednn_if_faster(device, speed, width_of(flags.size))  # as kdbench's sides and the floor will
+    use_onednn_if_faster(
+        device, hardware, speed, width_of(flags.size)
+    )  # as kdbench's sides and the floor will
     machine = describe_hardware(device, hardware)
     figures = {
         "size": flags.size,
@@ -38,8 +40,10 @@ def main(arguments: Sequence[str]) -> int:
         "hardware": machine,
         "versions": library_versions(),
     }
-    where = f"{machine['name']} with {machine['threads']} threads{' and oneDNN' if machine['onednn'] else ''}"
+    where = f"{machine['name']} with {machine['threads']} threads"
     log.info(f"Size {flags.size}, {flags.steps} steps, {flags.precision} on {where}")
+    if machine["onednn"]:
+        log.info("kdbench and the floor multiply through oneDNN, and TextBrewer through PyTorch's default.")
     (flags.output_dir / "cache").mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=flags.output_dir / "cache", prefix="bench-") as folder:
         benchmark = Benchmark(absolute(folder), flags.size, flags.steps, flags.data_dir, hardware, speed)

@@ -20,7 +20,7 @@ from kdbench.sweep.plan import Plan
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.encoding import Encoder
 from kdbench.training.devices import AUTOCAST
-from kdbench.training.products import use_default_products, use_onednn_if_faster
+from kdbench.training.products import limit_kept_kernels, use_default_products, use_onednn_if_faster
 from kdbench.training.setup import why_live
 from kdbench.training.spec import RunSpec
 
@@ -83,7 +83,8 @@ def describe_costs(plan: Plan) -> Iterator[str]:
     )
     on_gpu = context.hardware.device != "cpu" and torch.cuda.is_available()
     device, work = torch.device("cuda" if on_gpu else "cpu"), _operations(plan, specs)
-    use_onednn_if_faster(device, context.speed, _blueprint(specs[-1]).shape().width)
+    limit_kept_kernels(device, context.hardware)
+    use_onednn_if_faster(device, context.hardware, context.speed, _blueprint(specs[-1]).shape().width)
     rate = _matmul_rate(device, AUTOCAST[context.hardware.precision] or torch.float32)
     use_default_products(device, context.hardware)
     seconds = work / (rate * _EFFICIENCY[device.type]) + _SECONDS_PER_RUN * len(specs)

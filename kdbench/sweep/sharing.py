@@ -33,7 +33,11 @@ def preparations(students: Iterable[RunSpec], begun: Collection[str]) -> list[Ru
                 spec.unlabeled and spec.unlabeled.digest,
                 spec.augmentation and spec.augmentation.identity(),
             )
-            teacher = (spec.teacher and spec.teacher.identity(), spec.context.hardware.precision)
+            teacher = (
+                spec.teacher and spec.teacher.identity(),
+                spec.context.hardware.precision,
+                spec.context.speed.onednn,
+            )
             form = (
                 spec.training.max_length,
                 spec.padding,

@@ -12,7 +12,7 @@ import torch
 from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
-from kdbench.training.products import use_default_products, uses_onednn
+from kdbench.training.products import limit_kept_kernels, use_default_products, uses_onednn
 from kdbench.training.settings import Hardware
 
 AUTOCAST = {"fp32": None, "tf32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -39,6 +39,7 @@ def use_hardware(hardware: Hardware) -> torch.device:
         log.warning("SLURM gave this job a GPU, but PyTorch sees none, so it runs on the CPU.")
     torch.set_num_threads(hardware.threads or _DEFAULT_THREADS)
     _reuse_freed_memory()
+    limit_kept_kernels(device, hardware)
     use_default_products(device, hardware)
     return device
 

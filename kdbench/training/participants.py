@@ -23,7 +23,7 @@ from kdbench.tasks.encoding import Encoded, Encoder
 from kdbench.tasks.scoring import Answers, Array, answers_of, first_unlabeled
 from kdbench.training.devices import AUTOCAST, reseed
 from kdbench.training.evaluation import predict_once
-from kdbench.training.products import use_onednn_if_faster
+from kdbench.training.products import use_onednn_if_faster, uses_onednn
 from kdbench.training.reader import Reader
 from kdbench.training.spec import RunSpec, TeacherSpec
 from kdbench.training.teacher import LiveTeacher
@@ -81,12 +81,13 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
         source = local_source(run.model, source.checkpoint)
     blueprint, folder = read_blueprint(source, "teacher.checkpoint"), fetch(source, "teacher.checkpoint")
     # Not by the student's width, so that what is stored for a teacher is the same whichever run stores it.
-    use_onednn_if_faster(device, spec.context.speed, blueprint.shape().width)
+    use_onednn_if_faster(device, spec.context.hardware, spec.context.speed, blueprint.shape().width)
     task, spans = data.task, data.task.span is not None
     outputs = teacher.outputs or tuple(range(len(output_names(task.labels, spans))))
     # A fine-tuned teacher has its checkpoint's tokenizer, whose encodings are already stored.
     splits = _encode(blueprint, teacher.source.version, spec, data)
-    train, identity = splits["train"], (source.version, outputs, spec.context.hardware.precision)
+    arithmetic = "fp32 by oneDNN" if uses_onednn() else spec.context.hardware.precision
+    train, identity = splits["train"], (source.version, outputs, arithmetic)
 
     def load() -> Network:
         model = load_classifier(blueprint, folder, task.labels, spans=spans, trained_outputs=outputs)

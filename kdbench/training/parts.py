@@ -21,6 +21,7 @@ class Part:
     layers: Alignment
     projected: bool  # it sees the student's states through the objective's projection
     options: dict[str, Any] = field(default_factory=dict)
+    stored: list[str] = field(default_factory=list)  # digests of what the term prepared from the teacher
 
 
 def layers_of(needs: Needs, student: ModelShape, teacher: ModelShape | None) -> Alignment:

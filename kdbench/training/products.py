@@ -12,9 +12,10 @@ import torch
 
 from kdbench.training.settings import Hardware, Speed
 
+_CAPACITIES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")  # of oneDNN's and PyTorch's kernels
 _FP32, _TF32, _ONEDNN = "highest", "high", "medium"
 _NARROWEST = 384  # oneDNN builds a kernel for each new shape, which small products do not repay
-_KEPT_KERNELS = 32  # each new shape costs 0.6 MB, and by default 1,024 are kept
+_KEPT_KERNELS = "32"  # each new shape costs 0.6 MB, and by default 1,024 are kept
 
 
 def use_default_products(device: torch.device, hardware: Hardware) -> None:
@@ -22,10 +23,22 @@ def use_default_products(device: torch.device, hardware: Hardware) -> None:
     torch.set_float32_matmul_precision(_TF32 if is_tf32 else _FP32)
 
 
-def use_onednn_if_faster(device: torch.device, speed: Speed, width: int) -> None:
+def use_onednn_if_faster(device: torch.device, hardware: Hardware, speed: Speed, width: int) -> None:
     """For models of that width, until `use_default_products`."""
-    if device.type == "cpu" and speed.onednn and width >= _NARROWEST and onednn_pays():
+    if speed.onednn and width >= _NARROWEST and _is_fp32_on_cpu(device, hardware) and onednn_pays():
         torch.set_float32_matmul_precision(_ONEDNN)
+
+
+def limit_kept_kernels(device: torch.device, hardware: Hardware) -> None:
+    """Before any model runs, since oneDNN reads the limit at its first kernel, which may be GELU."""
+    if _is_fp32_on_cpu(device, hardware) and _is_recent_amd():
+        for capacity in _CAPACITIES:
+            os.environ.setdefault(capacity, _KEPT_KERNELS)
+
+
+def drop_inherited_kernel_limit() -> None:
+    for capacity in _CAPACITIES:
+        os.environ.pop(capacity, None)
 
 
 def uses_tf32() -> bool:
@@ -38,13 +51,17 @@ def uses_onednn() -> bool:
 
 @cache
 def onednn_pays() -> bool:
-    """On AMD's Zen 4 and later. On older CPUs PyTorch ignores the switch, and on Intel's MKL is as fast."""
+    return _is_recent_amd() and _onednn_keeps_every_bit()
+
+
+def _is_fp32_on_cpu(device: torch.device, hardware: Hardware) -> bool:
+    return device.type == "cpu" and hardware.precision in ("fp32", "tf32")
+
+
+def _is_recent_amd() -> bool:
+    """Zen 4 and later. On older CPUs PyTorch ignores the switch, and on Intel's MKL is as fast."""
     cpu = torch.cpu.get_capabilities()
-    if "AMD" not in cpu.get("cpu_name", "") or not cpu.get("avx512_bf16") or cpu.get("amx_tile"):
-        return False
-    for capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # read at the first product
-        os.environ.setdefault(capacity, str(_KEPT_KERNELS))
-    return _onednn_keeps_every_bit()
+    return "AMD" in cpu.get("cpu_name", "") and bool(cpu.get("avx512_bf16")) and not cpu.get("amx_tile")
 
 
 def _onednn_keeps_every_bit() -> bool:

@@ -38,11 +38,19 @@ class Setup:
     @classmethod
     def of(cls, spec: RunSpec) -> Self:
         device = use_hardware(spec.context.hardware)
+        try:
+            return cls._on(device, spec)
+        except BaseException:
+            use_default_products(device, spec.context.hardware)
+            raise
+
+    @classmethod
+    def _on(cls, device: torch.device, spec: RunSpec) -> Self:
         data = load_material(spec, device)
         teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
         shape = student_blueprint(spec, teacher).shape(spec.model.blocks)
         if teacher is None:  # else its width has decided
-            use_onednn_if_faster(device, spec.context.speed, shape.width)
+            use_onednn_if_faster(device, spec.context.hardware, spec.context.speed, shape.width)
         lengths = teacher.live.inputs.lengths if teacher and spec.padding == "mask" else None
         context = Context(
             student=shape,

@@ -1,5 +1,6 @@
 """The teacher during training: the source of the terms' summaries, and of what they prepare."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -90,12 +91,18 @@ class TeacherView:
         return self.teacher.reader.network.frozen_head()
 
     def stored(self, key: Any, build: Callable[[], Tensor]) -> Tensor:
+        value = self._load_or_build(key, build)
+        # Summaries may depend on it, and rounding can tip a rebuilt one, such as k-means, another way.
+        self.part.stored.append(hashlib.sha256(value.flatten().view(torch.uint8).numpy().data).hexdigest())
+        return value
+
+    def _load_or_build(self, key: Any, build: Callable[[], Tensor]) -> Tensor:
         term: type = type(self.part.term)
         name = self.teacher.key(self.part, term.__name__, source_digest(term), key)
         path = self.teacher.cache / "prepared" / f"{name}.safetensors"
         with suppress(OSError, SafetensorError):
             return load_file(path)["value"].clone()
-        value = build().cpu().contiguous()
+        value = build().detach().cpu().contiguous()
         with suppress(OSError, SafetensorError), atomic(path) as temporary:  # on a full disk, the run goes on
             save_file({"value": value}, temporary)
         return value

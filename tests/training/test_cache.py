@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from torch.utils import _pytree as pytree
 
@@ -133,6 +134,16 @@ def test_a_changed_input_misses_it(bench, toys, tmp_path, change):
         "layers": "terms.pkd.layers=[[1,1]]",
     }
     assert "now cached" in set_up(bench, toys, *overrides, more.get(change, ON)).cache_note
+
+
+def test_summaries_of_other_centroids_are_not_used(bench, toys):
+    overrides = (ON, "method=fsd", "gamma_g=5", "memory_size=5")
+    set_up(bench, toys, *overrides)
+    (centroids,) = bench.output_dir.glob("cache/prepared/*")
+    centroids.unlink()  # the same ones are built again
+    assert "now" not in set_up(bench, toys, *overrides).cache_note
+    save_file({"value": load_file(centroids)["value"].flip(0)}, centroids)
+    assert "now cached" in set_up(bench, toys, *overrides).cache_note
 
 
 @pytest.mark.parametrize(

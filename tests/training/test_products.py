@@ -1,5 +1,7 @@
 """Whichever library multiplies, fp32 stays fp32."""
 
+import os
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -21,9 +23,9 @@ def cpu(monkeypatch):
     products.onednn_pays.cache_clear()
 
 
-def is_chosen(**speed):
-    device = use_hardware(CPU)
-    products.use_onednn_if_faster(device, Speed(**speed), width=768)
+def is_chosen(hardware=CPU, **speed):
+    device = use_hardware(hardware)
+    products.use_onednn_if_faster(device, hardware, Speed(**speed), width=768)
     return describe_hardware(device, CPU)["onednn"]
 
 
@@ -58,6 +60,17 @@ def test_onednn_is_for_recent_amd_cpus_only(cpu, monkeypatch, difference, expect
     monkeypatch.setattr(products, "_onednn_keeps_every_bit", lambda: True)
     assert is_chosen() is expected
     assert not is_chosen(onednn=False)  # whatever the run before chose
+    assert not is_chosen(Hardware(device="cpu", precision="bf16"))
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", "32"), ("bf16", None)])
+def test_kernels_are_limited_before_any_model_is_known(cpu, monkeypatch, precision, limit):
+    cpu(ZEN_4)
+    monkeypatch.setattr(os, "environ", {})
+    use_hardware(Hardware(device="cpu", precision=precision))
+    assert os.environ.get("ONEDNN_PRIMITIVE_CACHE_CAPACITY") == limit
+    products.drop_inherited_kernel_limit()
+    assert not os.environ
 
 
 def test_a_library_that_rounds_is_not_used(cpu):
@@ -90,3 +103,24 @@ def test_steps_are_the_same_with_either_library(bench, toys, method, cached):
         assert products.uses_onednn() is onednn
         losses[onednn] = [step(timeline.at(number))["loss"] for number in range(3)]
     assert_close(losses[True], losses[False], rtol=1e-4, atol=0)
+
+
+@pytest.mark.usefixtures("onednn_at_any_width")
+def test_each_library_has_its_own_teacher_cache(bench, toys):
+    notes = [
+        set_up(bench, toys, "method=mse", "cache.enabled=true", f"speed.onednn={onednn}").cache_note
+        for onednn in (False, True, False, True)
+    ]
+    assert ["now cached" in note for note in notes] == [True, True, False, False]
+
+
+@pytest.mark.usefixtures("onednn_at_any_width")
+def test_a_failed_set_up_leaves_the_default(bench, toys, monkeypatch):
+    def fail(*_):
+        assert products.uses_onednn()
+        raise MemoryError
+
+    monkeypatch.setattr("kdbench.training.setup.Objective", fail)
+    with pytest.raises(MemoryError):
+        set_up(bench, toys, "method=kd")
+    assert not products.uses_onednn()

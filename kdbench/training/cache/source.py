@@ -46,7 +46,8 @@ class CachedTeacher:
         # The terms that are only logged come last, and run live if they do not fit.
         for part in sorted(parts, key=lambda part: not part.weight):
             layout = find_layout(part, self.shape, self.outputs, self.device)
-            key = self.live.key(part, _FORMAT, summary_identity(part.term, part.options), layout.probe)
+            summary = summary_identity(part.term, part.options)
+            key = self.live.key(part, _FORMAT, summary, layout.probe, *part.stored)
             entry = by_key.get(key) or Entry(self._shelf.folder, key, layout, lengths)
             if part.weight or sum(own.size for own in (by_key | {key: entry}).values()) <= self.budget:
                 by_key[key], self._parts[key], self._entries[part.name] = entry, part, entry
