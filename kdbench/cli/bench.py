@@ -29,9 +29,8 @@ def main(arguments: Sequence[str]) -> int:
     hardware = Hardware(device=flags.device, precision=flags.precision, threads=flags.threads)
     speed = Speed(attention=flags.attention, compile=flags.compile, onednn=flags.onednn)
     device = use_hardware(hardware)
-    use_onednn_if_faster(
-        device, hardware, speed, width_of(flags.size)
-    )  # as kdbench's sides and the floor will
+    # As kdbench's sides and the floor will, so that the machine's description is theirs.
+    use_onednn_if_faster(device, hardware, speed, width_of(flags.size))
     machine = describe_hardware(device, hardware)
     figures = {
         "size": flags.size,

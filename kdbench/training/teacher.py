@@ -36,7 +36,7 @@ class LiveTeacher:
     load: Callable[[], Network]
     inputs: Encoded  # the training set
     padded_length: int | None
-    identity: Any  # covers its weights and its precision
+    identity: Any  # covers its weights, its precision and the library that multiplies
     cache: Path
     _learning: bool = False
 
