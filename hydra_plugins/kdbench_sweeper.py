@@ -1,17 +1,21 @@
 """Hydra finds plugins only in this package, and imports them in every app, so this one stays light."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
+
+if TYPE_CHECKING:
+    from kdbench.sweep.library import Library
 
 
 class KdbenchSweeper(Sweeper):
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self._setup = (hydra_context, task_function, config)
 
-    def sweep(self, arguments: list[str]) -> Any:
+    def sweep(self, arguments: list[str], library: "Library | None" = None) -> Any:
+        """`library` has the files that the caller has already read."""
         from kdbench.sweep.sweeper import sweep
 
-        return sweep(arguments, *self._setup)
+        return sweep(arguments, *self._setup, library)

@@ -4,7 +4,7 @@ Hydra alone refuses `method=kd,ckd lambda_wr=0.1,1` as a whole, because kd has n
 """
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
@@ -35,10 +35,10 @@ def run_sweep(overrides: Sequence[str], library: Library, multirun: bool) -> Out
     callbacks = Callbacks(master)
     callbacks.on_multirun_start(config=master, config_name=library.config_name)
     with explained("hydra"):
-        sweeper = Plugins.instance().instantiate_sweeper(
+        sweeper: Any = Plugins.instance().instantiate_sweeper(
             hydra_context=HydraContext(library.loader, callbacks), task_function=run_job, config=master
         )
-        outcome = cast(Outcome | None, sweeper.sweep(list(overrides)))
+        outcome = cast(Outcome | None, sweeper.sweep(list(overrides), library))
     callbacks.on_multirun_end(config=master, config_name=library.config_name)
     return outcome
 

@@ -62,9 +62,10 @@ class Library:
 
     def _options(self, group: str) -> list[str]:
         """Nested ones too, such as glue/sst2, which Hydra's own listing leaves out."""
-        folders = self.loader.get_group_options(group, ObjectType.GROUP)
+        listed = self.loader.repository.get_group_options  # the loader's would copy the repository first
+        folders = listed(group, ObjectType.GROUP)
         nested = [f"{folder}/{option}" for folder in folders for option in self.options(f"{group}/{folder}")]
-        own = (name for name in self.loader.get_group_options(group, ObjectType.CONFIG) if name[0] != "_")
+        own = (name for name in listed(group, ObjectType.CONFIG) if name[0] != "_")
         return sorted({*own, *nested})
 
     def check_option(self, group: str, option: str) -> None:
@@ -109,16 +110,18 @@ class Library:
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         with explained(" ".join(overrides)):
-            return self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
+            config = self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
+        # A single run's point has the groups of its launcher's config, so `tree` need not compose it again.
+        tree = cast(Tree, OmegaConf.to_container(config))
+        tree.pop("sweep", None)
+        self._composed[tuple(overrides)] = tree, tree.pop("hydra")["runtime"]["choices"]
+        return config
 
     def tree(self, groups: Sequence[str]) -> tuple[Tree, dict[str, Any]]:
         """The unresolved config for a choice of groups, and every group's option. It takes 0.2 s, once."""
-        key = tuple(groups)
-        if key not in self._composed:
-            tree = cast(Tree, OmegaConf.to_container(self.compose(groups)))
-            tree.pop("sweep", None)
-            self._composed[key] = tree, tree.pop("hydra")["runtime"]["choices"]
-        return self._composed[key]
+        if tuple(groups) not in self._composed:
+            self.compose(groups)
+        return self._composed[tuple(groups)]
 
 
 def _merged(earlier: Tree, later: Tree) -> Tree:

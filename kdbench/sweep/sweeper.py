@@ -34,12 +34,15 @@ class Outcome:
 
 
 def sweep(
-    overrides: list[str], context: HydraContext, task_function: TaskFunction, master: DictConfig
+    overrides: list[str],
+    context: HydraContext,
+    task_function: TaskFunction,
+    master: DictConfig,
+    library: Library | None = None,
 ) -> Outcome | None:
     """`master` is the config from which Hydra makes the launcher. A dry run has no outcome."""
-    planned = plan(
-        overrides, Library(cast(ConfigLoaderImpl, context.config_loader), master.hydra.job.config_name)
-    )
+    library = library or Library(cast(ConfigLoaderImpl, context.config_loader), master.hydra.job.config_name)
+    planned = plan(overrides, library)
 
     # These import torch, which planning puts off until the config has passed.
     from kdbench.sweep.describe import describe, describe_stage
