@@ -14,8 +14,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/python launch.py sweep=demo
 
+# Idle threads would otherwise spin on the core that the other worker needs.
 test: lint
-	$(BIN)/pytest --numprocesses 2 -m 'not slurm'
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m 'not slurm'
 
 test-slurm: install
 	$(BIN)/pytest -m slurm tests/launchers

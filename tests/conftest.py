@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +12,16 @@ from tests.support import tiny
 from tests.support.launching import Bench
 
 REAL_DATA = os.getenv("KDBENCH_DATA")
+
+
+def pytest_configure():
+    # A shell starts its background jobs deaf to Ctrl-C, which the launches under test would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.set_threshold(100_000)  # by default a seventh of the time goes on scanning the libraries' objects
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -17,6 +18,12 @@ from kdbench.sweep.library import Library
 from kdbench.sweep.plan import plan
 
 ROOT = Path(__file__).parents[2]
+
+
+@cache
+def shipped_library():
+    """No test changes the shipped files, so a process composes each choice of them once."""
+    return Library.open()
 
 
 @dataclass
@@ -94,7 +101,8 @@ class Bench:
         return finished.err
 
     def plan(self, *overrides, config_dir=None):
-        return plan(self.arguments(*overrides), Library.open(config_dir and str(config_dir)))
+        library = Library.open(str(config_dir)) if config_dir else shipped_library()
+        return plan(self.arguments(*overrides), library)
 
     def process(self, *overrides, stderr=subprocess.STDOUT):
         command = [sys.executable, str(ROOT / "launch.py"), *self.arguments(*overrides)]
