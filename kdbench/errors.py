@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+# How the cause of such a failure begins. Launchers know by it which runs to try again alone.
+OUT_OF_MEMORY = "it ran out of memory"
+
 
 class UserError(Exception):
     """A mistake that the user can mend. The message names the key or file, and the remedy."""

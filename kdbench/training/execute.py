@@ -12,7 +12,7 @@ import torch
 import yaml
 
 from kdbench.console import log, show_messages
-from kdbench.errors import UserError, first_line
+from kdbench.errors import OUT_OF_MEMORY, UserError, first_line
 from kdbench.files import write_text
 from kdbench.runs.claims import ClaimedError, require_held
 from kdbench.runs.keeping import keep_the_best
@@ -115,9 +115,7 @@ def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
     folder, trace = store.run(spec.id), traceback.format_exc()
     cause = str(error).replace("Lower lr", "Lower teacher.lr") if spec.role == "teacher" else str(error)
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
-        cause = (
-            f"it ran out of memory. Lower {'teacher.' * (spec.role == 'teacher')}batch_size or max_length."
-        )
+        cause = f"{OUT_OF_MEMORY}. Lower {'teacher.' * (spec.role == 'teacher')}batch_size or max_length."
     elif "No space left" in cause:
         cause = (
             f"the disk of {store.root} is full. Free some space, with `kdbench cache --clear` or keep=best."

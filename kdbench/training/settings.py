@@ -1,9 +1,10 @@
 """Typed settings of the loop. Ids leave out values at these defaults, so a default must never change."""
 
+import re
 from math import ceil
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from kdbench.schema import Count, Integer, Name, NonNegative, Positive, Schema, Share
 
@@ -62,8 +63,16 @@ class AugmentOptions(Schema):
     seed: Annotated[Integer, Field(ge=0)]
 
 
+def _known_device(name: str) -> str:
+    if name.partition(":")[0] == "mps":
+        raise ValueError("is a Mac's GPU, which lacks float64. On a Mac kdbench uses the CPU: set it to cpu")
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise ValueError("should be auto, cpu, cuda, or one GPU such as cuda:1")
+    return name
+
+
 class Hardware(Schema):
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, AfterValidator(_known_device)] = "auto"
     threads: Count | None = None
     precision: Precision = "fp32"
 
