@@ -52,7 +52,7 @@ def textbrewer_loop(workload: Workload, pad_to: int | None, turns: Iterator[int]
 
     teacher, student = (
         transformers.AutoModelForSequenceClassification.from_pretrained(
-            source.folder, output_hidden_states=True
+            source.folder, output_hidden_states=True, use_kernels=False
         ).to(device)
         for source in (spec.teacher.source, spec.model.source)
     )

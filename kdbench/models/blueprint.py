@@ -126,6 +126,8 @@ def read_blueprint(source: ModelSource, key: str) -> Blueprint:
         ) from error
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(f"{key}: {source.checkpoint} has no tokenizer files. Save its tokenizer there too.")
+    if config._attn_implementation not in (None, "eager", "sdpa"):
+        config._attn_implementation = None  # a config.json may ask for a kernel from the hub
     if (family := family_of(config)) and family.causal:
         if tokenizer.pad_token_id is None:
             tokenizer.pad_token = tokenizer.eos_token

@@ -83,6 +83,7 @@ def load_weights(
             dtype=torch.float32,
             weights_only=True,
             trust_remote_code=False,
+            use_kernels=False,  # else transformers fetches unpinned GPU kernels from the hub, and runs them
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )

@@ -12,7 +12,7 @@ from kdbench.models.blueprint import read_blueprint
 from kdbench.models.families import FAMILIES
 from kdbench.models.first_token import average_into_first_token
 from kdbench.models.heads import output_order
-from kdbench.models.loading import load_classifier
+from kdbench.models.loading import count_parameters, load_classifier
 from kdbench.models.sources import pin
 from tests.support import tiny
 
@@ -103,3 +103,17 @@ def test_an_averaging_first_token_attends_evenly_and_only_one_matrix_changes(fam
     assert_close(attention[:, 0], torch.full((4, 6), 1 / 6))
     assert attention[:, 1].std() > 0.01
     assert torch.linalg.matrix_rank(change, atol=1e-5) == 1
+
+
+@pytest.mark.parametrize("attention", [None, "kernels-community/flash-attn", "flash_attention_2"])
+def test_a_model_asks_for_no_kernel_from_the_hub(tmp_path, monkeypatch, attention):
+    asked = []
+    for name in ("kernelize", "lazy_import_flash_attention"):
+        monkeypatch.setattr(f"transformers.modeling_utils.{name}", lambda *what, **_: asked.append(what))
+    config = tiny.save_encoder(tmp_path, layers=1) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"attn_implementation": attention}))
+    blueprint = blueprint_of(tmp_path)
+    count_parameters(blueprint, spans=False)
+    model = load_classifier(blueprint, tmp_path, NLI).train()
+    assert not asked
+    assert model.config._attn_implementation == "sdpa"
