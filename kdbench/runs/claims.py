@@ -8,12 +8,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import SoftFileLease, Timeout
+from filelock import LeaseSettingsMismatch, SoftFileLease, Timeout
 
 from kdbench.console import log
+from kdbench.files import flush_to_disk
 
 # A dead owner on this machine is noticed at once, and one elsewhere after this long without a heartbeat.
 LEASE_SECONDS = 120.0
+_HEARTBEATS_PER_LEASE = 10
+
+# By lease file: its version, and since when this process has seen that. Callers that poll share it.
+_watched: dict[Path, tuple[str, float]] = {}
 
 
 class ClaimedError(Exception):
@@ -26,15 +31,17 @@ class Claim:
 
     @contextmanager
     def held(self, wait: bool = True) -> Iterator[SoftFileLease]:
-        lease = self._lease()
-        try:
-            lease.acquire(timeout=0.3)  # long enough to take a dead owner's place
-        except Timeout:
+        lease, has_said = self._lease(), False
+        while not self._acquire(lease):
             if not wait:
-                raise ClaimedError from None
-            log.info(f"Waiting for {self.owner() or 'another process'}, which holds {self.path.stem}")
-            lease.acquire(poll_interval=0.5)
+                raise ClaimedError
+            if not has_said:
+                log.info(f"Waiting for {self.owner() or 'another process'}, which holds {self.path.stem}")
+                has_said = True
+            time.sleep(0.3)
         try:
+            with suppress(OSError):  # else NFS shows other machines an empty file until the first heartbeat
+                flush_to_disk(self.path)
             yield lease
         finally:
             lease.release()
@@ -42,16 +49,61 @@ class Claim:
     def owner(self) -> str | None:
         """Who holds it, if they seem to be alive."""
         with suppress(OSError):
-            is_fresh = time.time() - self.path.stat().st_mtime < LEASE_SECONDS
-            if is_fresh and (owner := self._lease().owner):
+            if self._is_recent() and (owner := self._lease().owner):
                 if owner.hostname == socket.gethostname():
                     with suppress(PermissionError):
                         os.kill(owner.pid, 0)
                 return f"process {owner.pid} on {owner.hostname}"
         return None
 
+    def _acquire(self, lease: SoftFileLease) -> bool:
+        while True:
+            with suppress(Timeout, LeaseSettingsMismatch):
+                lease.acquire(timeout=0.3)  # long enough to take a dead owner's place
+                _watched.pop(self.path, None)
+                return True
+            if not self._remove_if_abandoned():
+                return False
+
+    def _remove_if_abandoned(self) -> bool:
+        """filelock never takes over an empty file, which is what a crash or a full disk leaves."""
+        with suppress(FileNotFoundError):
+            version, patience = self._version(), self._patience()
+            if _watched.get(self.path, ("",))[0] != version:
+                _watched[self.path] = version, time.monotonic()
+            if (overdue := time.monotonic() - _watched[self.path][1] - patience) < 0:
+                return False
+            # One waiter at a time, or the second would remove the lease that the first has just taken.
+            turn = self.path.with_name(f"{self.path.name}.{version}.removing")
+            try:
+                turn.touch(exist_ok=overdue > LEASE_SECONDS)  # by then, its maker has died too
+            except FileExistsError:
+                return False
+            try:
+                if self._version() == version:
+                    self.path.unlink()
+            finally:
+                turn.unlink(missing_ok=True)
+            return True
+        return False
+
+    def _patience(self) -> float:
+        """How long the file must stay unchanged. An odd date alone may come from another machine's clock."""
+        heartbeat, owner = LEASE_SECONDS / _HEARTBEATS_PER_LEASE, self._lease().owner
+        if owner is None:
+            return 1.25 * heartbeat if self._is_recent() else 0
+        return LEASE_SECONDS if self._is_recent() else 2 * heartbeat
+
+    def _is_recent(self) -> bool:
+        return abs(time.time() - self.path.lstat().st_mtime) < LEASE_SECONDS
+
+    def _version(self) -> str:
+        stat = self.path.lstat()
+        return f"{stat.st_ino}-{stat.st_mtime_ns}"
+
     def _lease(self) -> SoftFileLease:
-        return SoftFileLease(self.path, lease_duration=LEASE_SECONDS, heartbeat_interval=LEASE_SECONDS / 10)
+        heartbeat = LEASE_SECONDS / _HEARTBEATS_PER_LEASE
+        return SoftFileLease(self.path, lease_duration=LEASE_SECONDS, heartbeat_interval=heartbeat)
 
 
 def require_held(lease: SoftFileLease) -> None:

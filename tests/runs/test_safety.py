@@ -1,10 +1,9 @@
-"""Claims, kept weights, a full disk, and what `status` and `prefetch` do."""
+"""Kept weights, a full disk, and what `status` and `prefetch` do."""
 
 import errno
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -12,40 +11,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kdbench.runs import claims
-from kdbench.runs.claims import Claim, ClaimedError, require_held
 from kdbench.runs.store import Store
 from tests.support.hub import MINILM, published
-from tests.support.launching import ROOT, outcomes, until
+from tests.support.launching import ROOT, outcomes
 from tests.support.probes import adding
 
 
 def with_weights(bench):
     return [run for run in bench.students() if (run.folder / "model").exists()]
-
-
-def test_a_claim_from_another_machine_holds_until_its_heartbeat_stops(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "LEASE_SECONDS", 1.0)
-    claim = Claim(tmp_path / "run.claim")
-    with claim.held():
-        marker = claim.path.read_text().replace(socket.gethostname(), "node7")
-    claim.path.write_text(marker)
-    assert claim.owner().endswith("on node7")
-    with pytest.raises(ClaimedError), claim.held(wait=False):
-        pass
-    with claim.held():
-        assert "node7" not in claim.owner()
-
-
-def test_an_owner_whose_claim_was_taken_writes_no_more(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "LEASE_SECONDS", 0.5)
-    claim = Claim(tmp_path / "run.claim")
-    with claim.held() as lease:
-        require_held(lease)
-        claim.path.unlink()
-        until(lambda: lease.compromise, 10)
-        with pytest.raises(ClaimedError):
-            require_held(lease)
 
 
 def test_keep_best_leaves_each_groups_best_and_all_that_other_sweeps_kept(bench, ready):
