@@ -1,11 +1,12 @@
 """Where messages go: news to stdout, warnings to stderr, and neither through a progress bar."""
 
 import logging
-import os
 import sys
 from typing import Any
 
 from tqdm import tqdm
+
+from kdbench.streams import ignore_write_errors
 
 log = logging.getLogger("kdbench")
 
@@ -13,11 +14,8 @@ log = logging.getLogger("kdbench")
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.WARNING:
-            try:
-                tqdm.write(record.getMessage(), file=sys.stdout)
-                sys.stdout.flush()
-            except BrokenPipeError:  # as after `| head`. The work goes on unheard
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            tqdm.write(record.getMessage(), file=sys.stdout)
+            sys.stdout.flush()
         else:
             tqdm.write(f"{record.levelname.capitalize()}: {record.getMessage()}", file=sys.stderr)
 
@@ -35,6 +33,7 @@ class _Lines:
 
 def show_messages() -> None:
     """Called once by every process that plans or trains; further calls do nothing."""
+    ignore_write_errors()
     if not any(isinstance(handler, _Console) for handler in log.handlers):
         log.addHandler(_Console(logging.INFO))
         log.setLevel(logging.DEBUG)

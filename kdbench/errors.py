@@ -1,5 +1,7 @@
 """Errors that are shown to the user as a few lines, with no traceback."""
 
+import errno
+import os
 import signal
 import threading
 from collections.abc import Iterable, Iterator
@@ -8,6 +10,9 @@ from difflib import get_close_matches
 
 # How the cause of such a failure begins. Launchers know by it which runs to try again alone.
 OUT_OF_MEMORY = "it ran out of memory"
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_ACCESS = (errno.EROFS, errno.EACCES)
 
 
 class UserError(Exception):
@@ -49,6 +54,34 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
     close = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
     return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    """Whether a full disk, a quota or a limit on a file's size caused it."""
+    return _errno_among(error, _NO_SPACE) is not None
+
+
+def storage_problem(error: BaseException, place: object = None) -> str | None:
+    """The message if a full, read-only or forbidden folder caused it. `place` is where the work writes."""
+    if (code := _errno_among(error, _NO_SPACE + _NO_ACCESS)) is None:
+        return None
+    place, cause = getattr(error, "filename", None) or place or "the output folder", os.strerror(code)
+    if code in _NO_SPACE:
+        return (
+            f"the disk of {place} is full ({cause}). Free some space, with `kdbench cache --clear` or "
+            "keep=best, or name another output folder."
+        )
+    if code == errno.EACCES:
+        return f"cannot use {place} ({cause}). Change its permissions, or name another folder."
+    return f"cannot write to {place} ({cause}). Name another output folder."
+
+
+def _errno_among(error: BaseException, codes: tuple[int, ...]) -> int | None:
+    """Libraries written in Rust or C++ give it only in words."""
+    for code in codes:
+        if getattr(error, "errno", None) == code or os.strerror(code) in str(error):
+            return code
+    return _errno_among(error.__cause__, codes) if error.__cause__ else None
 
 
 def first_line(error: BaseException) -> str:

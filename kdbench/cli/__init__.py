@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import distributions
 
 from kdbench.console import log, show_messages
-from kdbench.errors import Interrupted, UserError, raise_on_sigterm
+from kdbench.errors import Interrupted, UserError, raise_on_sigterm, storage_problem
 
 # Each is a module here with a `main(arguments)`, imported only when it is called.
 _COMMANDS = {
@@ -37,6 +37,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status: int = pkgutil.resolve_name(f"kdbench.cli.{command}:main")(words[1:])
     except UserError as error:
         log.error(str(error))
+        return REFUSED
+    except Exception as error:
+        if (problem := storage_problem(error)) is None:
+            raise
+        log.error(problem)
         return REFUSED
     except KeyboardInterrupt as stop:
         forced = " ".join(word for word in words if word.endswith("force=true"))

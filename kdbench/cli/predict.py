@@ -1,7 +1,6 @@
 """`kdbench predict`: a student's answers for the rows of a table."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 
@@ -35,7 +34,6 @@ def main(arguments: Sequence[str]) -> int:
     try:
         write_table(flags.out, predictions.header, predictions.batches())
     except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     predictions.warn()
     if flags.out:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import TextIOWrapper
 from itertools import chain
@@ -12,6 +11,7 @@ from typing import Any, TextIO, cast
 from kdbench.errors import UserError
 from kdbench.escaping import for_spreadsheet
 from kdbench.files import atomic
+from kdbench.streams import discard_buffered, strict_stdout
 from kdbench.tasks.table.sheet import as_text
 
 Batches = Iterable[list[Sequence[Any]]]
@@ -28,14 +28,28 @@ def check_output(path: Path) -> None:
 def write_table(path: Path | None, header: Header, batches: Batches) -> None:
     """Without a path, CSV goes to the standard output."""
     if path is None:
-        cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", newline="")  # whatever the locale
-        _delimited(sys.stdout, ",", header, batches)
+        _print_table(header, batches)
         return
     try:
         with atomic(path) as temporary:
             _WRITERS[path.suffix.lower()](temporary, header, batches)
     except OSError as error:
         raise UserError(f"--out: cannot write {path} ({error.strerror}). Name another file.") from error
+
+
+def _print_table(header: Header, batches: Batches) -> None:
+    stdout = cast(TextIOWrapper, strict_stdout())
+    try:
+        stdout.reconfigure(encoding="utf-8", newline="")  # whatever the locale
+        _delimited(stdout, ",", header, batches)
+        stdout.flush()
+    except OSError as error:
+        discard_buffered(stdout)
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise UserError(
+            f"cannot write all rows to the standard output ({error.strerror}). Name a file with --out."
+        ) from error
 
 
 def _rows(header: Header, batches: Batches) -> Iterator[Sequence[Any]]:

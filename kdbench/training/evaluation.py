@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from pyarrow import parquet
 
 from kdbench.console import progress_bar
 from kdbench.errors import UserError
-from kdbench.files import atomic
+from kdbench.files import atomic, read_checked, write_checked
 from kdbench.models.network import Network
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.encoding import Encoded
@@ -40,12 +41,12 @@ def predict(network: Network, inputs: Encoded, show_progress: bool = True) -> Ar
 
 def predict_once(network: Callable[[], Network], inputs: Encoded, path: Path) -> Array:
     """As `predict`, for a model that does not change: the logits are kept at `path`."""
-    with suppress(OSError, ValueError, EOFError):
-        return np.asarray(np.load(path))
-    logits = predict(network(), inputs)
-    # On a full disk, the run goes on.
-    with suppress(OSError), atomic(path) as temporary, temporary.open("wb") as file:
-        np.save(file, logits)
+    if stored := read_checked(path):
+        return np.asarray(np.load(BytesIO(stored)))
+    logits, content = predict(network(), inputs), BytesIO()
+    np.save(content, logits)
+    with suppress(OSError):  # on a full disk, the next run computes them again
+        write_checked(path, content.getvalue())
     return logits
 
 
