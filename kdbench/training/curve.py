@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -54,7 +55,8 @@ class Curve:
 
     def record(self, record: Record) -> Record:
         self.records.append(record)
-        with self._path.open("a", encoding="utf-8") as file:
+        # On a full disk training goes on, and `save` fills the gaps at the end.
+        with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
         self._mirror(record)
         return record
@@ -65,6 +67,10 @@ class Curve:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Drops what was logged after the checkpoint: those steps will be taken again."""
         self.records, self._window = state["records"], state["window"]
+        with suppress(OSError):
+            self.save()
+
+    def save(self) -> None:
         write_text(self._path, "".join(json.dumps(record) + "\n" for record in self.records))
 
 

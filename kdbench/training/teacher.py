@@ -2,20 +2,20 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 from torch import Tensor
 
+from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.features import Batch, Features
-from kdbench.files import atomic
+from kdbench.files import read_checked, write_checked
 from kdbench.losses.numerics import gradients_to_teacher
 from kdbench.models.network import Network
 from kdbench.tasks.encoding import Encoded
@@ -100,9 +100,14 @@ class TeacherView:
         term: type = type(self.part.term)
         name = self.teacher.key(self.part, term.__name__, source_digest(term), key)
         path = self.teacher.cache / "prepared" / f"{name}.safetensors"
-        with suppress(OSError, SafetensorError):
-            return load_file(path)["value"].clone()
+        if stored := read_checked(path):
+            return load(stored)["value"].clone()
         value = build().detach().cpu().contiguous()
-        with suppress(OSError, SafetensorError), atomic(path) as temporary:  # on a full disk, the run goes on
-            save_file({"value": value}, temporary)
+        try:
+            write_checked(path, save({"value": value}))
+        except OSError as error:
+            log.warning(
+                f"what the term {self.part.name} prepared cannot be stored ({error.strerror}). Each run "
+                "builds it again, and on other hardware its rounding may differ."
+            )
         return value
