@@ -18,5 +18,13 @@ def sweep_id(run_ids: Iterable[str]) -> str:
 
 
 def changed_terms(result: Mapping[str, Any], sources: Mapping[str, str]) -> list[str]:
-    """The terms whose source code differs from what made `result`."""
-    return [name for name, digest in sources.items() if result["term_sources"].get(name) != digest]
+    """The terms whose version or source code differs from what made `result`."""
+    recorded = result["term_sources"]
+    return [
+        name for name, digest in sources.items() if recorded.get(name) not in (digest, first_part(digest))
+    ]
+
+
+def first_part(source_digest: str) -> str:
+    """What the first release recorded of a user's term. The rest covers imports that it did not follow."""
+    return source_digest.partition("+")[0]

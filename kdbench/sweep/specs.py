@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from kdbench.errors import UserError
 from kdbench.models.blueprint import Blueprint, Candidate
 from kdbench.models.families import family_of
 from kdbench.models.heads import check_span_head, output_order
+from kdbench.runs.store import Store
 from kdbench.sweep.axes import spell
 from kdbench.sweep.checks import (
     check_length,
@@ -21,6 +23,7 @@ from kdbench.sweep.checks import (
 from kdbench.sweep.config import Config
 from kdbench.sweep.inputs import Inputs, PlannedData
 from kdbench.sweep.library import Tree
+from kdbench.sweep.namesakes import Namesakes
 from kdbench.sweep.points import Point
 from kdbench.terms.catalog import BUILT_IN, TermSpec
 from kdbench.training.settings import Cluster, Hardware, Slots, Training
@@ -87,7 +90,11 @@ class SpecMaker:
             teacher=teacher,
             context=context,
         )
-        return student_run, teacher_run
+        return self._namesakes.told_apart(student_run), teacher_run
+
+    @cached_property
+    def _namesakes(self) -> Namesakes:
+        return Namesakes(Store(self.inputs.cache_dir.parent))
 
     def _teacher(
         self, config: Config, context: RunContext, data: PlannedData

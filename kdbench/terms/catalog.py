@@ -1,21 +1,21 @@
-"""From a term's entry in the config to its class, its checked options and the digest of its source."""
+"""From a term's entry in the config to its class and its checked options."""
 
-import hashlib
 import inspect
 import pkgutil
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import cache
-from pathlib import Path
-from types import ModuleType
 from typing import Any, cast, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, create_model
 
-from kdbench.digests import digest_values
 from kdbench.errors import UserError, first_line
 from kdbench.schema import Schema
 from kdbench.terms import base
+from kdbench.terms.source import source_digest
+from kdbench.terms.user_modules import keeping_sources
+from kdbench.terms.versions import is_built_in
 
 # A term under one of these names needs no `_target_`.
 BUILT_IN = {
@@ -75,13 +75,14 @@ class ComponentSpec(Schema):
 class TermSpec(ComponentSpec):
     weight: float
     phase: str | None = None  # None is the main phase
+    module: str | None = None  # set only where another class of this name has the plain id
 
     def build(self) -> base.Term:
         return cast(base.Term, self.instantiate())
 
 
 def is_foreign(term: base.Term) -> bool:
-    return not type(term).__module__.startswith("kdbench.")
+    return not is_built_in(type(term))
 
 
 def summary_identity(term: base.Term, options: dict[str, Any]) -> tuple[Any, ...]:
@@ -91,8 +92,8 @@ def summary_identity(term: base.Term, options: dict[str, Any]) -> tuple[Any, ...
     # A user's subclass may change what an inherited `summarize` calls.
     is_known = owner in (kind, base.Term) or not is_foreign(term)
     if is_known and "summary_settings" in vars(owner):
-        return owner.__qualname__, source_digest(owner), owner.summary_settings(term)  # type: ignore[attr-defined]
-    return kind.__qualname__, source_digest(kind), options
+        return owner.__module__, owner.__qualname__, source_digest(owner), owner.summary_settings(term)  # type: ignore[attr-defined]
+    return kind.__module__, kind.__qualname__, source_digest(kind), options
 
 
 def allow_imports_from(folders: Iterable[str]) -> None:
@@ -103,7 +104,8 @@ def allow_imports_from(folders: Iterable[str]) -> None:
 def locate(target: str, kind: type = object) -> type:
     """The subclass of `kind` that `target` names."""
     try:
-        found = pkgutil.resolve_name(target)
+        with nullcontext() if target.startswith("kdbench.") else keeping_sources(target):
+            found = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise UserError(
             f"cannot import {target}: {first_line(error)}. Give it as module.Class, with the module "
@@ -111,6 +113,8 @@ def locate(target: str, kind: type = object) -> type:
         ) from error
     if not (isinstance(found, type) and issubclass(found, kind)):
         raise UserError(f"{target} is not a subclass of kdbench.{kind.__name__}.")
+    if not is_built_in(found):
+        source_digest(found)  # reads the modules that it will import later, before they can be edited
     return found
 
 
@@ -125,28 +129,3 @@ def options_schema(component: type) -> type[BaseModel]:
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
     return create_model(component.__name__, __config__=ConfigDict(extra="forbid"), **fields)
-
-
-@cache
-def source_digest(component: type) -> str:
-    """Covers the file that defines a term, and the losses and neighbouring files that it draws on."""
-    home = sys.modules[component.__module__]
-    found, pending = {home}, [home]
-    while pending:
-        for value in list(vars(pending.pop()).values()):
-            module = inspect.getmodule(value)
-            if module is not None and module not in found and _may_hold_a_loss(module, home):
-                found.add(module)
-                pending.append(module)
-    sources = (Path(inspect.getfile(module)).read_bytes().replace(b"\r\n", b"\n") for module in found)
-    return digest_values(sorted(hashlib.sha256(source).hexdigest() for source in sources))
-
-
-def _may_hold_a_loss(module: ModuleType, home: ModuleType) -> bool:
-    file = getattr(module, "__file__", None)
-    if file is None or module is base:
-        return False
-    same_package = module.__name__.partition(".")[0] == home.__name__.partition(".")[0]
-    if module.__name__.partition(".")[0] == "kdbench":
-        return module.__name__.startswith(("kdbench.losses", "kdbench.terms"))
-    return same_package or Path(file).parent == Path(inspect.getfile(home)).parent

@@ -1,0 +1,54 @@
+"""The digests of kdbench's own terms and steps. They follow a `version`, and not the text of the source.
+
+The first release hashed the source files, and its runs record those digests. `first_release.json` freezes
+each file's hash and imports as they were, so that version 1 still gives the same digest. It is never edited.
+"""
+
+import json
+import sys
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from kdbench.digests import digest_values
+
+
+def is_built_in(component: type) -> bool:
+    return component.__module__.startswith("kdbench.")
+
+
+def built_in_digest(component: type) -> str:
+    hashes = frozen_hashes([component.__module__])
+    return versioned_digest(hashes or [component.__qualname__], raised_versions(component))
+
+
+def frozen_hashes(modules: Iterable[str]) -> list[str]:
+    """The first release's hashes of these modules of kdbench, and of all that they imported."""
+    return [_first_release()[name]["sha256"] for name in _reached(modules)]
+
+
+def raised_versions(component: type, modules: Iterable[str] = ()) -> dict[str, int]:
+    """The versions above 1: of the class's built-in ancestors, and `VERSION` of the modules that it uses."""
+    classes = {own.__name__: vars(own).get("version", 1) for own in component.__mro__ if is_built_in(own)}
+    used = {name: getattr(sys.modules.get(name), "VERSION", 1) for name in {*modules, *_reached(modules)}}
+    return {name: version for name, version in (classes | used).items() if version != 1}
+
+
+def versioned_digest(hashes: Iterable[str], versions: dict[str, int]) -> str:
+    return digest_values(sorted(hashes), *([versions] if versions else []))
+
+
+def _reached(modules: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    pending = list(modules)
+    while pending:
+        if (name := pending.pop()) in _first_release() and name not in found:
+            found.add(name)
+            pending += _first_release()[name]["imports"]
+    return found
+
+
+@cache
+def _first_release() -> dict[str, Any]:
+    return dict(json.loads(Path(__file__).with_name("first_release.json").read_bytes()))
