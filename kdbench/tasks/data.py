@@ -1,9 +1,10 @@
 """A task's splits: read once, then sampled."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import pyarrow as pa
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
-from kdbench.tasks.arrow import cached_table
+from kdbench.files import write_text
+from kdbench.tasks.arrow import cached_table, stored_table
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.downloads import BUNDLED, file_source
 from kdbench.tasks.rows import COLUMNS, SPAN_COLUMNS, RowSource
@@ -45,24 +47,27 @@ class TaskData:
         return digest_values({name: split.digest for name, split in self.splits.items()})
 
 
-def load_task(spec: DataSpec, cache_dir: Path) -> TaskData:
-    train = load_split(spec, "train", cache_dir)
-    scored = {name: load_split(spec, name, cache_dir) for name in spec.task.scored_splits}
+def load_task(spec: DataSpec, cache_dir: Path, is_planned: bool = False) -> TaskData:
+    """With `is_planned`, the hub's rows are those that planning stored, so a job asks the hub nothing."""
+    train = load_split(spec, "train", cache_dir, is_planned)
+    scored = {name: load_split(spec, name, cache_dir, is_planned) for name in spec.task.scored_splits}
     return TaskData(spec.task, train, scored)
 
 
-def load_split(spec: DataSpec, name: str, cache_dir: Path) -> Split:
-    stored, rows, complete = _whole_split(spec, name, cache_dir)
+def load_split(spec: DataSpec, name: str, cache_dir: Path, is_planned: bool = False) -> Split:
+    stored, rows, complete = _whole_split(spec, name, cache_dir, is_planned)
     chosen = sample(rows, spec.max_train if name == "train" else spec.max_eval)
     return Split(stored.take(chosen), chosen, complete and len(chosen) == len(rows))
 
 
-def load_unlabeled(spec: DataSpec, file: TableFile | None, cache_dir: Path) -> Split:
+def load_unlabeled(
+    spec: DataSpec, file: TableFile | None, cache_dir: Path, is_planned: bool = False
+) -> Split:
     """The rows of `file`, or without one the training rows that `max_train` leaves out."""
     if file is not None:
-        table = _read(spec.task, table_source(file, None, cache_dir), cache_dir).table
+        table = _table(spec.task, file, None, cache_dir, is_planned).table
         return Split(table, np.arange(len(table)))
-    stored, rows, _ = _whole_split(spec, "train", cache_dir)
+    stored, rows, _ = _whole_split(spec, "train", cache_dir, is_planned)
     rest = np.setdiff1d(rows, sample(rows, spec.max_train))
     if not len(rest):
         raise UserError(
@@ -97,12 +102,12 @@ class _Stored:
         return cached_table(self.path.with_stem(name), self.table.schema, batches)
 
 
-def _whole_split(spec: DataSpec, name: str, cache_dir: Path) -> tuple[_Stored, Rows, bool]:
+def _whole_split(spec: DataSpec, name: str, cache_dir: Path, is_planned: bool) -> tuple[_Stored, Rows, bool]:
     """The table that holds a split, which of its rows those are, and whether that table is complete."""
     task = spec.task
     is_carved = name in ("train", "dev") and "dev" not in task.stored_splits
     origin = "train" if is_carved else name
-    stored = _read(task, _source(spec, origin, cache_dir), cache_dir)
+    stored = _stored_split(spec, origin, cache_dir, is_planned)
     rows = np.arange(len(stored.table))
     if is_carved:
         is_dev = stratified_dev(stored.table["label"].to_numpy(), task.dev_share, task.labels is not None)
@@ -128,14 +133,42 @@ def _read(task: TaskConfig, source: RowSource, cache_dir: Path) -> _Stored:
     return _Stored(cached_table(path, schema, batches), path)
 
 
-def _source(spec: DataSpec, split: str, cache_dir: Path) -> RowSource:
-    task = spec.task
+def _stored_split(spec: DataSpec, split: str, cache_dir: Path, is_planned: bool) -> _Stored:
+    task, hub = spec.task, spec.task.hub
     if task.tables:
-        return table_source(task.tables[split], task.labels, cache_dir)
+        return _table(task, task.tables[split], task.labels, cache_dir, is_planned)
     if task.files and (root := BUNDLED if task.files.bundled else spec.data_dir):
-        return file_source(task, task.files, root, split)
-    if task.hub is None:
+        return _read(task, file_source(task, task.files, root, split), cache_dir)
+    if hub is None:
         raise UserError(f"data_dir: {task.name} is not on the hub. Name the folder that holds its files.")
-    from kdbench.tasks.hub import hub_source  # `datasets` takes a second to import
 
-    return hub_source(task, task.hub, split, cache_dir)
+    def ask() -> RowSource:
+        from kdbench.tasks.hub import hub_source  # `datasets` takes a second to import
+
+        return hub_source(task, hub, split, cache_dir)
+
+    return _from_hub(task, split, ask, cache_dir, is_planned)
+
+
+def _table(
+    task: TaskConfig, file: TableFile, classes: tuple[str, ...] | None, cache_dir: Path, is_planned: bool
+) -> _Stored:
+    source = partial(table_source, file, classes, cache_dir)
+    if file.location.split is None:
+        return _read(task, source(), cache_dir)
+    return _from_hub(task, [file.model_dump(mode="json"), classes], source, cache_dir, is_planned)
+
+
+def _from_hub(
+    task: TaskConfig, request: Any, ask: Callable[[], RowSource], cache_dir: Path, is_planned: bool
+) -> _Stored:
+    """Notes which table answered the request. The hub limits an address's calls, and jobs share one."""
+    note = cache_dir / "rows" / f"{digest_values(_FORMAT, task.model_dump(mode='json'), request)[:32]}.latest"
+    with suppress(OSError, ValueError):
+        path = note.with_name(note.read_text(encoding="utf-8"))
+        if is_planned and (table := stored_table(path)) is not None:
+            return _Stored(table, path)
+    stored = _read(task, ask(), cache_dir)
+    with suppress(OSError):
+        write_text(note, stored.path.name)
+    return stored

@@ -27,7 +27,9 @@ def hub_source(task: TaskConfig, hub: HubLayout, split: str, cache_dir: Path) ->
                 f"task.hub: {hub.id} has no column {column}, only {', '.join(rows.column_names)}."
             )
     labelled, span = task.is_labelled(split), task.span
-    key = digest_values(rows._fingerprint, hub.model_dump(), task.labels, labelled, span and span.no_answer)
+    key = digest_values(
+        rows_version(hub.id, rows), hub.model_dump(), task.labels, labelled, span and span.no_answer
+    )
     if span:
         return RowSource(key, lambda: squad.hub_rows(hub.id, rows, span.no_answer))
     return RowSource(key, lambda: _rows(rows, hub, hub.spellings or task.labels, labelled))
@@ -60,8 +62,18 @@ def load_splits(
     datasets.config.HF_HUB_OFFLINE = was_offline or refusal is not None
     datasets.logging.set_verbosity_error()
     try:
-        return datasets.load_dataset(name, config, cache_dir=str(cache_dir / "datasets"))
-    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        return datasets.load_dataset(
+            name, config, cache_dir=str(cache_dir / "datasets" / _folder_version(name))
+        )
+    except Exception as error:  # of `datasets`, its HTTP library, or a file format's reader
+        if isinstance(error, RuntimeError) and "scripts" in str(error):
+            raise UserError(
+                f"{key}: the data set {name} is loaded by a script, and kdbench runs none. "
+                f"Name a copy of it in Parquet files, or {remedy}."
+            ) from error
+        if Path(name).exists():
+            cause = first_line(error.__cause__ or error)
+            raise UnavailableError(f"{key}: cannot read the data set in {name} ({cause}).") from error
         cause = refusal or first_line(error)
         raise UnavailableError(
             f"{key}: cannot get the data set {name} from the Hugging Face hub ({cause}). "
@@ -69,6 +81,17 @@ def load_splits(
         ) from error
     finally:
         datasets.config.HF_HUB_OFFLINE = was_offline
+
+
+def rows_version(name: str, rows: datasets.Dataset) -> str:
+    """Changes whenever the rows may have."""
+    return f"{rows._fingerprint}{_folder_version(name)}"
+
+
+def _folder_version(name: str) -> str:
+    """Empty for the hub. `datasets` knows a folder by its card alone, and would give its old rows again."""
+    files = [(str(file), file.stat()) for file in sorted(Path(name).rglob("*")) if file.is_file()]
+    return digest_values([(path, own.st_size, own.st_mtime_ns) for path, own in files])[:16] if files else ""
 
 
 @cache

@@ -19,8 +19,8 @@ class Material(TaskData):
 
 def load_material(spec: RunSpec, device: torch.device) -> Material:
     cache = Store(spec.context.output_dir).cache
-    data = load_task(spec.data, cache)
-    unlabeled = load_unlabeled(spec.data, spec.unlabeled.file, cache) if spec.unlabeled else None
+    data = load_task(spec.data, cache, is_planned=True)
+    unlabeled = spec.unlabeled and load_unlabeled(spec.data, spec.unlabeled.file, cache, is_planned=True)
     if data.digest != spec.data_digest or (
         unlabeled and spec.unlabeled and unlabeled.digest != spec.unlabeled.digest
     ):

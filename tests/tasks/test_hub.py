@@ -7,7 +7,9 @@ import yaml
 
 from kdbench.errors import UserError
 from kdbench.tasks.data import load_split, load_task
+from kdbench.training.execute import execute
 from tests.support.tasks import glue
+from tests.support.tiny import reviews
 
 NLI = ["entailment", "neutral", "contradiction"]
 PAIR = ["sentence1", "sentence2"]
@@ -72,3 +74,39 @@ def test_other_classes_are_refused(tmp_path):
     spec = publish(tmp_path / "hub", "sst2", [["a"]], [0], ["cat", "dog"])
     with pytest.raises(UserError, match=r"task\.labels.*cat"):
         load_task(spec, tmp_path)
+
+
+@pytest.mark.parametrize("task", ["glue/sst2", "table"])
+def test_a_job_reads_the_rows_that_planning_stored(bench, tmp_path, monkeypatch, task):
+    hub = tmp_path / "hub"
+    publish(hub, "sst2", [[text] for text, _ in reviews(20)], [0, 1] * 10, CARD["sst2"][1])
+    keys = [f"task.hub.id={hub}"]
+    if task == "table":
+        keys = [f"task.train={hub}", f"task.dev={hub}", f"task.unlabeled={hub}:test", "task.config=sst2"]
+    plan = bench.plan(f"task={task}", *keys, "data_dir=null")
+    monkeypatch.setattr("kdbench.tasks.hub.load_splits", lambda *_: pytest.fail("it asked the hub"))
+    assert [execute(run.spec) for run in plan.runs] == [None, None]
+
+
+def test_planning_notices_that_the_hubs_rows_have_changed(tmp_path):
+    for label in (0, 1):
+        spec = publish(
+            tmp_path / "hub", "sst2", [["a"]] * (1 + label), [label] * (1 + label), CARD["sst2"][1]
+        )
+        for is_planned in (False, True):
+            assert load_split(spec, "train", tmp_path, is_planned).labels[0] == label
+
+
+def test_a_data_set_with_a_script_or_a_broken_file_is_refused_in_a_line(bench, tmp_path):
+    for name, file, message in [
+        (
+            "scripted",
+            "scripted.py",
+            "is loaded by a script, and kdbench runs none. Name a copy of it in Parquet",
+        ),
+        ("broken", "train.parquet", "cannot read the data set in"),
+    ]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / file).write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+        assert message in bench.refusal("task=table", f"task.train={tmp_path / name}")
+    assert not (tmp_path / "ran").exists()

@@ -37,7 +37,11 @@ def locate_table(text: str, key: str, reading: Reading) -> Location:
 def content_key(location: Location, cache_dir: Path) -> str:
     """Changes whenever the table's cells may have."""
     if location.split is not None:
-        return digest_values(_hub_split(location, cache_dir)._fingerprint, location.model_dump())
+        from kdbench.tasks.hub import rows_version
+
+        return digest_values(
+            rows_version(location.name, _hub_split(location, cache_dir)), location.model_dump()
+        )
     with _readable(location):
         return digest_values(digest_file(Path(location.name)), location.model_dump())
 
