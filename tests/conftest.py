@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from kdbench.sweep.library import Library
 from kdbench.training import products
 from tests.support import tiny
-from tests.support.launching import Bench
+from tests.support.launching import Bench, open_library
 
 REAL_DATA = os.getenv("KDBENCH_DATA")
 
@@ -32,6 +33,7 @@ def _isolated(monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setattr(Library, "open", open_library)
     torch.set_num_threads(1)
     torch.set_float32_matmul_precision("highest")
 

@@ -1,5 +1,6 @@
 """Real launches, in this process or in a new one, and readers of what they store."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -20,10 +21,30 @@ from kdbench.sweep.plan import plan
 ROOT = Path(__file__).parents[2]
 
 
+class _SharedLibrary(Library):
+    """Hydra takes longer to compose a config than a tiny run takes to train."""
+
+    @cache  # noqa: B019  (there is one, for the whole process)
+    def _composed_once(self, overrides):
+        return super().compose(overrides)
+
+    def compose(self, overrides):
+        return copy.deepcopy(self._composed_once(tuple(overrides)))
+
+
+_open_library = Library.open.__func__
+
+
 @cache
 def shipped_library():
     """No test changes the shipped files, so a process composes each choice of them once."""
-    return Library.open()
+    return _open_library(_SharedLibrary)
+
+
+def open_library(config_dir=None, config_name="config"):
+    """Stands in for `Library.open`."""
+    is_shipped = (config_dir, config_name) == (None, "config")
+    return shipped_library() if is_shipped else _open_library(Library, config_dir, config_name)
 
 
 @dataclass
@@ -101,8 +122,7 @@ class Bench:
         return finished.err
 
     def plan(self, *overrides, config_dir=None):
-        library = Library.open(str(config_dir)) if config_dir else shipped_library()
-        return plan(self.arguments(*overrides), library)
+        return plan(self.arguments(*overrides), open_library(config_dir and str(config_dir)))
 
     def process(self, *overrides, stderr=subprocess.STDOUT):
         command = [sys.executable, str(ROOT / "launch.py"), *self.arguments(*overrides)]
