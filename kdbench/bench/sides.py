@@ -18,7 +18,7 @@ from kdbench.training.loop import Loop
 from kdbench.training.settings import CachePolicy
 from kdbench.training.setup import Setup
 
-_MATMUL_ROWS = {"cpu": 2048, "cuda": 32768}  # enough for the device's full rate
+_CPU_ROWS, _GPU_ROWS = 2048, 32768  # of a product: enough for the device's full rate
 _MATMUL_REPEATS = 8
 
 
@@ -57,7 +57,7 @@ def floor(workload: Workload, turns: Iterator[int], record: Record) -> None:
     lengths, width, rows = (
         student.splits["train"].lengths,
         student.shape.width,
-        _MATMUL_ROWS[setup.device.type],
+        _CPU_ROWS if setup.device.type == "cpu" else _GPU_ROWS,
     )
     dtype = AUTOCAST[workload.spec.context.hardware.precision] or torch.float32
     left, right, product = (

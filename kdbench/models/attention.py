@@ -1,11 +1,14 @@
 """The attention of the known families: PyTorch's own, but for two cases that can be made faster."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
@@ -23,6 +26,30 @@ class Bounds:
     # Known on the host, so that no kernel has to ask the device for them.
     shortest: int
     longest: int
+
+
+def has_variable_length_kernel(
+    device: torch.device, autocast: torch.dtype | None, head_width: int, training: bool
+) -> bool:
+    """Whether attention over `Bounds` is both right and free of waits there.
+
+    On a GPU only flash attention may train. The memory-efficient kernel drops other elements backwards than
+    forwards, which gives wrong gradients, and the plain one reads each example's length from the device.
+    """
+    if device.type != "cuda":
+        return device.type == "cpu"
+    if head_width % 8:  # neither fused kernel takes it
+        return False
+    if autocast and torch.backends.cuda.flash_sdp_enabled() and _fits_flash(device, autocast, head_width):
+        return True
+    return not training and bool(torch.backends.cuda.mem_efficient_sdp_enabled())
+
+
+@cache
+def _fits_flash(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
+    probe = torch.empty(1, 1, 8, head_width, device=device, dtype=dtype, requires_grad=True)
+    with_dropout = torch.backends.cuda.SDPAParams(probe, probe, probe, None, 0.1, False, False)
+    return torch.backends.cuda.can_use_flash_attention(with_dropout)
 
 
 def _attend(
@@ -54,13 +81,11 @@ def _variable_length(
         )
         return nested.transpose(1, 2)
 
-    attended = functional.scaled_dot_product_attention(
-        by_example(query),
-        by_example(key),
-        by_example(value),
-        dropout_p=rate,
-        scale=scale,
-    )
+    # Should flash refuse after all, an error is better than another kernel's wrong gradients.
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION) if rate and query.is_cuda else nullcontext():
+        attended = functional.scaled_dot_product_attention(
+            by_example(query), by_example(key), by_example(value), dropout_p=rate, scale=scale
+        )
     return attended.transpose(1, 2).values().unsqueeze(0)
 
 

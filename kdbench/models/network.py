@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 from kdbench.features import ModelShape, Tokens
 from kdbench.models.activations import QKV, Activations, at_least_fp32
 from kdbench.models.attention import NAME as OWN_ATTENTION
-from kdbench.models.attention import Bounds
+from kdbench.models.attention import Bounds, has_variable_length_kernel
 from kdbench.models.blueprint import shape_of
 from kdbench.models.dropout import use_cheap_dropout
 from kdbench.models.families import Family, family_of, span_head, takes_token_types
@@ -40,7 +40,7 @@ class Network(nn.Module):
         self.pack = pack
         self.autocast = autocast
         self._is_compiled = False
-        self._is_varlen = varlen and self.family is not None and self.family.starts_alike
+        self._wants_varlen = varlen and self.family is not None and self.family.starts_alike
         if self.family:
             use_cheap_dropout(model)
             model.config._attn_implementation = OWN_ATTENTION
@@ -56,6 +56,13 @@ class Network(nn.Module):
     @property
     def blocks(self) -> nn.ModuleList:
         return cast(nn.ModuleList, self.model.base_model.get_submodule(self._known_family.blocks))
+
+    def runs_varlen(self, training: bool) -> bool:
+        """Whether packed examples are kept apart by their bounds. If not, a mask does it."""
+        if not self._wants_varlen:
+            return False
+        head_width = self.shape.width // self.shape.heads
+        return has_variable_length_kernel(self.device, self.autocast, head_width, training)
 
     def compile_blocks(self) -> None:
         """With symbolic sizes, so that all blocks and all batches share a few graphs."""
@@ -132,7 +139,9 @@ class Network(nn.Module):
             input_ids=tokens.ids, token_type_ids=tokens.types, attention_mask=tokens.mask
         )
         mask = inputs["attention_mask"]
-        output = self.model(**inputs | {"attention_mask": mask.long()}, output_hidden_states=states)
+        output = self.model(
+            **inputs | {"attention_mask": self._padded_mask(mask)}, output_hidden_states=states
+        )
         slots = torch.arange(mask.numel(), device=self.device).view_as(mask)
         real = mask if count_padding else None
         logits = (
@@ -140,17 +149,29 @@ class Network(nn.Module):
         )
         return Activations(logits, output.hidden_states or (), slots, mask | count_padding, real)
 
+    def _padded_mask(self, mask: Tensor) -> Tensor:
+        """[B, N] -> [B, 1, N, N] on an accelerator, since transformers waits to read a 2-D mask.
+
+        On a CPU that is free, and lets it leave out a mask that hides nothing.
+        """
+        if self.family is None or mask.device.type == "cpu":
+            return mask.long()
+        attends = mask[:, None, None, :].expand(-1, 1, mask.shape[1], -1)
+        return attends.tril() if self.family.causal else attends
+
     def _packed(
         self, tokens: Tokens, family: Family, states: bool, sentence_at: Tensor | None
     ) -> Activations:
-        packing = pack_in_one_row(tokens) if self._is_varlen else pack(tokens, self.shape.width)
+        is_varlen = self.runs_varlen(self.training)
+        packing = pack_in_one_row(tokens) if is_varlen else pack(tokens, self.shape.width)
         positions = packing.positions + family.first_position(self.model.config)
         inputs = self._on_device(input_ids=packing.ids, token_type_ids=packing.types, position_ids=positions)
         slots, mask = to_device(packing.slots, self.device), to_device(tokens.mask, self.device)
         read = slots[:, 0] if sentence_at is None else slots.gather(1, sentence_at.unsqueeze(1))[:, 0]  # [B]
         may_cut = not (states or self.marks_spans or self._is_compiled) and family.tail is not None
+        apart = self._bounds(tokens) if is_varlen else self._packed_mask(packing, family)
         with self._finishing_only(read if may_cut else None) as cuts, self._block_inputs(states) as layers:
-            output = self.model.base_model(**inputs, **self._kept_apart(tokens, packing, family))
+            output = self.model.base_model(**inputs, **apart)
         last = output.last_hidden_state.flatten(0, 1)  # [R·T, D], or [B, D] if cut
         if self.marks_spans:
             logits = span_head(self.model, last)[slots.where(mask, 0)].mT
@@ -169,12 +190,14 @@ class Network(nn.Module):
                 )
             yield layers
 
-    def _kept_apart(self, tokens: Tokens, packing: Packing, family: Family) -> dict[str, Any]:
-        """The model's arguments that let a token attend within its own example only."""
-        if self._is_varlen:
-            lengths = tokens.mask.sum(1)
-            offsets = to_device(functional.pad(lengths.cumsum(0), (1, 0)), self.device)
-            return {"example_bounds": Bounds(offsets, int(lengths.min()), int(lengths.max()))}
+    def _bounds(self, tokens: Tokens) -> dict[str, Any]:
+        """The model's argument that says where the examples of its one row end."""
+        lengths = tokens.mask.sum(1)
+        offsets = to_device(functional.pad(lengths.cumsum(0), (1, 0)), self.device)
+        return {"example_bounds": Bounds(offsets, int(lengths.min()), int(lengths.max()))}
+
+    def _packed_mask(self, packing: Packing, family: Family) -> dict[str, Any]:
+        """The model's argument that lets a token attend within its own example only."""
         examples = to_device(packing.examples, self.device)
         attends = examples[:, None, :, None] == examples[:, None, None, :]  # [R, 1, T, T]
         return {"attention_mask": attends.tril() if family.causal else attends}

@@ -11,7 +11,8 @@ from math import ceil
 
 import torch
 
-from kdbench.console import size_in_words
+from kdbench.console import counted, size_in_words
+from kdbench.errors import UserError
 from kdbench.launchers.slots import divide_machine
 from kdbench.models.blueprint import Blueprint, read_blueprint
 from kdbench.models.loading import count_parameters
@@ -19,8 +20,9 @@ from kdbench.models.sources import ModelSource
 from kdbench.sweep.plan import Plan
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.encoding import Encoder
-from kdbench.training.devices import AUTOCAST
+from kdbench.training.devices import AUTOCAST, choose_device, make_current
 from kdbench.training.products import limit_kept_kernels, use_default_products, use_onednn_if_faster
+from kdbench.training.settings import Hardware
 from kdbench.training.setup import why_live
 from kdbench.training.spec import RunSpec
 
@@ -28,14 +30,26 @@ _SAMPLED_ROWS = 300
 _BYTES_PER_WEIGHT, _BYTES_IN_CHECKPOINTS = 4, 36  # three checkpoints, each with Adam's two moments
 _BYTES_PER_PREDICTION, _BYTES_PER_RUN = 40, 50_000
 # The share of the matmul rate that a whole step reaches. The GPU's is a guess.
-_EFFICIENCY = {"cpu": 0.5, "cuda": 0.2}
+_CPU_EFFICIENCY, _GPU_EFFICIENCY = 0.5, 0.2
+# A GPU is no faster than the host issues operators. A block takes about this many, at a guessed price.
+_OPERATORS_TO_TRAIN, _OPERATORS_TO_RUN, _SECONDS_PER_OPERATOR = 90, 30, 15e-6
 _SECONDS_PER_RUN = 2
+_GPU_MATMUL_SIZE = 4096  # enough for its full rate
 
 
 @dataclass(frozen=True)
 class _Size:
     parameters: int
     in_blocks: int
+    layers: int
+
+
+@dataclass(frozen=True)
+class _Work:
+    """Of one run."""
+
+    flops: float  # in the linear layers
+    operators: float  # in the steps
 
 
 def disk_warnings(plan: Plan) -> list[str]:
@@ -81,23 +95,41 @@ def describe_costs(plan: Plan) -> Iterator[str]:
         f"Disk: about {size_in_words(needed)} with keep={context.keep}, and up to "
         f"{context.cache.budget_gb:g} GB of teacher cache; {size_in_words(free)} is free"
     )
-    on_gpu = context.hardware.device != "cpu" and torch.cuda.is_available()
-    device, work = torch.device("cuda" if on_gpu else "cpu"), _operations(plan, specs)
+    device, work = _device_here(context.hardware), list(_work(plan, specs))
     limit_kept_kernels(device, context.hardware)
     use_onednn_if_faster(device, context.hardware, context.speed, _blueprint(specs[-1]).shape().width)
     rate = _matmul_rate(device, AUTOCAST[context.hardware.precision] or torch.float32)
     use_default_products(device, context.hardware)
-    seconds = work / (rate * _EFFICIENCY[device.type]) + _SECONDS_PER_RUN * len(specs)
+    on_gpu = device.type != "cpu"
+    efficiency, price = (_GPU_EFFICIENCY, _SECONDS_PER_OPERATOR) if on_gpu else (_CPU_EFFICIENCY, 0)
+    times = [(run.flops / (rate * efficiency), run.operators * price) for run in work]
+    seconds, flops = sum(map(max, times)) + _SECONDS_PER_RUN * len(specs), sum(run.flops for run in work)
     yield f"Time: about {_duration(seconds)} on {'one GPU' if on_gpu else 'the CPU'} of this machine"
     yield (
-        f"  from {work / 1e12:,.1f} TFLOP in the models' linear layers, at {_EFFICIENCY[device.type]:.0%} "
+        f"  from {flops / 1e12:,.1f} TFLOP in the models' linear layers, at {efficiency:.0%} "
         f"of the {rate / 1e9:,.0f} GFLOP/s just measured. Terms, and an uncached teacher, add to that"
     )
+    if waiting := sum(issuing > computing for computing, issuing in times):
+        yield (
+            f"  In {counted(waiting, 'run')} the GPU will wait for the host, which needs about "
+            f"{1000 * _OPERATORS_TO_TRAIN * price:.1f} ms a layer and batch; the time allows for that. "
+            "With hardware.runs_per_gpu, several runs share a GPU"
+        )
 
 
-def _operations(plan: Plan, specs: list[RunSpec]) -> float:
-    """Six a weight and token in training, and two in a forward pass."""
-    total, cached = 0.0, Counter[object]()
+def _device_here(hardware: Hardware) -> torch.device:
+    """The CPU where the GPU is missing, as on a cluster's login node."""
+    try:
+        device = choose_device(hardware)
+    except UserError:
+        return torch.device("cpu")
+    make_current(device)
+    return device
+
+
+def _work(plan: Plan, specs: list[RunSpec]) -> Iterator[_Work]:
+    """Six operations a weight and token in training, and two in a forward pass."""
+    cached = Counter[object]()
     for spec in specs:
         data, size = _rows(plan, spec), _trained(spec)
         inputs, length = _inputs_per_row(_blueprint(spec), data, spec.training.max_length)
@@ -109,16 +141,19 @@ def _operations(plan: Plan, specs: list[RunSpec]) -> float:
         phases = [spec.training, *(phase.of(spec.training) for phase in spec.phases.values())]
         epochs = sum(phase.total_steps(rows) / phase.steps_per_epoch(rows) for phase in phases)
         scorings = ceil(epochs / (1 if spec.training.select == "best" else spec.context.log.score_every))
-        total += (
+        flops = (
             size.in_blocks * length * (6 * epochs * rows + 2 * scorings * inputs * len(data.scored["dev"]))
         )
+        operators = _OPERATORS_TO_TRAIN * size.layers  # a batch
         if spec.teacher:
-            one_pass = 2 * _size(spec.teacher.source, None, False).in_blocks * length * rows
+            teacher = _size(spec.teacher.source, None, False)
+            one_pass = 2 * teacher.in_blocks * length * rows
             key = (str(spec.teacher.identity()), spec.data_digest, spec.method, rows)
             is_live = why_live(spec, rows) is not None
-            total += one_pass * (epochs if is_live else not cached[key])
+            flops += one_pass * (epochs if is_live else not cached[key])
+            operators += _OPERATORS_TO_RUN * teacher.layers * is_live
             cached[key] += 1
-    return total
+        yield _Work(flops, operators * epochs * ceil(rows / spec.training.batch_size))
 
 
 @lru_cache(maxsize=256)
@@ -159,19 +194,22 @@ def _size(source: ModelSource, layers: int | None, spans: bool) -> _Size:
     config.num_hidden_layers = layers or config.num_hidden_layers
     parameters = count_parameters(replace(blueprint, config=config), spans)
     width = getattr(config, "embedding_size", config.hidden_size)
-    return _Size(parameters, parameters - width * (config.vocab_size + blueprint.max_length))
+    return _Size(
+        parameters, parameters - width * (config.vocab_size + blueprint.max_length), config.num_hidden_layers
+    )
 
 
 def _runs_at_once(spec: RunSpec) -> int:
     context = spec.context
     if context.cluster.gpus is not None:
-        return context.cluster.max_parallel or 32  # few users get more of a cluster
+        jobs = context.cluster.max_parallel or 32  # few users get more of a cluster
+        return jobs * context.slots.runs_per_gpu
     is_local = "slots" in context.config["hardware"]  # only `hardware=local` has the key
     return len(divide_machine(context.hardware, context.slots)) if is_local else 1
 
 
 def _matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
-    size, times = (4096 if device.type == "cuda" else 1024), []
+    size, times = (1024 if device.type == "cpu" else _GPU_MATMUL_SIZE), []
     square = torch.ones(size, size, device=device, dtype=dtype)
     for _ in range(5):
         started = time.perf_counter()

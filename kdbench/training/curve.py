@@ -35,16 +35,16 @@ class Curve:
 
     def check(self, may_overflow: Collection[str]) -> None:
         """Stops the run at the first value that is not finite, but for those named."""
-        for step, values in self._unread:
-            numbers = torch.stack([value.double() for value in values.values()]).tolist()
-            for name, number in zip(values, numbers, strict=True):
-                if math.isfinite(number):
-                    self._window.setdefault(name, []).append(number)
-                elif name not in may_overflow:
-                    what = STEP_VALUES.get(name, f"the term {name}")
-                    raise UserError(
-                        f"{what} is not finite ({number}) at step {step}. Lower lr or the terms' weights."
-                    )
+        unread = [(step, name, value) for step, values in self._unread for name, value in values.items()]
+        numbers = torch.stack([value for _, _, value in unread]).tolist() if unread else []  # in one wait
+        for (step, name, _), number in zip(unread, numbers, strict=True):
+            if math.isfinite(number):
+                self._window.setdefault(name, []).append(number)
+            elif name not in may_overflow:
+                what = STEP_VALUES.get(name, f"the term {name}")
+                raise UserError(
+                    f"{what} is not finite ({number}) at step {step}. Lower lr or the terms' weights."
+                )
         self._unread.clear()
 
     def close_window(self, **position: float) -> Record:

@@ -5,6 +5,7 @@ from typing import Self
 
 import torch
 
+from kdbench.console import log
 from kdbench.models.loading import count_parameters
 from kdbench.tasks.scoring import task_loss, training_labels
 from kdbench.terms.base import Context
@@ -79,6 +80,12 @@ class Setup:
         # The other steps copy the student, swap its blocks or differentiate through its update.
         if is_plain and spec.context.speed.compile:
             student.network.compile_blocks()
+        packs = spec.context.speed.pack and spec.padding == "mask"
+        if spec.context.speed.attention == "varlen" and not (packs and student.network.runs_varlen(True)):
+            log.warning(
+                "the student trains with masked attention. speed.attention=varlen needs a packed encoder "
+                "and, on a GPU, flash attention: hardware.precision=bf16 or fp16, on Ampere or later."
+            )
         # On a GPU the whole table costs little, and sparse gradients would make the host wait.
         is_sparse = is_plain and self.device.type == "cpu" and student.network.autocast != torch.float16
         vocabulary = student.vocabulary if is_sparse and student.network.family else None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from kdbench.errors import UserError
@@ -57,13 +58,16 @@ class Reptile(Step):
         ]
 
     def __call__(self, moment: Moment, watch: bool = False) -> dict[str, Tensor]:
-        self._scout.network.load_state_dict(self.student.network.state_dict())
+        scout, student = (list(own.network.state_dict().values()) for own in (self._scout, self.student))
+        torch._foreach_copy_(scout, student)  # one operator for all the tensors, here and below
         self.accumulate(self._scout, self._scout_optimizer, moment, "scout")
         # A new optimiser at the peak rate each time, as in the authors' code.
         self._scout_optimizer.update(moment.peak_lr)
         self._scout_optimizer.forget()
-        for theirs, ours in self._ties:
-            theirs.grad = theirs.detach() - ours.detach()
+        theirs, ours = zip(*self._ties, strict=True)
+        with torch.no_grad():
+            for parameter, difference in zip(theirs, torch._foreach_sub(theirs, ours), strict=True):
+                parameter.grad = difference
         self.teacher_optimizer.update(self.teacher_lr * moment.lr_share)
         return super().__call__(moment, watch)
 
