@@ -1,24 +1,26 @@
 """The teacher cache as files: what is there, who is using it, and making room."""
 
-import fcntl
 import json
 import shutil
+import uuid
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kdbench.console import size_in_words
+from kdbench.runs.claims import Claim
 
 
 @dataclass(frozen=True)
 class Shelved:
-    """One entry's file, whole or still being filled. Its users hold a shared lock on it."""
+    """One entry's file, whole or still being filled."""
 
     path: Path
     size: int
     last_used: float
+    users: Path  # the folder in which each process that uses an entry holds a lease
 
     @property
     def about(self) -> dict[str, Any]:
@@ -27,16 +29,15 @@ class Shelved:
         return {}
 
     def remove(self) -> bool:
-        """Unless a process is using it."""
-        try:
-            with self.path.open("rb+") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self.path.unlink()
-                self.path.with_suffix(".json").unlink(missing_ok=True)
-        except BlockingIOError:
+        """Unless a process is using it. It writes nothing, so that it works on a full disk.
+
+        A process that opens the entry in this very moment keeps its file, or else builds it again.
+        """
+        leases = list(self.users.glob(f"{self.path.stem}.*.lease"))
+        if any(Claim(lease).owner() for lease in leases):
             return False
-        except FileNotFoundError:
-            pass
+        for path in (self.path, self.path.with_suffix(".json"), *leases):
+            path.unlink(missing_ok=True)
         return True
 
 
@@ -48,12 +49,25 @@ class Shelf:
     def folder(self) -> Path:
         return self.cache_dir / "teacher"
 
+    @property
+    def _leases(self) -> Path:
+        """Leases, since a cluster's file system may have no locks, or only within each node."""
+        return self.cache_dir.parent / "locks" / "teacher"
+
+    def using(self, key: str) -> AbstractContextManager[object]:
+        """Keeps an entry from being removed. Any number of processes may use one."""
+        return Claim(self._leases / f"{key}.{uuid.uuid4().hex}.lease").held()
+
+    def claim(self, name: str) -> Claim:
+        """For what one process does at a time: filling an entry, or making room."""
+        return Claim(self._leases / f"teacher-cache-{name}.lease")
+
     def entries(self) -> list[Shelved]:
         """The longest unused first."""
         found = []
         for path in (*self.folder.glob("*.bin"), *self.folder.glob("*.part")):
             with suppress(FileNotFoundError):
-                found.append(Shelved(path, path.stat().st_size, path.stat().st_mtime))
+                found.append(Shelved(path, path.stat().st_size, path.stat().st_mtime, self._leases))
         return sorted(found, key=lambda entry: entry.last_used)
 
     def make_room(self, wanted: int, budget: float, reserve: int, spared: Collection[str]) -> str | None:

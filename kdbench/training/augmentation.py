@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
-from filelock import FileLock
 
 from kdbench.console import progress_bar
 from kdbench.digests import digest_file, digest_values
@@ -16,6 +15,7 @@ from kdbench.errors import UserError
 from kdbench.models.blueprint import read_blueprint
 from kdbench.models.masked_lm import MaskedLM
 from kdbench.models.sources import fetch
+from kdbench.runs.claims import Claim
 from kdbench.tasks.arrow import cached_table
 from kdbench.tasks.augment import Slot, augment_rows
 from kdbench.tasks.glove import WordVectors
@@ -30,12 +30,12 @@ def augmented(train: Split, recipe: AugmentSpec, cache_dir: Path, device: torch.
     """The new rows alone, each with the label of the row that it came from."""
     folder = cache_dir / "augmented" / digest_values(_FORMAT, train.digest, recipe.identity())[:32]
     maker, parts = _Maker(train, recipe, device), []
-    with progress_bar("augmenting", len(train), unit="row") as bar:
+    # One process at a time, so that runs which start together train on the same rows.
+    claim = Claim(folder / "augmentation.lease")
+    with claim.held(), progress_bar("augmenting", len(train), unit="row") as bar:
         for start in range(0, len(train), _ROWS_PER_PART):
-            # Under a lock, so that runs which start together train on the same rows.
-            with FileLock(folder / "lock"):
-                path = folder / f"{start:09d}.arrow"
-                parts.append(cached_table(path, train.table.schema, partial(maker.part, start)))
+            path = folder / f"{start:09d}.arrow"
+            parts.append(cached_table(path, train.table.schema, partial(maker.part, start)))
             bar.update(min(_ROWS_PER_PART, len(train) - start))
     table = pa.concat_tables(parts)
     return Split(table, np.arange(len(table)))

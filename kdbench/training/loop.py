@@ -79,6 +79,7 @@ class Loop:
         """Gives the recent loss at the steps that are logged."""
         started = time.monotonic()
         logged = moment.ends_epoch or moment.starts_phase or (moment.step + 1) % self.log_every == 0
+        self._prefetch(moment.step + 1)
         self.curve.observe(moment.step + 1, self.step(moment, watch=logged))
         self.progress.step += 1
         loss = None
@@ -87,6 +88,13 @@ class Loop:
             loss = self.curve.close_window(**self._position(moment), lr=moment.lr)["train/loss"]
         self.progress.seconds += time.monotonic() - started
         return loss
+
+    def _prefetch(self, step: int) -> None:
+        """What that step will read of the teacher cache, but for the terms that are only logged."""
+        if (cached := self.step.cast.cached) and step < self.timeline.total_steps:
+            phase = self.timeline.phase_at(step)
+            parts = [part for part in self.step.objective.parts if part.weight and part.phase == phase]
+            cached.prefetch(parts, self.timeline.rows_at(step))
 
     def _is_scored(self, moment: Moment) -> bool:
         """An earlier phase need not train the head, so it is not."""

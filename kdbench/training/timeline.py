@@ -57,7 +57,7 @@ class Timeline:
         return Moment(
             step=step,
             phase=phase,
-            batches=self._batches(training, (epoch,) if phase is None else (phase, epoch), position),
+            batches=[Batch(rows, to_device(self._labels[rows], self._device)) for rows in self.rows_at(step)],
             peak_lr=training.lr,
             lr_share=schedule(training.train, local, steps),
             epoch=epoch + 1,
@@ -65,6 +65,9 @@ class Timeline:
             starts_phase=local == 0,
             ends_epoch=position + 1 == self._steps_per_epoch or local + 1 == steps,
         )
+
+    def phase_at(self, step: int) -> str | None:
+        return self._locate(step)[0]
 
     def _locate(self, step: int) -> tuple[str | None, int]:
         """A step's phase, and its number within that."""
@@ -74,14 +77,14 @@ class Timeline:
             step -= steps
         raise IndexError(f"the run has only {self.total_steps} steps")
 
-    def _batches(self, training: Training, epoch: tuple[str | int, ...], position: int) -> list[Batch]:
-        """An epoch's last step takes what is left."""
-        if (seed := derive_seed(training.seed, "order", *epoch)) != self._order_seed:
+    def rows_at(self, step: int) -> tuple[Tensor, ...]:
+        """Of each of the step's batches. An epoch's last step takes what is left."""
+        phase, local = self._locate(step)
+        training, (epoch, position) = self.phases[phase], divmod(local, self._steps_per_epoch)
+        which = (epoch,) if phase is None else (phase, epoch)
+        if (seed := derive_seed(training.seed, "order", *which)) != self._order_seed:
             order = torch.randperm(len(self._rows), generator=torch.Generator().manual_seed(seed))
             self._order_seed, self._order = seed, self._rows[order]
         size = training.batch_size * training.train.accumulation
         chosen = self._order[position * size : (position + 1) * size]
-        return [
-            Batch(rows, to_device(self._labels[rows], self._device))
-            for rows in chosen.split(training.batch_size)
-        ]
+        return chosen.split(training.batch_size)

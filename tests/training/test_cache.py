@@ -1,22 +1,29 @@
 """The teacher cache gives what the live teacher gives, or is not used."""
 
 import errno
+import fcntl
 import os
 import shutil
+import socket
+import time
 from types import SimpleNamespace
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 from torch.testing import assert_close
 from torch.utils import _pytree as pytree
 
 from kdbench.features import Batch
+from kdbench.files import read_checked, write_checked
 from kdbench.models.loading import load_classifier
+from kdbench.runs.claims import LEASE_SECONDS
 from kdbench.runs.shelf import Shelf
 from kdbench.sweep.library import Library
 from kdbench.training import participants
+from kdbench.training.cache import source
 from kdbench.training.cache.entry import Entry
+from kdbench.training.cache.filling import fill
 from tests.support import tiny
 from tests.support.launching import same_weights
 from tests.support.probes import adding
@@ -31,11 +38,11 @@ def loads(monkeypatch):
     """The names of the folders whose weights get loaded."""
     names = []
 
-    def load(blueprint, folder, *args, **options):
+    def noting(blueprint, folder, *args, **options):
         names.append(folder.name)
         return load_classifier(blueprint, folder, *args, **options)
 
-    monkeypatch.setattr(participants, "load_classifier", load)
+    monkeypatch.setattr(participants, "load_classifier", noting)
     return names
 
 
@@ -53,11 +60,11 @@ def test_cached_and_live_training_agree_after_shuffling_and_a_resume(bench, read
     live = bench.elsewhere("live").train(*overrides, "cache.enabled=false")
     read, calls = Entry.read, []
 
-    def interrupted(entry, rows):
+    def interrupted(entry, rows, device):
         calls.append(rows)
         if len({tuple(rows) for rows in calls}) == 5:
             raise KeyboardInterrupt
-        return read(entry, rows)
+        return read(entry, rows, device)
 
     with monkeypatch.context() as patch:
         patch.setattr(Entry, "read", interrupted)
@@ -142,7 +149,7 @@ def test_summaries_of_other_centroids_are_not_used(bench, toys):
     (centroids,) = bench.output_dir.glob("cache/prepared/*")
     centroids.unlink()  # the same ones are built again
     assert "now" not in set_up(bench, toys, *overrides).cache_note
-    save_file({"value": load_file(centroids)["value"].flip(0)}, centroids)
+    write_checked(centroids, save({"value": load(read_checked(centroids))["value"].flip(0)}))
     assert "now cached" in set_up(bench, toys, *overrides).cache_note
 
 
@@ -172,13 +179,24 @@ def test_a_damaged_entry_is_rebuilt_and_never_used(bench, ready, damage):
     assert path.read_bytes() == good
 
 
-def test_two_processes_may_fill_it_at_once(bench, ready):
-    processes = [bench.process(*ready, "method=fcd", f"seed={seed}") for seed in (0, 1)]
-    outputs = [process.communicate()[0] for process in processes]
-    assert [process.returncode for process in processes] == [0, 0], outputs
-    assert sum("now cached" in output for output in outputs) == 1
-    alone = bench.elsewhere("alone").train(*ready, "method=fcd")
-    assert any(same_weights(run, alone) for run in bench.students())
+def test_a_second_process_waits_for_the_one_that_fills_it(bench, ready, monkeypatch):
+    others = []
+
+    def fill_once_the_other_waits(*arguments):
+        others.append(bench.process(*ready, "method=fcd", "seed=0"))
+        assert any("Waiting for process" in line for line in others[0].stdout)
+        fill(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(source, "fill", fill_once_the_other_waits)
+        assert "now cached" in bench.launch(*ready, "method=fcd", "seed=1").out
+    (other,) = others
+    with other:
+        output = other.stdout.read()
+    assert other.returncode == 0, output
+    assert "the teacher's summaries are cached" in output
+    (waited,) = (run for run in bench.students() if run.result["seed"] == 0)
+    assert same_weights(waited, bench.elsewhere("alone").train(*ready, "method=fcd"))
 
 
 @pytest.mark.parametrize("when", ["before", "while filling"])
@@ -254,3 +272,35 @@ def test_a_users_summary_that_depends_on_the_seed_is_not_shared_between_seeds(be
 @pytest.mark.parametrize(("option", "why"), [("trained=true", "parameters"), ("cap=8", "shape")])
 def test_a_users_summary_that_cannot_be_stored_runs_live(bench, toys, option, why):
     assert why in set_up(bench, toys, ON, *adding("Sketch"), f"+terms.sketch.{option}").cache_note
+
+
+def test_without_file_locks_it_is_filled_and_kept_while_in_use(bench, toys, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    for name in ("flock", "lockf"):
+        monkeypatch.setattr(fcntl, name, unsupported)
+    with set_up(bench, toys, ON, "method=mse") as first:
+        assert "now cached" in first.cache_note
+        (entry,) = Shelf(bench.output_dir / "cache").entries()
+        with set_up(bench, toys, ON, "method=mse") as second:
+            assert second.cached
+        assert not entry.remove()
+    assert entry.remove()
+    assert not files(bench)
+    assert not list(bench.output_dir.glob("locks/**/*.lease"))
+
+
+def test_a_user_on_another_node_keeps_an_entry_until_its_heartbeats_end(tmp_path):
+    shelf = Shelf(tmp_path / "cache")
+    shelf.folder.mkdir(parents=True)
+    (shelf.folder / "key.bin").touch()
+    with shelf.using("key"):
+        (lease,) = tmp_path.glob("locks/**/*.lease")
+        record = lease.read_text()
+    lease.write_text(record.replace(socket.gethostname(), "node7").replace(str(os.getpid()), "99999999"))
+    (entry,) = shelf.entries()
+    assert not entry.remove()
+    os.utime(lease, (0, time.time() - LEASE_SECONDS - 1))
+    assert entry.remove()
+    assert not lease.exists()

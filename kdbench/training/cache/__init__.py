@@ -1,1 +1,1 @@
-"""The teacher cache: each term's summary of each training example, computed once and mapped from disk."""
+"""The teacher cache: each term's summary of each training example, computed once and read from disk."""

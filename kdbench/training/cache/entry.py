@@ -4,18 +4,17 @@ A checksum covers the entry's key and the example's number too, so no other cont
 """
 
 import errno
-import fcntl
-import mmap
 import os
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from kdbench.training.cache.layout import Layout
+from kdbench.training.cache.layout import Layout, Unpadded
 
 _CHECKSUM_BYTES = 4
 
@@ -31,29 +30,38 @@ class Entry:
         self._starts = np.concatenate([[0], layout.sizes(lengths).cumsum()])
         self.size = int(self._starts[-1]) + _CHECKSUM_BYTES * len(lengths)
         self._file: BinaryIO | None = None
-        self._map: mmap.mmap | None = None
+        self._checksums = b""  # of all examples, once it is open
 
     def open(self) -> bool:
-        """Gives whether it is there, whole. While it is open, nothing removes it to make room."""
+        """Gives whether it is there, whole."""
         self.close()
         with suppress(OSError):
-            file = self._hold(self.path.open("rb"))
-            if os.fstat(file.fileno()).st_size == self.size:
-                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._file = self.path.open("rb", buffering=0)
+            if os.fstat(self._file.fileno()).st_size == self.size:
+                self._checksums = self._read(self._checksum_at(0), self.size)
                 with suppress(OSError):
                     os.utime(self.path)
                 return True
         self.close()
         return False
 
-    def read(self, rows: list[int]) -> Any:
-        assert self._map is not None
-        examples = [bytearray(self._map[self._starts[row] : self._starts[row + 1]]) for row in rows]
-        stored = [self._map[self._checksum_at(row) : self._checksum_at(row + 1)] for row in rows]
-        self._map.madvise(mmap.MADV_DONTNEED)  # the pages stay in the system's cache, but not in our memory
-        if stored != list(map(self._checksum, rows, examples)):
-            raise DamagedError(self.path)
-        return self.layout.from_bytes(examples, self.lengths[rows].tolist())
+    def read(self, rows: list[int], device: torch.device) -> Unpadded:
+        """Into the host's memory, ready for a copy to the device. Any thread may call it.
+
+        The file is not mapped: a read lets other threads run, and where a network file system has lost the
+        file it raises an error in place of killing the process.
+        """
+        assert self._file is not None
+        batch = self.layout.allocate(self.lengths[rows], device)
+        for row, buffers in zip(rows, batch.examples, strict=True):
+            try:
+                size = os.preadv(self._file.fileno(), buffers, self._starts[row])
+            except OSError as error:
+                raise DamagedError(self.path) from error
+            stored = self._checksums[_CHECKSUM_BYTES * row : _CHECKSUM_BYTES * (row + 1)]
+            if size < sum(map(len, buffers)) or stored != self._checksum(row, *buffers):
+                raise DamagedError(self.path)
+        return batch
 
     def begin(self) -> None:
         """Opens it for filling, with whatever an earlier attempt, or a damaged file, still has right."""
@@ -61,7 +69,8 @@ class Entry:
         if self.path.exists() and not self._unfinished.exists():
             self.path.rename(self._unfinished)
         self._unfinished.touch()
-        self._hold(self._unfinished.open("rb+", buffering=0)).truncate(self.size)
+        self._file = self._unfinished.open("rb+", buffering=0)
+        self._file.truncate(self.size)
 
     def has(self, rows: range) -> bool:
         stored = self._read(self._checksum_at(rows.start), self._checksum_at(rows.stop))
@@ -89,15 +98,9 @@ class Entry:
             path.unlink(missing_ok=True)
 
     def close(self) -> None:
-        for resource in (self._map, self._file):
-            if resource is not None:
-                resource.close()
-        self._map = self._file = None
-
-    def _hold(self, file: BinaryIO) -> BinaryIO:
-        self._file = file
-        fcntl.flock(file, fcntl.LOCK_SH)
-        return file
+        file, self._file = self._file, None
+        if file is not None:
+            file.close()
 
     def _read(self, start: int, end: int) -> bytes:
         assert self._file is not None
@@ -106,5 +109,8 @@ class Entry:
     def _checksum_at(self, row: int) -> int:
         return int(self._starts[-1]) + _CHECKSUM_BYTES * row
 
-    def _checksum(self, row: int, content: bytes | bytearray) -> bytes:
-        return zlib.crc32(content, zlib.crc32(f"{self.key} {row}".encode())).to_bytes(_CHECKSUM_BYTES)
+    def _checksum(self, row: int, *pieces: bytes | memoryview) -> bytes:
+        checksum = zlib.crc32(f"{self.key} {row}".encode())
+        for piece in pieces:
+            checksum = zlib.crc32(piece, checksum)
+        return checksum.to_bytes(_CHECKSUM_BYTES)

@@ -48,8 +48,8 @@ def _check(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]]) -> None:
     tolerance = _TOLERANCE if is_exact else _TOLERANCE_UNDER_AUTOCAST
     summaries = (_summaries(teacher, entries, own) for own in (rows, rows[:1]))
     for (entry, part), together, alone in zip(entries, *summaries, strict=True):
-        layout, lengths = entry.layout, entry.lengths[rows].tolist()
-        stored = list(map(bytearray, layout.to_bytes(together, lengths)))
+        layout, lengths = entry.layout, entry.lengths[rows]
+        stored = layout.to_bytes(together, lengths.tolist())
         both, first = layout.from_bytes(stored, lengths), layout.from_bytes(stored[:1], lengths[:1])
         if not _agree(both, together, 0) or not _agree(first, alone, tolerance):
             raise NotCacheableError(

@@ -1,6 +1,9 @@
 """How a summary is stored without its padding. It is found by trying the term on made-up features."""
 
 from dataclasses import dataclass
+from functools import reduce
+from io import BytesIO
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -16,6 +19,7 @@ from kdbench.features import Features, ModelShape
 from kdbench.models.network import NEVER
 from kdbench.terms.catalog import is_foreign
 from kdbench.training.parts import Part
+from kdbench.transfer import to_device, wants_pinned
 
 _PROBE_LENGTHS = (5, 7)
 
@@ -41,6 +45,36 @@ class Field:
     def sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
         fixed = prod(size for size in self.shape if size is not None)
         return self.dtype.itemsize * fixed * lengths ** self.shape.count(None)
+
+    def padded(self, values: Tensor, lengths: NDArray[np.int64], device: torch.device) -> Tensor:
+        """The examples' values end to end, on the CPU -> [B, ...] on the device, as long as the longest."""
+        values, longest = to_device(values, device), int(lengths.max())
+        shape = (len(lengths), *self.shape_at(longest))
+        if values.numel() == prod(shape):
+            return values.view(shape)
+        padded = values.new_full(shape, self.filler)
+        if device.type == "cpu":  # where whole slices are copied much faster than masked elements
+            pieces = values.split((self.sizes(lengths) // self.dtype.itemsize).tolist())
+            for example, piece, length in zip(padded, pieces, lengths.tolist(), strict=True):
+                example[self.region(length)] = piece.view(self.shape_at(length))
+            return padded
+        real = to_device(torch.from_numpy(np.arange(longest) < lengths[:, None]), device)  # [B, N]
+        axes = range(len(self.shape))
+        along_tokens = (
+            real.view(len(lengths), *(longest if other == axis else 1 for other in axes))
+            for axis in axes
+            if self.shape[axis] is None
+        )
+        return padded.masked_scatter_(reduce(torch.logical_and, along_tokens), values)
+
+
+@dataclass(frozen=True)
+class Unpadded:
+    """A batch's summary as it is stored, on the CPU."""
+
+    values: list[Tensor]  # for each field, its examples end to end
+    lengths: NDArray[np.int64]  # [B]
+    examples: list[tuple[memoryview, ...]]  # for each example, its bytes within each of `values`
 
 
 @dataclass(frozen=True)
@@ -78,19 +112,30 @@ class Layout:
             for index, length in enumerate(lengths)
         ]
 
-    def from_bytes(self, examples: list[bytearray], lengths: list[int]) -> Any:
+    def from_bytes(self, examples: list[bytes], lengths: NDArray[np.int64]) -> Any:
         """The batch's summary on the CPU, padded to its longest."""
-        tensors, offsets = [], [0] * len(examples)
+        cpu = torch.device("cpu")
+        batch = self.allocate(lengths, cpu)
+        for content, buffers in zip(map(BytesIO, examples), batch.examples, strict=True):
+            for buffer in buffers:
+                content.readinto(buffer)
+        return self.padded(batch, cpu)
+
+    def allocate(self, lengths: NDArray[np.int64], device: torch.device) -> Unpadded:
+        """Memory to read a batch into, from which it can be copied straight to the device."""
+        values, by_field = [], []
         for field in self.fields:
-            tensor = torch.full(
-                (len(examples), *field.shape_at(max(lengths))), field.filler, dtype=field.dtype
-            )
-            for index, (content, length) in enumerate(zip(examples, lengths, strict=True)):
-                shape = field.shape_at(length)
-                own = torch.frombuffer(content, dtype=field.dtype, count=prod(shape), offset=offsets[index])
-                tensor[index][field.region(length)] = own.view(shape)
-                offsets[index] += own.nbytes
-            tensors.append(tensor)
+            ends = field.sizes(lengths).cumsum().tolist()
+            raw = torch.empty(ends[-1], dtype=torch.uint8, pin_memory=wants_pinned(device))
+            memory = raw.numpy().data
+            values.append(raw.view(field.dtype))
+            by_field.append([memory[start:end] for start, end in pairwise([0, *ends])])
+        return Unpadded(values, lengths, list(zip(*by_field, strict=True)))
+
+    def padded(self, batch: Unpadded, device: torch.device) -> Any:
+        """The batch's summary on the device. Only the real tokens' values travel there."""
+        pairs = zip(self.fields, batch.values, strict=True)
+        tensors = [field.padded(values, batch.lengths, device) for field, values in pairs]
         return pytree.tree_unflatten(tensors, self.nesting)
 
 

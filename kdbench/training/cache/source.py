@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
-from torch.utils import _pytree as pytree
+from torch import Tensor
 
 from kdbench.console import log, size_in_words
 from kdbench.features import Batch, ModelShape
@@ -18,10 +17,10 @@ from kdbench.runs.shelf import Shelf
 from kdbench.terms.catalog import summary_identity
 from kdbench.training.cache.entry import DamagedError, Entry
 from kdbench.training.cache.filling import fill
-from kdbench.training.cache.layout import NotCacheableError, find_layout
+from kdbench.training.cache.layout import NotCacheableError, Unpadded, find_layout
+from kdbench.training.cache.prefetch import Prefetcher
 from kdbench.training.parts import Part
 from kdbench.training.teacher import LiveTeacher
-from kdbench.transfer import to_device
 
 _FORMAT = 1  # raise it when the files, or the features of an unchanged model, change
 
@@ -37,6 +36,7 @@ class CachedTeacher:
     about: dict[str, Any]  # for `kdbench cache`
     _entries: dict[str, Entry] = field(default_factory=dict)  # by part
     _parts: dict[str, Part] = field(default_factory=dict)  # one for each entry, by its key
+    _leases: ExitStack = field(default_factory=ExitStack)
 
     def open(self, parts: Sequence[Part]) -> str:
         """Gives what the run should say of it. Raises NotCacheableError."""
@@ -56,16 +56,25 @@ class CachedTeacher:
             raise NotCacheableError(
                 f"its cache would take {size_in_words(size)}, which is over cache.budget_gb"
             )
+        for key in by_key:
+            with suppress(OSError):  # on a full disk, an entry that is there can still be read
+                self._leases.enter_context(self._shelf.using(key))
         missing = [entry for entry in by_key.values() if not entry.open()]
         is_new = bool(missing) and self._fill(missing)
         return f"the teacher's summaries are {'now ' * is_new}cached ({size_in_words(size)})"
+
+    def prefetch(self, parts: Sequence[Part], batches: Sequence[Tensor]) -> None:
+        """Starts to read the next step's rows. On a CPU a thread would only take a core from the step."""
+        if self.device.type != "cpu" and self._entries:
+            entries = dict.fromkeys(self._entries[part.name] for part in parts if part.name in self._entries)
+            self._prefetcher.request((entry, rows.tolist()) for rows in batches for entry in entries)
 
     def summaries(self, parts: Sequence[Part], batch: Batch) -> dict[str, Any]:
         rows, read = batch.rows.tolist(), {}
         entries = {part.name: self._entries[part.name] for part in parts if part.name in self._entries}
         try:
             for entry in dict.fromkeys(entries.values()):
-                read[entry] = pytree.tree_map(partial(to_device, device=self.device), self._read(entry, rows))
+                read[entry] = entry.layout.padded(self._read(entry, rows), self.device)
         except (NotCacheableError, DamagedError) as cause:
             log.warning(f"the teacher runs live from here, since its cache cannot be rebuilt: {cause}")
             self.close()
@@ -75,21 +84,29 @@ class CachedTeacher:
         return cached | (self.live.summaries(live, batch) if live else {})
 
     def close(self) -> None:
+        self._prefetcher.stop()
         for entry in self._entries.values():
             entry.close()
         self._entries = {}
+        with suppress(OSError):  # a lease that stays behind runs out
+            self._leases.close()
+
+    @cached_property
+    def _prefetcher(self) -> Prefetcher:
+        return Prefetcher(self.device)
 
     @property
     def _shelf(self) -> Shelf:
         return Shelf(self.live.cache)
 
-    def _read(self, entry: Entry, rows: list[int]) -> Any:
+    def _read(self, entry: Entry, rows: list[int]) -> Unpadded:
         try:
-            return entry.read(rows)
+            return self._prefetcher.read(entry, rows)
         except DamagedError:
             log.warning(f"{entry.path} is damaged, and is rebuilt.")
+            self._prefetcher.stop()
             self._fill([entry], is_damaged=True)
-            return entry.read(rows)
+            return entry.read(rows, self.device)
 
     def _fill(self, entries: list[Entry], is_damaged: bool = False) -> bool:
         """Gives False if another process has done it meanwhile."""
@@ -116,11 +133,10 @@ class CachedTeacher:
                     about = {"term": part.name, "layers": part.layers.teacher, "rows": len(entry.lengths)}
                     write_json(entry.path.with_suffix(".json"), self.about | about)
             fill(self.live, [(entry, self._parts[entry.key]) for entry in entries])
-            with self._locked("room"):  # so that none is removed before it is open again
-                for entry in entries:
-                    entry.finish()
-                    if not entry.open():
-                        raise NotCacheableError("its cache was removed while it was being filled")
+            for entry in entries:
+                entry.finish()
+                if not entry.open():
+                    raise NotCacheableError("its cache was removed while it was being filled")
         except (OSError, NotCacheableError):
             for entry in entries:
                 with suppress(OSError):
@@ -132,5 +148,5 @@ class CachedTeacher:
         self._shelf.folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as locks:
             for name in sorted(names):  # in one order for all, so that none can wait for ever
-                locks.enter_context(FileLock(self.live.cache.parent / "locks" / f"cache-{name}.lock"))
+                locks.enter_context(self._shelf.claim(name).held())
             yield

@@ -11,12 +11,13 @@ from kdbench.errors import UserError
 from kdbench.models.blueprint import Candidate
 from kdbench.models.families import FAMILIES
 from kdbench.terms.base import Needs
+from kdbench.training.cache.source import CachedTeacher
 from kdbench.training.devices import reseed
 from kdbench.training.objective import Objective
 from kdbench.training.optimizer import Optimizer
 from kdbench.training.reader import Reader
 from kdbench.training.settings import Training
-from kdbench.training.teacher import LiveTeacher, SummarySource
+from kdbench.training.teacher import LiveTeacher
 from kdbench.training.timeline import Moment
 from kdbench.training.trained_rows import TrainedRows
 
@@ -30,7 +31,7 @@ class Cast:
     objective: Objective
     training: Training
     labels: Tensor  # of the whole training set, on the CPU
-    cached: SummarySource | None = None  # stands in for the teacher
+    cached: CachedTeacher | None = None  # stands in for the teacher
     vocabulary: Tensor | None = None  # the student's token ids that training can meet
 
 
