@@ -32,6 +32,8 @@ FILES = {
 }
 _TASKS = {task for task, _ in FILES.values()}
 _DIAGNOSTIC_ROWS = 1104
+# Papers leave WNLI out, since few models beat its majority class, but GLUE's server wants its file.
+_WNLI_ROWS, _WNLI_MAJORITY = 146, "0"
 
 
 def best_runs(store: Store, method: str | None) -> list[tuple[RunFolder, Result]]:
@@ -66,25 +68,38 @@ def write_submission(runs: Iterable[Finished], path: Path) -> None:
     if not tests:
         raise UserError("none of the runs' test splits can be had, so nothing was written.")
     try:
-        _write_zip(tests, by_task, path)
+        written = _write_zip(tests, by_task, path)
     except OSError as error:
         raise UserError(f"--out: cannot write {path} ({error.strerror}). Name another file.") from error
     log.info(f"Wrote {path}")
-    if missing := [name for name in FILES if name not in tests]:
+    if missing := [name for name in FILES if name not in written]:
         log.warning(f"the zip lacks {', '.join(missing)}. GLUE's server wants all {len(FILES)} files.")
 
 
-def _write_zip(tests: dict[str, Split], by_task: dict[str, Finished], path: Path) -> None:
+def _write_zip(tests: dict[str, Split], by_task: dict[str, Finished], path: Path) -> set[str]:
+    """Gives the names of its files, as in `FILES`."""
     with atomic(path) as temporary, ZipFile(temporary, "w", ZIP_DEFLATED) as archive:
         for name, split in tests.items():
             run = by_task[FILES[name][0]]
-            lines = (f"{index}\t{value}\n" for index, value in enumerate(_spelled(run, split, name)))
-            archive.writestr(f"{name}.tsv", "".join(["index\tprediction\n", *lines]))
+            archive.writestr(f"{name}.tsv", _table(_spelled(run, split, name)))
             metric = run.result["primary_metric"]
             log.info(
                 f"{name}.tsv: {len(split):,} rows from run {run.result['id']} "
                 f"({run.result['method']}, dev {metric} {dev_score(run.result):.4f})"
             )
+        if "glue/wnli" not in by_task:
+            archive.writestr("WNLI.tsv", _table([_WNLI_MAJORITY] * _WNLI_ROWS))
+            log.info(
+                f"WNLI.tsv: {_WNLI_ROWS} rows of the training set's majority class, {_WNLI_MAJORITY}, "
+                "since no run is on glue/wnli. Its score is no model's"
+            )
+        return {name.removesuffix(".tsv") for name in archive.namelist()}
+
+
+def _table(predictions: Iterable[str]) -> str:
+    return "".join(
+        ["index\tprediction\n", *(f"{index}\t{value}\n" for index, value in enumerate(predictions))]
+    )
 
 
 def _test_splits(by_task: dict[str, Finished]) -> Iterator[tuple[str, Split]]:

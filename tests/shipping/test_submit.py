@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from statistics import mode
 from zipfile import ZipFile
 
 import pytest
@@ -53,6 +54,11 @@ def test_all_eleven_files_have_glues_names_rows_and_spellings(bench, real_data, 
     assert {name: len(values) for name, values in predictions.items()} == rows
     assert all(set(predictions[name]) <= allowed for name, allowed in SPELLINGS.items())
     assert "QQP's test split has 5 rows here, but GLUE's has 390,965" in finished.err
+    assert "majority class" not in finished.out
+
+    labels = [line[-1] for line in (data / "WNLI/train.tsv").read_text().splitlines()[1:]]
+    (small,) = (run for run in bench.students() if run.result["task"] == "glue/qqp")
+    assert submitted(bench, small.result["id"])[0]["WNLI"] == [mode(labels)] * rows["WNLI"]
 
 
 @pytest.mark.parametrize(
@@ -74,8 +80,10 @@ def test_outputs_are_clipped_and_spelled(bench, toys, tmp_path, task, name, bias
     for file in ("STS-B/test.tsv", "MNLI/test_matched.tsv"):
         write_test(tmp_path / "glue" / file, PAIR, 3)
     predictions, finished = submitted(bench, run.result["id"], "--data-dir", tmp_path)
-    assert predictions == {name: [expected] * 3}
+    assert predictions == {name: [expected] * 3, "WNLI": ["0"] * 146}
+    assert "WNLI.tsv: 146 rows of the training set's majority class" in finished.out
     assert "the zip lacks CoLA" in finished.err
+    assert "WNLI" not in finished.err
 
 
 def test_the_best_run_on_dev_is_chosen(bench, tmp_path):
