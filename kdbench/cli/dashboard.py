@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import yaml
 
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str]) -> int:
         else logged_in_wandb(store.root, "Add --json FILE to see the workspace without W&B.")
     )
 
-    from kdbench.report.dashboard import specification, views_of
+    from kdbench.report.dashboard import save, specification, views_of
 
     if not (views := views_of(sweep, reading)):
         raise UserError(f"no student of the sweep {sweep.id} has finished yet.")
@@ -47,12 +48,20 @@ def main(arguments: Sequence[str]) -> int:
         return 0
     for view in views:
         try:
-            saved = view.workspace(entity or wandb.Api().default_entity, project).save()
+            entity = entity or _own_entity(wandb.Api())
+            url = save(view.workspace(entity, project), store.sweep(sweep.id) / "dashboard.json")
         except Exception as error:  # of the network, of GraphQL, or of either library
-            advice = "If the runs were offline, upload them with `wandb sync` first."
+            advice = "Check --entity and --project. If the runs were offline, `wandb sync` them first."
             raise UserError(f"W&B did not save the workspace: {first_line(error)}. {advice}") from error
-        log.info(f"Saved {view.name}: {saved.url}")
+        log.info(f"Saved {view.name}: {url}")
     return 0
+
+
+def _own_entity(api: Any) -> str:
+    """Where `wandb.init` puts a run that names none: WANDB_ENTITY, W&B's settings, or the default one."""
+    if entity := api.settings["entity"] or api.default_entity:
+        return str(entity)
+    raise UserError("the account has no default entity")
 
 
 def _stored_config(reading: StoredRuns) -> TrackingConfig:
@@ -67,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     add_store(parser)
     parser.add_argument("--sweep", metavar="NAME", help="by name or id (default: the latest)")
     parser.add_argument("--task", metavar="NAME", help="only this task")
-    parser.add_argument("--entity", help="default: the runs' wandb.entity, or else your own")
+    parser.add_argument("--entity", help="default: the runs' wandb.entity, WANDB_ENTITY, or else your own")
     parser.add_argument("--project", help="default: the runs' wandb.project")
     parser.add_argument("--json", type=absolute, metavar="FILE", help="write them here, and save nothing")
     return parser

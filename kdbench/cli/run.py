@@ -12,6 +12,8 @@ from kdbench.console import counted, log
 from kdbench.errors import UserError, first_line
 from kdbench.files import CONF
 from kdbench.launchers.jobs import run_job
+from kdbench.runs.tracking import sync_advice
+from kdbench.runs.wandb_folders import count_unsynced
 from kdbench.sweep.app import run_sweep
 from kdbench.sweep.library import Library, explained, set_up_hydra
 from kdbench.sweep.outline import expand
@@ -76,13 +78,20 @@ def _conclude(outcome: Outcome) -> int:
         log.info(
             f"\nModels, predictions and curves are in {outcome.store.run('RUN' if others else only).path}"
         )
-    if outcome.advice:
-        log.info(outcome.advice)
+    _advise_sync(outcome)
     if not outcome.failures:
         return 0
     causes = by_cause(outcome.failures)
     log.error(f"{counted(len(outcome.failures), 'run')} failed. The same command tries again.{causes}")
     return 1
+
+
+def _advise_sync(outcome: Outcome) -> None:
+    """By what the jobs did: each node chooses its own mode, and an upload may have failed at a run's end."""
+    store, manifest = outcome.store, outcome.manifest
+    folders = [store.sweep(manifest.id), *(store.run(run).path for run in manifest.settings)]
+    if waiting := count_unsynced(store.root, folders):
+        log.info(f"W&B's server lacks the logs of {counted(waiting, 'run')}. {sync_advice(store.root)}")
 
 
 def _time_models(outcome: Outcome) -> None:

@@ -2,12 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
+from wandb_workspaces.workspaces.errors import SpecVersionError, UnsupportedViewError
 
+from kdbench.console import log
+from kdbench.errors import first_line
+from kdbench.files import write_json
 from kdbench.report.entries import Entry, StoredRuns
 from kdbench.report.study import grouped
 from kdbench.runs.manifest import Manifest
@@ -42,7 +48,7 @@ class View:
             "Methods": list(_bars(score)),
             "Curves": [_curve(key) for key in (score, "train/loss", *(f"terms/{name}" for name in terms))],
         }
-        filters = [workspaces.Config("run_id").isin(sorted(runs | {entry.id for entry in self.entries}))]
+        shown = workspaces.Config("run_id").isin(sorted(runs | {entry.id for entry in self.entries}))
         return workspaces.Workspace(
             entity=entity,
             project=project,
@@ -51,7 +57,7 @@ class View:
                 workspaces.Section(name=name, panels=own, is_open=True) for name, own in sections.items()
             ],
             settings=workspaces.WorkspaceSettings(x_axis="step"),
-            runset_settings=workspaces.RunsetSettings(filters=filters),
+            runset_settings=workspaces.RunsetSettings(filters=workspaces.And(shown)),
         )
 
 
@@ -93,6 +99,37 @@ def _curve(key: str) -> Any:
     return panels.LinePlot(
         title=key, x="epoch", y=[key], groupby=panels.Config("variant"), groupby_aggfunc="mean"
     )
+
+
+def save(workspace: Any, record: Path) -> str:
+    """Saves a workspace over the view that `record` notes for it, or as a new one. Gives its URL."""
+    urls = _saved_urls(record)
+    key = f"{workspace.entity}/{workspace.project}/{workspace.name}"
+    if key in urls and (earlier := _fetch(urls[key])):
+        earlier.sections, earlier.settings = workspace.sections, workspace.settings
+        earlier.runset_settings = workspace.runset_settings
+        workspace = earlier
+    url = str(workspace.save().url)
+    try:
+        write_json(record, urls | {key: url})
+    except OSError as error:
+        log.warning(f"cannot write {record} ({error.strerror}), so the next call will save another copy.")
+    return url
+
+
+def _saved_urls(record: Path) -> dict[str, str]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(record.read_bytes()))
+    return {}
+
+
+def _fetch(url: str) -> Any:
+    """None if the view was deleted, is on another server, or was edited into what the library cannot read."""
+    try:
+        return workspaces.Workspace.from_url(url)
+    except (ValueError, SpecVersionError, UnsupportedViewError) as error:
+        log.info(f"{url} cannot be updated ({first_line(error)}), so this saves a new view.")
+        return None
 
 
 def specification(workspace: Any) -> Any:

@@ -16,12 +16,16 @@ from pydantic import AfterValidator
 from kdbench.console import log
 from kdbench.errors import UserError, first_line
 from kdbench.files import write_text
+from kdbench.runs.wandb_folders import id_file, leave_for_sync, offline_logs, skip_at_sync, was_refused
 from kdbench.schema import Schema
 
 Mode = Literal["online", "offline", "disabled"]
 
 _SECONDS_TO_REACH = 3
-_SECONDS_TO_WAIT = 30
+_SECONDS_TO_VERIFY = 10
+_SECONDS_TO_START: float = 30
+_SECONDS_TO_FINISH: float = 30
+_DELETED = "previously created and deleted"  # in the server's refusal of a deleted run's id
 
 
 def _project_name(name: str) -> str:
@@ -37,69 +41,142 @@ class TrackingConfig(Schema):
 
 
 class Tracker:
-    """One W&B run. It keeps its id when the run resumes."""
+    """One W&B run. It keeps its id when the run resumes, and logs offline if it cannot start online."""
 
     def __init__(self, config: TrackingConfig, output_dir: Path, folder: Path, /, **details: Any) -> None:
         """`folder` is the run's, or the sweep's. `details` go to `wandb.init`."""
+        self._config, self._output_dir, self._folder, self._details = config, output_dir, folder, details
         self._run: Any = None
+        self._has_failed = False
+        self._earlier_logs: list[Path] = []
         self.id: str | None = None
         self.mode: Mode = "disabled"
         with self._shielded():
-            self.mode = choose_mode(config.mode, output_dir)
-            if self.mode != "disabled":
-                self.id = _lasting_id(folder)
-                self._run = _wandb(output_dir).init(
-                    id=self.id,
-                    mode=self.mode,
-                    resume="allow" if self.mode == "online" else None,
-                    project=config.project,
-                    entity=config.entity,
-                    dir=output_dir,
-                    reinit="create_new",  # leaves alone a run that the calling program has open
-                    settings={
-                        "silent": True,
-                        "console": "off",
-                        "init_timeout": _SECONDS_TO_WAIT,
-                        "finish_timeout": _SECONDS_TO_WAIT,
-                    },
-                    **details,
-                )
-                # W&B's own step starts again at 0 when a run resumes offline.
-                self._run.define_metric("*", step_metric="step")
+            self._start()
 
     def log(self, record: Mapping[str, Any]) -> None:
-        if self._run is not None:
-            with self._shielded():
-                self._run.log(dict(record))
+        self.log_media(lambda _: record)
 
     def log_media(self, make: Callable[[Any], Mapping[str, Any]]) -> None:
         """`make` takes the wandb module, and gives tables and images."""
-        if self._run is not None:
+        if self._run is not None and not self._has_failed:
             with self._shielded():
                 self._run.log(dict(make(sys.modules["wandb"])))
 
     def replay(self, records: list[dict[str, Any]]) -> None:
-        """The curve up to a checkpoint. An offline file may hold nothing after a kill."""
-        if self.mode == "offline":
+        """Logs what W&B lacks of the curve up to a checkpoint. A kill loses what it had not yet sent."""
+        if self._run is None or not records:
+            return
+        with self._shielded():
+            latest = dict(self._run.summary)  # the server's last value of each key; empty offline
             for record in records:
-                self.log(record)
+                if record["step"] >= latest.get("step", 0) and not record.items() <= latest.items():
+                    self.log(record)
 
     def finish(self, summary: Mapping[str, Any] | None) -> bool:
         """`summary` is None if the run did not finish. Gives whether W&B has taken all of it."""
-        if self._run is not None:
-            with self._shielded():
-                self._run.summary.update(flatten(summary or {}, "/"))
-                self._run.finish(exit_code=int(summary is None))
-        is_whole, self._run = self._run is not None, None
-        return is_whole
+        run, self._run = self._run, None
+        if run is None:
+            return False
+        with self._shielded():
+            run.summary.update(flatten(summary or {}, "/"))
+        with self._shielded():
+            self._close(run, exit_code=int(summary is None))
+            if summary is not None and not self._has_failed:
+                # This start holds all that they do. Uploaded, they would repeat it and mark the run failed.
+                for earlier in self._earlier_logs:
+                    skip_at_sync(earlier)
+        return not self._has_failed
+
+    def _start(self) -> None:
+        try:
+            mode = choose_mode(self._config.mode, self._output_dir)
+        except UserError:  # the launching machine could log online, but this node cannot
+            log.warning("wandb.mode=online, but this machine cannot log online. It logs offline.")
+            mode = "offline"
+        if mode == "disabled":
+            return
+        # A forced run starts in an empty folder, so it gets a W&B run of its own.
+        if id_file(self._folder).exists():
+            self.id = id_file(self._folder).read_text("utf-8")
+            self._earlier_logs = offline_logs(self._output_dir, self.id)
+        else:
+            self._draw_id()
+        if mode == "online":
+            try:
+                self._init_online()
+            except Exception as error:
+                log.warning(f"W&B did not start online ({first_line(error)}). It logs offline.")
+        if self._run is None:
+            self._init("offline")
+        # W&B's own step starts again at 0 when a run resumes offline.
+        self._run.define_metric("*", step_metric="step")
+
+    def _draw_id(self) -> None:
+        self.id = f"{self._folder.name}-{uuid.uuid4().hex[:6]}"
+        write_text(id_file(self._folder), self.id)
+
+    def _init_online(self) -> None:
+        try:
+            self._init("online")
+        except Exception as error:
+            if _DELETED not in str(error):
+                raise
+            log.info(f"The W&B run {self.id} was deleted, so this one gets a new id.")
+            self._draw_id()
+            self._init("online")
+
+    def _init(self, mode: Mode) -> None:
+        wandb = _wandb(self._output_dir)
+        try:
+            self._run = wandb.init(
+                id=self.id,
+                mode=mode,
+                resume="allow" if mode == "online" else None,
+                project=self._config.project,
+                entity=self._config.entity,
+                dir=self._output_dir,
+                reinit="create_new",  # leaves alone a run that the calling program has open
+                settings={
+                    "silent": True,
+                    "console": "off",
+                    "init_timeout": _SECONDS_TO_START,
+                    "finish_timeout": _SECONDS_TO_FINISH,
+                    "finish_timeout_raises": True,
+                },
+                **self._details,
+            )
+        except wandb.Error:
+            # W&B's service would hold on to the id, and refuse it to the next start as in use.
+            wandb.setup().ensure_service().inform_finish(self.id)
+            raise
+        self.mode = mode
+
+    def _close(self, run: Any, exit_code: int) -> None:
+        """Leaves what the server did not take for `wandb sync`."""
+        start, internal_log = Path(run.settings.sync_dir), Path(run.settings.log_internal)
+        try:
+            run.finish(exit_code=exit_code)
+            trouble = "refused" if self.mode == "online" and was_refused(internal_log) else None
+        except TimeoutError:
+            if self.mode != "online":
+                raise
+            trouble = "timed out on"
+        if trouble:
+            self._has_failed = True
+            command = shlex.join(["wandb", "sync", str(leave_for_sync(start))])
+            log.warning(f"W&B {trouble} some of this run's uploads. To send them later: {command}")
 
     @contextmanager
     def _shielded(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._run = None
-            log.warning(f"W&B failed ({first_line(error)}). The run goes on, and its files hold everything.")
+            if not self._has_failed:
+                log.warning(
+                    f"W&B failed ({first_line(error)}). The run goes on, and its files hold everything."
+                )
+            self._has_failed = True
 
 
 @cache
@@ -108,23 +185,46 @@ def choose_mode(requested: Literal["auto"] | Mode, output_dir: Path) -> Mode:
     wish = os.getenv("WANDB_MODE") if requested == "auto" else requested
     if wish in ("offline", "disabled"):
         return "offline" if wish == "offline" else "disabled"
-    obstacle = _obstacle(output_dir)
+    obstacle = obstacle_to_online(output_dir)
     if obstacle and requested == "online":
         raise UserError(f"wandb.mode=online, but {obstacle}. Mend that, or set wandb.mode=offline.")
     return "offline" if obstacle else "online"
 
 
+def obstacle_to_online(output_dir: Path) -> str | None:
+    """Why this machine cannot log online, as a clause that can follow "but". None if it can."""
+    if (wish := os.getenv("WANDB_MODE")) in ("offline", "disabled"):
+        return f"WANDB_MODE is {wish}"
+    try:
+        wandb = _wandb(output_dir)
+        settings = wandb.setup().settings
+    except Exception as error:  # of a WANDB_ variable's value, or of W&B's service
+        return f"W&B does not start ({first_line(error)})"
+    if settings.mode in ("offline", "disabled"):
+        return f"W&B's settings make it {settings.mode} (run `wandb online`)"
+    try:
+        if not wandb.login(prompt=False, verify=False):
+            return "you are not logged in (run `wandb login`)"
+        requests.head(settings.base_url, timeout=_SECONDS_TO_REACH)
+        wandb.Api(timeout=_SECONDS_TO_VERIFY)  # tries the key, which a second `login` would not
+    except requests.RequestException:
+        return f"{settings.base_url} does not answer"
+    except wandb.Error as error:
+        return f"W&B does not confirm the login ({first_line(error)}; try `wandb login --relogin`)"
+    return None
+
+
 def logged_in_wandb(output_dir: Path, advice: str) -> Any:
     """The wandb module, for what only a server can do."""
-    wish = os.getenv("WANDB_MODE")
-    if obstacle := f"WANDB_MODE is {wish}" if wish in ("offline", "disabled") else _obstacle(output_dir):
+    if obstacle := obstacle_to_online(output_dir):
         raise UserError(f"this needs W&B's server, but {obstacle}. {advice}")
     return _wandb(output_dir)
 
 
 def sync_advice(output_dir: Path) -> str:
+    """One sync a folder, since a file that W&B cannot read stops all the others of its sync."""
     runs = f"{shlex.quote(str(output_dir / 'wandb'))}/offline-run-*"
-    return f"W&B is offline. To upload the runs later: wandb login && wandb sync {runs}"
+    return f'To upload them, run `wandb login` and then: for run in {runs}; do wandb sync "$run"; done'
 
 
 def group_name(sweep_name: str, sweep_id: str) -> str:
@@ -146,20 +246,6 @@ def flatten(nested: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
     return flat
 
 
-def _obstacle(output_dir: Path) -> str | None:
-    wandb = _wandb(output_dir)
-    settings = wandb.setup().settings
-    try:
-        if not wandb.login(prompt=False, verify=False):
-            return "you are not logged in (run `wandb login`)"
-        requests.head(settings.base_url, timeout=_SECONDS_TO_REACH)
-    except requests.RequestException:
-        return f"{settings.base_url} does not answer"
-    except wandb.Error as error:
-        return f"W&B refuses the login ({first_line(error)})"
-    return None
-
-
 def _wandb(output_dir: Path) -> Any:
     """Imported late: it takes a second, and a machine that only trains need not have it."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -169,11 +255,3 @@ def _wandb(output_dir: Path) -> Any:
     import wandb
 
     return wandb
-
-
-def _lasting_id(folder: Path) -> str:
-    """A forced run starts in an empty folder, so it gets a W&B run of its own."""
-    path = folder / "wandb_id.txt"
-    if not path.exists():
-        write_text(path, f"{folder.name}-{uuid.uuid4().hex[:6]}")
-    return path.read_text(encoding="utf-8")

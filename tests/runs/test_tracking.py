@@ -6,7 +6,7 @@ import pytest
 import wandb
 import yaml
 
-from kdbench.runs.tracking import choose_mode, flatten
+from kdbench.runs.tracking import choose_mode, flatten, obstacle_to_online
 from tests.support.offline_wandb import offline_runs
 from tests.support.probes import adding
 
@@ -48,6 +48,7 @@ def dead_server(monkeypatch, tmp_path):
         held.bind(("127.0.0.1", 0))
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{held.getsockname()[1]}")
         monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+        monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         monkeypatch.delenv("WANDB_MODE")
         wandb.teardown()
@@ -58,7 +59,8 @@ def dead_server(monkeypatch, tmp_path):
 @pytest.mark.usefixtures("dead_server")
 def test_without_an_account_it_goes_offline_and_says_how_to_sync(bench):
     assert "you are not logged in" in bench.refusal("method=finetune", "wandb.mode=online")
-    assert f"wandb sync {bench.output_dir}" in bench.launch("method=finetune", "wandb.mode=auto").out
+    out = bench.launch("method=finetune", "wandb.mode=auto").out
+    assert f'for run in {bench.output_dir}/wandb/offline-run-*; do wandb sync "$run"; done' in out
     assert len(offline_runs(bench.output_dir)) == 1
     assert "you are not logged in" in bench.call("dashboard", bench.output_dir).err
 
@@ -68,3 +70,13 @@ def test_with_an_account_but_no_network_it_goes_offline(bench, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     assert choose_mode("auto", bench.output_dir) == "offline"
     assert "does not answer" in bench.refusal("method=finetune", "wandb.mode=online")
+
+
+@pytest.mark.usefixtures("dead_server")
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [("WANDB_MODE", "offline", "WANDB_MODE is offline"), ("WANDB_INIT_TIMEOUT", "soon", "does not start")],
+)
+def test_a_variable_that_stands_in_the_way_is_named(tmp_path, monkeypatch, name, value, cause):
+    monkeypatch.setenv(name, value)
+    assert cause in obstacle_to_online(tmp_path)
