@@ -7,6 +7,7 @@ from zipfile import ZipFile
 import pytest
 from safetensors.torch import save_file
 
+from kdbench.digests import digest_file
 from tests.support import tiny
 
 PAIR = ("sentence1", "sentence2")
@@ -73,9 +74,10 @@ def test_outputs_are_clipped_and_spelled(bench, toys, tmp_path, task, name, bias
     run = bench.train(f"task=glue/{task}", "method=finetune")
     weights = run.weights
     weights["classifier.bias"] = weights["classifier.bias"].new_tensor(bias)
-    save_file(
-        {key: tensor.clone() for key, tensor in weights.items()}, run.folder / "model/model.safetensors"
-    )
+    path, record = run.folder / "model/model.safetensors", run.folder / "result.json"
+    trained = digest_file(path)
+    save_file({key: tensor.clone() for key, tensor in weights.items()}, path)
+    record.write_text(record.read_text().replace(trained, digest_file(path)))  # else it counts as damaged
     (tmp_path / "glue").mkdir()
     for file in ("STS-B/test.tsv", "MNLI/test_matched.tsv"):
         write_test(tmp_path / "glue" / file, PAIR, 3)
