@@ -3,11 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from kdbench.errors import UserError, first_line
@@ -36,6 +35,10 @@ class Axis:
         """As the user wrote it, for messages."""
         values = ",".join(map(spell, self.values[:5])) + (",..." if len(self.values) > 5 else "")
         return (f"{self.file}: " if self.file else "") + f"{self.prefix}{self.key}={values}"
+
+
+def too_many_points() -> UserError:
+    return UserError(f"the sweep has more than {MAX_POINTS:,} points. Shorten an axis, or split the sweep.")
 
 
 def is_for_hydra(override: str) -> bool:
@@ -85,12 +88,15 @@ def _parse(text: str, library: Library) -> Axis:
     axis = _axis_of(override, library)
     if override.is_interval_sweep():
         raise UserError(f"{text}: a grid needs its values. List them, or use range().")
+    if isinstance(span := override.value(), RangeSweep):
+        if not span.step:
+            raise UserError(f"{text}: a range cannot step by 0. Give it another step.")
+        if ((span.stop or 0) - (span.start or 0)) / span.step > MAX_POINTS:
+            raise too_many_points()
     if isinstance(glob := override.value(), Glob):
         values: list[Any] = glob.filter(library.options(override.key_or_group))
     elif override.is_sweep_override():
-        values = [
-            Override._convert_value(value) for value in islice(override.sweep_iterator(), MAX_POINTS + 1)
-        ]
+        values = [Override._convert_value(value) for value in override.sweep_iterator()]
     else:
         values = [override.value()]
     return _checked(replace(axis, values=tuple(values)), library)

@@ -9,7 +9,7 @@ from typing import Any
 
 from kdbench.errors import UserError
 from kdbench.sweep import knobs
-from kdbench.sweep.axes import MAX_POINTS, Axis
+from kdbench.sweep.axes import MAX_POINTS, Axis, too_many_points
 from kdbench.sweep.budget import spread
 from kdbench.sweep.library import Library, Tree
 from kdbench.sweep.points import Choice, Point
@@ -75,7 +75,7 @@ class Expansion:
         base = {
             key: value for key, value in tree.items() if key in own or key in knobs.FRAMEWORK_KEYS - {"sweep"}
         }
-        base = _with(base, ["method", "name"], method)
+        base = with_value(base, ["method", "name"], method)
         axes = [axis for axis in axes if any(single in applied for single in axis.members or [axis])]
         budget = next(
             (
@@ -90,13 +90,12 @@ class Expansion:
             choices = [choice for choice in untied((*pinned, *values)) if choice[0].key in applied_keys]
             point = base
             for axis, value in choices:
-                point = _with(point, axis.key.split("."), value)
+                point = with_value(point, axis.key.split("."), value)
             self.count += 1
             yield Point(point, (*groups, *case, *choices), grid.stands_alone)
 
     def _within_budget(self, axes: list[Axis], budget: Any) -> Iterator[tuple[Choice, ...]]:
-        sampled = [axis for axis in axes if len(axis.values) > 1 and axis.key not in ("seed", "budget")]
-        if type(budget) is not int or budget < 1 or not sampled:  # validation refuses a bad one
+        if not (sampled := sampled_axes(axes, budget)):
             yield from combinations(axes, room=MAX_POINTS - self.count)
             return
         combinations(sampled)
@@ -140,6 +139,13 @@ def plain_axes(axes: Sequence[AnyAxis], known: Mapping[str, Any]) -> list[Axis]:
     return [axis for axis in chosen if axis and not axis.is_group]
 
 
+def sampled_axes(axes: Sequence[Axis], budget: Any) -> list[Axis]:
+    """Those of whose combinations `budget` picks some."""
+    if type(budget) is not int or budget < 1:  # validation refuses a bad one
+        return []
+    return [axis for axis in axes if len(axis.values) > 1 and axis.key not in ("seed", "budget")]
+
+
 def untied(choices: Sequence[Choice]) -> list[Choice]:
     return [
         choice
@@ -150,17 +156,15 @@ def untied(choices: Sequence[Choice]) -> list[Choice]:
 
 def combinations(axes: Sequence[Axis], room: int = MAX_POINTS) -> Iterator[tuple[Choice, ...]]:
     if prod(len(axis.values) for axis in axes) > room:
-        raise UserError(
-            f"the sweep has more than {MAX_POINTS:,} points. Shorten an axis, or split the sweep."
-        )
+        raise too_many_points()
     return product(*([(axis, value) for value in axis.values] for axis in axes))
 
 
-def _with(node: Any, path: list[str], value: Any) -> Any:
+def with_value(node: Any, path: list[str], value: Any) -> Any:
     """A copy of `node` with `value` at `path`. Only the path is copied, and a dict merges into a dict."""
     if path:
         inner = node if isinstance(node, dict) else {}
-        return inner | {path[0]: _with(inner.get(path[0]), path[1:], value)}
+        return inner | {path[0]: with_value(inner.get(path[0]), path[1:], value)}
     if isinstance(node, dict) and isinstance(value, dict):
-        return node | {key: _with(node.get(key), [], item) for key, item in value.items()}
+        return node | {key: with_value(node.get(key), [], item) for key, item in value.items()}
     return value

@@ -10,6 +10,7 @@ from kdbench.sweep.axes import Axis, command_line_axes
 from kdbench.sweep.grid import AnyAxis, Expansion, Grid, combinations, plain_axes, untied
 from kdbench.sweep.library import Library, Tree
 from kdbench.sweep.points import Choice, Point
+from kdbench.sweep.size import Extent, require_within_limit
 from kdbench.sweep.sweep_file import Conditional, Section, read_axes, read_section, tied
 
 SEARCH_SEED = 1000
@@ -55,6 +56,15 @@ class StageOutline:
     searches: list[Search] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class _Case:
+    """One case of one sweep file, before its searches are built."""
+
+    extent: Extent
+    section: Section
+    prefix: str = ""  # of its stages' names
+
+
 @dataclass
 class Outline:
     library: Library
@@ -68,8 +78,11 @@ class Outline:
             if len(axis.values) > 1 and (axis.key == "budget" or axis.key.startswith("sweep.")):
                 raise UserError(f"{axis.key} cannot be swept. Give it one value.")
         files = [axis for axis in axes if axis.key in ("sweep", "preset")]
-        for chosen in combinations(files):
-            outline._add_file(chosen, [axis for axis in axes if axis not in files])
+        given = [axis for axis in axes if axis not in files]
+        cases = [case for chosen in combinations(files) for case in outline._read_file(chosen, given)]
+        require_within_limit([case.extent for case in cases], library)
+        for case in cases:
+            outline._add(case)
         return outline
 
     def first_points(self) -> dict[Search, list[Point]]:
@@ -83,7 +96,7 @@ class Outline:
         _check_seeds(list(self.stages.values()), points)
         return points
 
-    def _add_file(self, files: tuple[Choice, ...], given: list[Axis]) -> None:
+    def _read_file(self, files: tuple[Choice, ...], given: list[Axis]) -> Iterator[_Case]:
         names = {axis.key: name for axis, name in files}
         sweep, preset = (
             self.library.read(f"{key}/{names[key]}") if names.get(key) else {} for key in ("sweep", "preset")
@@ -117,48 +130,24 @@ class Outline:
                     if any(len(axis.values) > 1 for axis, _ in files if axis.key == "sweep")
                     else ""
                 )
-                self._add_stages(grid, section, stages, overrides, prefix)
+                yield _Case(_staged(grid, stages, overrides), section, prefix)
             else:
-                search = Search(replace(grid, axes=_merged(grid.axes, overrides)), {})
-                self.stages.setdefault("students", StageOutline("students")).searches.append(search)
+                yield _Case(Extent([replace(grid, axes=_merged(grid.axes, overrides))]), section)
 
-    def _add_stages(
-        self, grid: Grid, section: Section, stages: dict[str, list[AnyAxis]], given: list[Axis], prefix: str
-    ) -> None:
-        last = list(stages)[-1]
-        searched = {key for axes in stages.values() for axis in axes for key in _keys(axis)}
-        seeds = [axis for axis in (*_merged(grid.axes, stages[last]), *given) if axis.key == "seed"][-1:]
-        inner = [
-            axis
-            for axis in given
-            if axis.key in searched and len(axis.values) > 1 and not axis.is_group and axis.key != "seed"
-        ]
-        outer = [axis for axis in given if axis not in inner and axis.key != "seed"]
-        own_axes: dict[str, list[AnyAxis]] = {}
-        for name, axes in stages.items():
-            has = {key for axis in axes for key in _keys(axis)}
-            if name == last:  # it takes the pick of a list that an earlier stage searches
-                earlier = {key for own in own_axes.values() for axis in own for key in _keys(axis)}
-                axes, has = _without(axes, {axis.key for axis in inner} & earlier), has - earlier
-            axes = _merged(
-                _without(axes, {axis.key for axis in outer}), [axis for axis in inner if axis.key in has]
-            )
-            fallback = [Axis("seed", (SEARCH_SEED,), is_group=False, file="the search")]
-            own_axes[name] = _merged(axes, seeds) if name == last else _merged(fallback, axes)
-
-        shared = _without(_merged(grid.axes, outer), {"seed"})
-        for pinned in self._groups(grid, shared):
+    def _add(self, case: _Case) -> None:
+        section, grids = case.section, case.extent.grids
+        if not section.stages:
+            self.stages.setdefault("students", StageOutline("students")).searches.append(Search(grids[0], {}))
+            return
+        last = list(section.stages)[-1]
+        for pinned in self._groups(grids[0], list(case.extent.outer)):
             group = {axis.key: value for axis, value in pinned if len(axis.values) > 1 or axis.key == "case"}
             searches: dict[str, Search] = {}
-            for name, axes in own_axes.items():
-                own = replace(grid, axes=axes, pinned=pinned, is_sampled=name != last or len(stages) == 1)
+            for (name, stage), grid in zip(section.stages.items(), grids, strict=True):
                 parents = tuple(searches[parent] for parent in section.parents(name))
-                searches[name] = Search(own, group, parents, position=len(searches))
-                outline = StageOutline(
-                    prefix + name,
-                    section.stages[name].trains,
-                    picks=name != last or section.stages[name].trains == "teacher",
-                )
+                searches[name] = Search(replace(grid, pinned=pinned), group, parents, position=len(searches))
+                picks = name != last or stage.trains == "teacher"
+                outline = StageOutline(case.prefix + name, stage.trains, picks)
                 self.stages.setdefault(outline.name, outline).searches.append(searches[name])
 
     def _groups(self, grid: Grid, axes: list[AnyAxis]) -> Iterator[tuple[Choice, ...]]:
@@ -173,6 +162,36 @@ class Outline:
 def expand(overrides: Sequence[str], library: Library) -> list[Point]:
     """The points of all stages."""
     return [point for points in Outline.of(overrides, library).first_points().values() for point in points]
+
+
+def _staged(grid: Grid, stages: dict[str, list[AnyAxis]], given: list[Axis]) -> Extent:
+    """Deals the command line's axes to the stages that search their keys. The rest stay outside."""
+    last = list(stages)[-1]
+    searched = {key for axes in stages.values() for axis in axes for key in _keys(axis)}
+    seeds = [axis for axis in (*_merged(grid.axes, stages[last]), *given) if axis.key == "seed"][-1:]
+    inner = [
+        axis
+        for axis in given
+        if axis.key in searched and len(axis.values) > 1 and not axis.is_group and axis.key != "seed"
+    ]
+    outer = [axis for axis in given if axis not in inner and axis.key != "seed"]
+    own_axes: dict[str, list[AnyAxis]] = {}
+    for name, axes in stages.items():
+        has = {key for axis in axes for key in _keys(axis)}
+        if name == last:  # it takes the pick of a list that an earlier stage searches
+            earlier = {key for own in own_axes.values() for axis in own for key in _keys(axis)}
+            axes, has = _without(axes, {axis.key for axis in inner} & earlier), has - earlier
+        axes = _merged(
+            _without(axes, {axis.key for axis in outer}), [axis for axis in inner if axis.key in has]
+        )
+        fallback = [Axis("seed", (SEARCH_SEED,), is_group=False, file="the search")]
+        own_axes[name] = _merged(axes, seeds) if name == last else _merged(fallback, axes)
+
+    grids = [
+        replace(grid, axes=axes, is_sampled=name != last or len(stages) == 1)
+        for name, axes in own_axes.items()
+    ]
+    return Extent(grids, _without(_merged(grid.axes, outer), {"seed"}))
 
 
 def _case_axis(section: Section, given: list[Axis], file: str) -> Axis | None:
