@@ -65,7 +65,10 @@ def storage_problem(error: BaseException, place: object = None) -> str | None:
     """The message if a full, read-only or forbidden folder caused it. `place` is where the work writes."""
     if (code := _errno_among(error, _NO_SPACE + _NO_ACCESS)) is None:
         return None
-    place, cause = getattr(error, "filename", None) or place or "the output folder", os.strerror(code)
+    file, cause = getattr(error, "filename", None), os.strerror(code)
+    # One message for all the runs of a store, unless the file lies elsewhere.
+    is_inside = place and code != errno.EACCES and str(file).startswith(str(place))
+    place = place if is_inside else file or place or "the output folder"
     if code in _NO_SPACE:
         return (
             f"the disk of {place} is full ({cause}). Free some space, with `kdbench cache --clear` or "

@@ -40,6 +40,8 @@ def examine(run: Finished, teacher: Reference, options: Options) -> Analysis:
     name = run.result["id"]
     if teacher.run.result["split_digests"]["dev"] != run.result["split_digests"]["dev"]:
         raise UserError(f"run {name} and the teacher {teacher.name} were scored on different dev rows.")
+    run.require_predictions()
+    teacher.run.require_predictions()
     dev, ours, theirs = run.dev(), StoredAnswers.read(run.folder), teacher.answers()
     if options.example is not None and options.example not in dev.rows:
         some = ", ".join(map(str, dev.rows[:5]))

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kdbench.analysis.answers import StoredAnswers
 from kdbench.errors import UserError
-from kdbench.models.sources import weight_files, weights_digest
+from kdbench.models.sources import weights_digest
 from kdbench.shipping.finished import Finished, Loaded
 from kdbench.tasks.split import Split
 
@@ -30,10 +30,13 @@ class Reference:
         if not self.is_its_teacher:
             return self.run.load(dev)
         record = self.run.result["teacher"]
-        if record["run"] and not weight_files(self.run.store.run(record["run"]).model):
+        if tuned := self.run.teacher_run:
+            tuned.require_weights()
+        elif record["run"]:
             raise UserError(f"its teacher, run {record['run']}, no longer has its weights.")
         teacher = self.run.load_teacher(dev)
-        if weights_digest(teacher.folder) != record["weights_digest"]:
+        is_same_checkpoint = tuned or teacher.blueprint.source.version == record["version"]
+        if not is_same_checkpoint or weights_digest(teacher.folder) != record["weights_digest"]:
             raise UserError(f"its teacher, {self.name}, has changed since the student was trained.")
         return teacher
 
@@ -45,11 +48,7 @@ def teacher_of(run: Finished, named: Sequence[Finished]) -> Reference:
     stored = []
     for folder in run.store.runs():
         with suppress(UserError, OSError):
-            stored += (
-                [Finished(run.store, folder, result, run.device, run.data_dir)]
-                if (result := folder.result())
-                else []
-            )
+            stored += [replace(run, folder=folder, result=result)] if (result := folder.result()) else []
     for others in (named, stored):
         by_weights = {
             other.result.get("teacher", other.result)["weights_digest"]: Reference(

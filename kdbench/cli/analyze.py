@@ -5,7 +5,15 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kdbench.cli.flags import RUN_HELP, absolute, add_data_dir, add_device, add_output_dir, open_run
+from kdbench.cli.flags import (
+    RUN_HELP,
+    absolute,
+    add_data_dir,
+    add_device,
+    add_output_dir,
+    add_table,
+    open_run,
+)
 from kdbench.cli.tables import show_table
 from kdbench.console import log
 from kdbench.errors import UserError
@@ -90,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add_device(parser)
     add_data_dir(parser)
+    add_table(parser)
     add_output_dir(parser)
     return parser
 

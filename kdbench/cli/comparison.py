@@ -140,7 +140,7 @@ def _doubts(results: list[Result], store: Store) -> str:
         doubts += f" Collapsed, giving every row the same answer: {counted(collapsed, 'student')}."
     scores = [result.get("teacher_metrics", {}).get("dev", {}).get("accuracy") for result in results]
     if None not in scores and len({result["data_digest"] for result in results}) == 1:
-        with suppress(OSError, pa.ArrowException):
+        with suppress(OSError, KeyError, ValueError, pa.ArrowException):
             labels = parquet.read_table(store.run(first["id"]).predictions("dev"), columns=["label"])["label"]
             share = max(Counter(labels.to_pylist()).values()) / rows
             if max(scores) <= share + 2 * sqrt(share * (1 - share) / rows):  # two standard errors

@@ -3,9 +3,10 @@
 import argparse
 from collections.abc import Sequence
 
-from kdbench.cli.flags import RUN_HELP, absolute, add_data_dir, add_output_dir, open_run
+from kdbench.cli.flags import RUN_HELP, absolute, add_data_dir, add_output_dir, add_table, open_run
 from kdbench.cli.tables import plain_table, show
 from kdbench.console import log
+from kdbench.errors import UserError
 from kdbench.runs.store import Store
 
 
@@ -18,8 +19,11 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--onnx", action="store_true", help="also ONNX, scored on dev and timed")
     parser.add_argument("--int8", action="store_true", help="also ONNX, and ONNX with 8-bit weights")
     add_data_dir(parser)
+    add_table(parser)
     add_output_dir(parser)
     flags = parser.parse_args(arguments)
+    if flags.table and not (flags.onnx or flags.int8):
+        raise UserError("--table gives the rows on which ONNX is scored. Add --onnx, or leave it out.")
     run = open_run(Store(flags.output_dir).find(flags.run), flags)
 
     from kdbench.shipping.card import forms_table, timing_method

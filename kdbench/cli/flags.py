@@ -47,6 +47,15 @@ def add_data_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data-dir", type=absolute, metavar="DIR", help="in place of the run's own data_dir")
 
 
+def add_table(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--table",
+        type=absolute,
+        metavar="FILE",
+        help="where the run's task.dev, or without one its task.train, is now",
+    )
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")
 
@@ -54,14 +63,14 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 def open_run(
     found: tuple[Store, RunFolder, Result], flags: argparse.Namespace, needs_weights: bool = True
 ) -> "Finished":
-    """Imports torch, so a command calls it after its quick checks."""
+    """Imports torch, so a command calls it after its quick checks. Damaged weights are always refused."""
     import_training()
     from kdbench.shipping.finished import Finished
     from kdbench.training.devices import choose_device
     from kdbench.training.settings import Hardware
 
     device = choose_device(Hardware(device=getattr(flags, "device", "cpu")))
-    run = Finished(*found, device, getattr(flags, "data_dir", None))
-    if needs_weights:
+    run = Finished(*found, device, getattr(flags, "data_dir", None), getattr(flags, "table", None))
+    if needs_weights or run.folder.model.exists():
         run.require_weights()
     return run

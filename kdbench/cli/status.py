@@ -40,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
         show(plain_table(["sweep", "name", *columns], rows, text_columns=2))
     for run, own in [(run, own) for run, own in states.items() if own.state == "running"][:_MOST_LISTED]:
         log.info(f"{run} is running: {own.detail}")
-    for state in ("failed", "damaged"):
+    for state in ("failed", "blocked", "damaged"):
         if causes := {run: own.detail for run, own in states.items() if own.state == state}:
             log.info(f"{state.capitalize()}:{by_cause(causes)}")
     for sweep in unfinished[-3:]:

@@ -42,8 +42,7 @@ def pin(checkpoint: str, revision: str | None, key: str) -> ModelSource:
 
 
 def local_source(folder: Path, name: str) -> ModelSource:
-    files = {file for pattern in _SETTINGS for file in folder.glob(pattern) if file.is_file()}
-    version = digest_files(files | set(weight_files(folder)))
+    version = digest_files(model_files(folder))
     return ModelSource(checkpoint=name, folder=folder.resolve(), version=version, on_hub=False)
 
 
@@ -64,6 +63,12 @@ def fetch(source: ModelSource, key: str) -> Path:
     raise UnavailableError(
         f"{key}: cannot get PyTorch weights for {source.checkpoint}. Check the connection, or name a folder."
     )
+
+
+def model_files(folder: Path) -> set[Path]:
+    """Those that loading reads: the config, the tokenizer and the weights."""
+    settings = {file for pattern in _SETTINGS for file in folder.glob(pattern) if file.is_file()}
+    return settings | set(weight_files(folder))
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -78,7 +78,10 @@ class Cell:
     def flaws(self) -> str:
         """Such as `1 collapsed, 2 failed`."""
         collapsed = ["collapsed" for entry in self.entries if entry.is_collapsed]
-        states = (state if state in ("failed", "damaged") else "missing" for state in self.absent.values())
+        states = (
+            state if state in ("failed", "blocked", "damaged") else "missing"
+            for state in self.absent.values()
+        )
         return ", ".join(f"{count} {state}" for state, count in Counter([*collapsed, *states]).items())
 
     @property

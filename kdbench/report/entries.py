@@ -182,7 +182,8 @@ def read_entry(folder: RunFolder) -> Entry:
         facts = _facts(yaml.load(folder.config.read_bytes(), _LOADER), result)
     except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"its config.yaml cannot be read ({first_line(error)}).") from error
-    return Entry(folder, result, facts, is_collapsed(folder))
+    has_changed = folder.has_changed(folder.predictions("dev"), result)
+    return Entry(folder, result, facts, None if has_changed else is_collapsed(folder))
 
 
 def shown(value: Any) -> str:
@@ -218,6 +219,6 @@ def is_collapsed(folder: RunFolder) -> bool | None:
     try:
         with parquet.ParquetFile(folder.predictions("dev")) as file:
             answers = file.read(["prediction"], use_threads=False)["prediction"]
-    except (OSError, KeyError, pa.ArrowException):
+    except (OSError, KeyError, ValueError, pa.ArrowException):
         return None
     return len(answers) > 1 and len(answers.unique()) == 1

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from kdbench.errors import UserError
+from kdbench.report.blocked import blocked_students
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.slurm_queue import keys_with_slurm
 from kdbench.runs.store import Store
 
-STATES = ("done", "running", "queued", "partial", "failed", "damaged", "waiting")
+STATES = ("done", "running", "queued", "partial", "failed", "blocked", "damaged", "waiting")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,13 @@ def run_states(store: Store, sweeps: list[Manifest]) -> dict[str, RunState]:
     planned = (run for sweep in sweeps for stage in sweep.stages for run in stage.runs)
     with_slurm = keys_with_slurm(store)
     runs = dict.fromkeys([*planned, *(folder.path.name for folder in store.runs())])
-    return {run: _state(store, run, run in with_slurm) for run in runs}
+    states = {run: _state(store, run, run in with_slurm) for run in runs}
+    failed = {run for run, own in states.items() if own.state == "failed"}
+    for sweep in sweeps if failed else ():
+        for run, teachers in blocked_students(store, sweep, failed):
+            if run in states and states[run].state in ("waiting", "partial"):
+                states[run] = RunState("blocked", f"its teacher, run {' or '.join(teachers)}, failed.")
+    return states
 
 
 def _state(store: Store, run: str, is_with_slurm: bool) -> RunState:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 from kdbench.files import write_json
 from kdbench.runs.claims import Claim
@@ -23,7 +24,18 @@ def keep_the_best(store: Store, result: Result) -> None:
         best = max(rivals, key=lambda own: (dev_score(own), own["id"]))
         write_json(record, {"run": best["id"]})
         for loser in (own["id"] for own in rivals if own["id"] != best["id"]):
-            shutil.rmtree(store.run(loser).model, ignore_errors=True)
+            if not _protection(store, loser).exists():
+                shutil.rmtree(store.run(loser).model, ignore_errors=True)
+
+
+def protect(store: Store, run_id: str) -> None:
+    """The best run of one sweep keeps its weights, also if it loses later in the sweep that trained it."""
+    _protection(store, run_id).parent.mkdir(exist_ok=True)
+    _protection(store, run_id).touch()
+
+
+def _protection(store: Store, run_id: str) -> Path:
+    return store.root / "best" / f"{run_id}.kept"
 
 
 def withdraw(store: Store, result: Result) -> None:

@@ -40,6 +40,7 @@ class Manifest(Schema):
     max_loss: float | None = None
     seedless_ids: dict[str, str] = Field(default_factory=dict)  # by run id
     fixed: dict[str, Any] = Field(default_factory=dict)  # of task, method, max_train and max_eval
+    teachers: dict[str, str] | None = None  # by student: its teacher's run. An older manifest has None
 
     @property
     def final_runs(self) -> list[str]:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from kdbench.digests import digest_file
 from kdbench.errors import UserError
 from kdbench.files import flush_to_disk, write_json
 from kdbench.runs.claims import Claim
@@ -46,6 +47,23 @@ class RunFolder:
 
     def predictions(self, split: str) -> Path:
         return self.path / "predictions" / f"{split}.parquet"
+
+    def saved_steps(self) -> list[Path]:
+        """Its checkpoints, the newest first."""
+        return sorted(self.checkpoints.glob("step-*.pt"), reverse=True)
+
+    def file_digests(self) -> dict[str, str]:
+        """Of its model's and its predictions' files, by their paths in the folder."""
+        files = sorted(file for name in ("model", "predictions") for file in self.path.glob(f"{name}/[!.]*"))
+        return {file.relative_to(self.path).as_posix(): digest_file(file) for file in files if file.is_file()}
+
+    def has_changed(self, file: Path, result: Result) -> bool:
+        """Whether it is gone, or differs from its recorded digest, which an older run lacks."""
+        recorded = result.get("file_digests", {}).get(file.relative_to(self.path).as_posix())
+        try:
+            return not file.is_file() or (recorded is not None and digest_file(file) != recorded)
+        except OSError:
+            return True
 
     def result(self) -> Result | None:
         """None unless the run has finished and its record is whole."""

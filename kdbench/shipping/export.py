@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kdbench.console import log
-from kdbench.errors import UserError
+from kdbench.errors import UserError, first_line, storage_problem
 from kdbench.files import write_json, write_text
 from kdbench.shipping.card import model_card
 from kdbench.shipping.finished import Finished
@@ -22,8 +22,10 @@ _GRAPHS = {"ONNX": "onnx/model.onnx", "ONNX int8": "onnx/model_int8.onnx"}
 def export(run: Finished, folder: Path, onnx: bool, int8: bool) -> list[Form]:
     """Gives what was measured. Nothing appears in `folder` until all of it is ready."""
     _check_free(folder, run)
+    run.require_weights()
     if onnx or int8:
         require_onnx()
+        run.require_predictions()
     dev = run.dev() if onnx or int8 else None
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -43,9 +45,8 @@ def export(run: Finished, folder: Path, onnx: bool, int8: bool) -> list[Form]:
             ):  # of an earlier export, which the card no longer covers
                 (folder / _GRAPHS[name]).unlink(missing_ok=True)
     except OSError as error:
-        raise UserError(
-            f"--out: cannot write to {folder} ({error.strerror}). Name another folder."
-        ) from error
+        other = f"cannot write to {folder} ({error.strerror or first_line(error)}). Name another folder."
+        raise UserError(f"--out: {storage_problem(error, folder) or other}") from error
     return forms
 
 

@@ -1,24 +1,35 @@
 """A finished run, opened for use."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
 
+import pyarrow as pa
 import torch
+from pyarrow import parquet
 from transformers import PreTrainedModel
 
-from kdbench.errors import UserError
+from kdbench.errors import UnavailableError, UserError, storage_problem
 from kdbench.models.blueprint import Blueprint, read_blueprint
+from kdbench.models.integrity import find_damage
 from kdbench.models.loading import load_classifier, output_names
 from kdbench.models.network import Network
-from kdbench.models.sources import fetch, local_source, pin, weight_files
+from kdbench.models.sources import fetch, local_source, pin
+from kdbench.runs.restoring import restore_command
 from kdbench.runs.store import Result, RunFolder, Store
+from kdbench.shipping.dev_rows import cached_dev, dev_file, with_dev_file
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.data import load_split
 from kdbench.tasks.encoding import Encoded, Encoder
 from kdbench.tasks.scoring import Answers, answers_of
 from kdbench.tasks.split import Split
 from kdbench.training.evaluation import predict
+
+Built = TypeVar("Built")
 
 
 @dataclass(frozen=True)
@@ -38,13 +49,26 @@ class Finished:
     result: Result
     device: torch.device
     data_dir: Path | None = None  # in place of the run's own
+    table: Path | None = None  # in place of the user's file that held its dev rows
 
     def require_weights(self) -> None:
-        if not weight_files(self.folder.model):
-            raise UserError(
-                f"run {self.result['id']} no longer has its weights. Train it again with: "
-                f"{self.result['command']} {'teacher.' * (self.result['role'] == 'teacher')}force=true"
-            )
+        """That its weights, tokenizer and config are there, and as training left them."""
+        if not self.folder.model.exists():
+            raise self._lost("no longer has its weights")
+        if damage := find_damage(self.folder.model, self.result):
+            raise self._lost(f"is damaged ({damage})")
+
+    def require_predictions(self) -> None:
+        path = self.folder.predictions("dev")
+        with suppress(OSError, ValueError, pa.ArrowException):
+            if not self.folder.has_changed(path, self.result):
+                parquet.read_table(path).validate(full=True)  # all that an older run can be checked by
+                return
+        raise self._lost(f"is damaged (predictions/{path.name} is not as training left it)")
+
+    def _lost(self, what: str) -> UserError:
+        command = restore_command(self.store, self.result)
+        return UserError(f"run {self.result['id']} {what}. Train it again with: {command}")
 
     @cached_property
     def data(self) -> DataSpec:
@@ -80,7 +104,7 @@ class Finished:
         return Encoder(self.blueprint.tokenizer, self.result["max_length"], self.task.span)
 
     def encoded(self, split: Split) -> Encoded:
-        return self.encoder.stored(split, self.blueprint.source.version, self.store.cache)
+        return self.cached(partial(self.encoder.stored, split, self.blueprint.source.version))
 
     def answer(self, texts: list[list[str]]) -> tuple[Answers, int]:
         """With the number of inputs that were cut to `max_length`."""
@@ -88,25 +112,63 @@ class Finished:
         logits = predict(self.network, inputs, show_progress=False)
         return answers_of(self.task, texts, inputs, logits), round(inputs.truncated_share * len(inputs))
 
+    @property
+    def teacher_run(self) -> "Finished | None":
+        """The finished run that fine-tuned its teacher, if there is one."""
+        run = self.result["teacher"]["run"]
+        result = self.store.run(run).result() if run else None
+        return replace(self, folder=self.store.run(run), result=result) if result else None
+
     def load_teacher(self, split: Split) -> Loaded:
-        """From the run that fine-tuned it, or else from its checkpoint."""
-        record, key = self.result["teacher"], "teacher.checkpoint"
-        tuned = self.store.run(record["run"]).model if record["run"] else None
-        if tuned and weight_files(tuned):
-            source = local_source(tuned, record["checkpoint"])
+        """From the run that fine-tuned it, if that is whole, or else from its checkpoint."""
+        record, key, tuned = self.result["teacher"], "teacher.checkpoint", self.teacher_run
+        if tuned and not find_damage(tuned.folder.model, tuned.result):
+            source = local_source(tuned.folder.model, record["checkpoint"])
         else:
             source = pin(record["folder"] or record["checkpoint"], record["version"], key)
         blueprint, folder = read_blueprint(source, key), fetch(source, key)
         model = load_classifier(blueprint, folder, self.task.labels, spans=self.task.span is not None)
         encoder = Encoder(blueprint.tokenizer, self.result["max_length"], self.task.span)
-        return Loaded(model, blueprint, folder, encoder.stored(split, source.version, self.store.cache))
+        return Loaded(model, blueprint, folder, self.cached(partial(encoder.stored, split, source.version)))
+
+    def cached(self, build: Callable[[Path], Built]) -> Built:
+        """Gives `build` the store's cache, or a temporary one if the store is full or read-only."""
+        try:
+            return build(self.store.cache)
+        except OSError as error:
+            if storage_problem(error) is None:
+                raise
+        return build(Path(_temporary_cache().name))
 
     def dev(self) -> Split:
         """The very rows that the run was scored on."""
-        split = load_split(self.data, "dev", self.store.cache)
+        spec, name, file = self.data, self.result["id"], dev_file(self.data)
+        remedy = "Name their file with --table FILE" if file else "Name their folder with --data-dir DIR"
+        if self.table and not (file and self.table.exists()):
+            why = f"there is no file {self.table}" if file else f"run {name} read no file of your own"
+            raise UserError(f"--table: {why}. Name the file that holds its dev rows, or leave the flag out.")
+        if file:
+            file = self.table or (self.data_dir / file.name if self.data_dir else file)
+            spec = with_dev_file(spec, file)
+        try:
+            if file and not file.exists():
+                raise UnavailableError(f"there is no file {file}")
+            split = self.cached(partial(load_split, spec, "dev"))
+        except UnavailableError as error:
+            self.require_predictions()
+            if kept := cached_dev(self.folder, self.result, self.store.cache):
+                return kept
+            cause = str(error).split(". ")[0]
+            raise UserError(f"the dev rows of run {name} cannot be found: {cause}. {remedy}.") from error
         if split.digest != self.result["split_digests"]["dev"]:
             raise UserError(
-                f"the dev rows of {self.task.name} have changed since run {self.result['id']} was trained. "
-                "Restore the files, or train again."
+                f"the dev rows of {self.task.name} have changed since run {name} was trained. "
+                f"{remedy}, as it was then, or train again."
             )
         return split
+
+
+@cache
+def _temporary_cache() -> TemporaryDirectory[str]:
+    """It goes when the process ends."""
+    return TemporaryDirectory(prefix="kdbench-")

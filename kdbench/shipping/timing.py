@@ -4,6 +4,8 @@ from collections import defaultdict
 
 import torch
 
+from kdbench.console import log
+from kdbench.errors import UserError
 from kdbench.models.network import Network
 from kdbench.models.sources import weight_files
 from kdbench.runs.manifest import Manifest
@@ -16,17 +18,19 @@ from kdbench.shipping.measure import latencies, load_timed_teacher
 def time_sweep(manifest: Manifest, store: Store) -> None:
     """Of the sizes whose weights were kept. What the sweep has measured before stands."""
     timings = read_timings(store, manifest.id)
-    students: dict[str, dict[ModelKey, Finished]] = defaultdict(dict)  # by their rows
+    students: dict[str, dict[ModelKey, list[Finished]]] = defaultdict(dict)  # by their rows
     teachers: dict[str, dict[ModelKey, Finished]] = defaultdict(dict)  # each through one of its students
     for folder in map(store.run, manifest.final_runs):
         if (result := folder.result()) and weight_files(folder.model):
             run = Finished(store, folder, result, torch.device("cpu"))
-            students[result["data_digest"]].setdefault(model_key(result), run)
+            students[result["data_digest"]].setdefault(model_key(result), []).append(run)
             if "teacher" in result:
                 teachers[result["data_digest"]].setdefault(teacher_key(result), run)
     for rows in list(students):
-        ours, theirs = students.pop(rows), teachers.pop(rows, {})  # so that each task's models are let go
-        if timings.keys() >= {*ours, *theirs}:
+        sizes, theirs = students.pop(rows), teachers.pop(rows, {})  # so that each task's models are let go
+        if timings.keys() >= {*sizes, *theirs}:
+            continue
+        if not (ours := {key: own for key, runs in sizes.items() if (own := _first_whole(runs))}):
             continue
         dev = next(iter(ours.values())).dev()
         calls = {key: load_timed_teacher(run, dev)[:2] for key, run in theirs.items()}
@@ -35,3 +39,14 @@ def time_sweep(manifest: Manifest, store: Store) -> None:
         }
         timings |= zip(calls, latencies(list(calls.values())), strict=True)
         write_timings(store, manifest.id, timings)
+
+
+def _first_whole(runs: list[Finished]) -> Finished | None:
+    for run in runs:
+        try:
+            run.require_weights()
+        except UserError as error:
+            log.warning(str(error))
+        else:
+            return run
+    return None

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import torch
 
-from kdbench.console import counted
+from kdbench.console import counted, log
 from kdbench.files import write_json
 from kdbench.models.sources import weight_files
 from kdbench.runs.manifest import Manifest
@@ -81,7 +81,10 @@ def tradeoffs(manifest: Manifest, store: Store) -> Iterator[Tradeoff]:
             groups[result["data_digest"], result["teacher"]["weights_digest"]][settings].append(result)
     timings, max_loss = read_timings(store, manifest.id), manifest.max_loss or 0
     found = [_tradeoff(list(students.values()), store, timings, max_loss) for students in groups.values()]
-    write_json(store.sweep(manifest.id) / "tradeoff.json", list(map(asdict, found)))
+    try:
+        write_json(store.sweep(manifest.id) / "tradeoff.json", list(map(asdict, found)))
+    except OSError as error:  # the runs are stored by now, and the table is still worth showing
+        log.warning(f"cannot write {error.filename} ({error.strerror}).")
     yield from found
 
 

@@ -62,10 +62,12 @@ class Planner:
     maker: "SpecMaker"
     launched: set[str] = field(default_factory=set)  # by earlier stages, so that `force` redoes a run once
 
-    def stage(self, outline: StageOutline, points: Mapping[Search, Sequence[Resolved]]) -> Stage:
+    def stage(
+        self, outline: StageOutline, points: Mapping[Search, Sequence[Resolved]], is_provisional: bool = False
+    ) -> Stage:
         from kdbench.sweep.reuse import Roster
 
-        roster = Roster(self.store, self.launched)
+        roster = Roster(self.store, self.launched, is_provisional)
         members: dict[Search, list[tuple[Point, str]]] = {search: [] for search in points}
         for search, own in points.items():
             for point, config, tree in own:
@@ -145,6 +147,7 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
     import_training()
     from kdbench.sweep.inputs import Inputs
     from kdbench.sweep.specs import SpecMaker
+    from kdbench.sweep.stored_models import check_stored_checkpoints
     from kdbench.terms.catalog import allow_imports_from
 
     import_paths = (*library.user_folders, str(Path.cwd()))
@@ -152,9 +155,12 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
     program, inputs = _program(library), Inputs(store.cache, dry_run)
     planner = Planner(store, library, SpecMaker(inputs, program, import_paths))
     stages = [
-        planner.stage(stage, {search: resolved[search] for search in stage.searches})
-        for stage in outline.stages.values()
+        planner.stage(
+            stage, {search: resolved[search] for search in stage.searches}, is_provisional=index > 0
+        )
+        for index, stage in enumerate(outline.stages.values())  # all but the first are planned again
     ]
+    check_stored_checkpoints(run.spec for stage in stages for run in stage.runs if run.is_pending)
     idle = idle_keys(points, [run for stage in stages for run in stage.runs])
     return Plan(
         name=_name(points, configs),

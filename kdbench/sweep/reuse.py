@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from kdbench.console import counted
+from kdbench.models.integrity import find_damage
 from kdbench.models.sources import weight_files
 from kdbench.runs.identity import changed_terms
 from kdbench.runs.store import Result, Store
@@ -46,10 +47,12 @@ class Roster:
 
     store: Store
     launched: Collection[str] = ()  # earlier in this sweep, and so not to be forced again
+    is_provisional: bool = False  # planned with stand-ins for picks, so no model is worth reading yet
     _students: dict[str, PlannedRun] = field(default_factory=dict)
     _teachers: dict[str, PlannedRun] = field(default_factory=dict)
     _forced_teachers: set[str] = field(default_factory=set)
     _judged_teachers: set[str] = field(default_factory=set)  # wanted for their own scores
+    _damaged_teachers: dict[str, str] = field(default_factory=dict)  # with what is wrong
 
     def add(
         self, student: RunSpec | None, teacher: RunSpec | None, settings: dict[str, Any], config: Config
@@ -89,14 +92,17 @@ class Roster:
                 return run
             if run_id not in awaited:
                 return replace(run, state="not needed") if run.is_pending else run
-            return run if weight_files(self.store.run(run_id).model) else run.redone()
+            return run if self._can_teach(run) else run.redone()
 
         return [settled(run) for run in self._teachers.values()]
 
     def warnings(self) -> list[str]:
         reused = [run for run in self._students.values() if run.state == "done"]
         teachers = {run.spec.id: run for run in self.teachers()}
-        found = []
+        found = [
+            f"the teacher, run {run}, is damaged ({damage}), and is trained again. Finished students stay."
+            for run, damage in self._damaged_teachers.items()
+        ]
         for runs, remedy in ((reused, "force=stale"), (teachers.values(), "teacher.force=true")):
             if stale := [run for run in runs if run.state == "done" and run.changed_terms()]:
                 terms = ", ".join(sorted({name for run in stale for name in run.changed_terms()}))
@@ -104,7 +110,8 @@ class Roster:
                     f"the source of the terms {terms} has changed since {_some(stale)} finished. "
                     f"The stored results are reused. To train again, add {remedy}."
                 )
-        if orphans := [run for run in reused if _outlived(run, teachers.get(run.teacher_id or ""))]:
+        taught = (run for run in reused if run.teacher_id not in self._damaged_teachers)
+        if orphans := [run for run in taught if _outlived(run, teachers.get(run.teacher_id or ""))]:
             found.append(
                 f"{_some(orphans)} learnt from an earlier training of the teacher. "
                 "The stored results are reused. To train again, add force=true."
@@ -113,6 +120,15 @@ class Roster:
         if bare := [run for run in wanted if not run.spec.folder.model.exists()]:
             found.append(f"the weights of {_some(bare)} were not kept. To train again, add force=true.")
         return found
+
+    def _can_teach(self, teacher: PlannedRun) -> bool:
+        """Only a teacher that a student awaits is read, so a finished sweep's relaunch hashes no model."""
+        spec, folder = teacher.spec, self.store.run(teacher.spec.id).model
+        if teacher.result is None or not weight_files(folder):
+            return False
+        if not self.is_provisional and (damage := find_damage(folder, teacher.result, spec.model.source)):
+            self._damaged_teachers[spec.id] = damage
+        return spec.id not in self._damaged_teachers
 
     def _look_up(self, spec: RunSpec, settings: dict[str, Any]) -> PlannedRun:
         folder = self.store.run(spec.id)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -9,7 +10,7 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
-from kdbench.console import log
+from kdbench.console import counted, log
 from kdbench.runs import manifest
 from kdbench.runs.keeping import keep_the_best, withdraw
 from kdbench.runs.slurm_queue import keys_with_slurm
@@ -21,6 +22,8 @@ from kdbench.sweep.picks import make_picks
 from kdbench.sweep.plan import Plan, Stage, plan
 from kdbench.sweep.points import Choice
 from kdbench.sweep.waves import Waves, waves_of
+
+_MOST_LISTED = 10
 
 
 @dataclass
@@ -67,6 +70,8 @@ def sweep(
                 for warning in stage.warnings:
                     log.warning(warning)
             progress.run(stage, waves)
+    for warning in progress.closing_warnings():
+        log.warning(warning)
     wants_report = bool(planned.axes) if planned.report == "auto" else planned.report
     return Outcome(planned.store, progress.record(), progress.failures, advice, wants_report, planned.wandb)
 
@@ -78,9 +83,11 @@ class _Progress:
     picks: dict[Search, tuple[Choice, ...]] = field(default_factory=dict)
     records: dict[str, list[manifest.Pick]] = field(default_factory=dict)  # by stage
     failures: dict[str, str] = field(default_factory=dict)
+    lost_bests: list[str] = field(default_factory=list)  # a warning for each
 
     def run(self, stage: Stage, waves: Waves) -> None:
         from kdbench.sweep.sharing import preparations
+        from kdbench.sweep.stored_models import settle_best
 
         store, launched = self.planned.store, self.planned.planner.launched
         self.begun.append(stage)
@@ -106,10 +113,30 @@ class _Progress:
         for run in stage.runs:  # what a kill just after a run's end left undone
             if run.state == "done" and run.result:
                 shutil.rmtree(run.spec.folder.checkpoints, ignore_errors=True)
-                keep_the_best(store, run.result)
+                with suppress(OSError):
+                    keep_the_best(store, run.result)
+        contestants = (run.spec for run in stage.students if run.spec.context.keep == "best")
+        self.lost_bests += settle_best(store, (spec.within(group=waves.group) for spec in contestants))
         if stage.outline.picks:
             self.records[stage.outline.name] = make_picks(stage, store, self.picks)
             self.record().save(store)
+
+    def closing_warnings(self) -> Iterator[str]:
+        """What a job says on a cluster stays in its own log, so this repeats what bears on results."""
+        from kdbench.training.fallbacks import lacked_its_cache
+
+        yield from self.lost_bests[:_MOST_LISTED]
+        if (more := len(self.lost_bests) - _MOST_LISTED) > 0:
+            yield f"keep=best: {more} more groups lack their best run's weights. force=true trains all again."
+        results = (self.planned.store.run(run).result() for run in sorted(self.planned.planner.launched))
+        if live := [
+            result["id"] for result in results if result and lacked_its_cache(result.get("warnings", ()))
+        ]:
+            yield (
+                f"{counted(len(live), 'run')} ({', '.join(live[:3])}{', ...' * bool(live[3:])}) could not "
+                "write the teacher's cache, and a live teacher rounds differently. result.json says so under "
+                "`warnings`. For the same weights as with the cache, free some space and add force=true."
+            )
 
     def record(self) -> manifest.Manifest:
         planned = self.planned
@@ -125,6 +152,12 @@ class _Progress:
                 run.spec.id: run.spec.seedless_id for stage in self.begun for run in stage.students
             },
             fixed=planned.fixed,
+            teachers={
+                run.spec.id: run.teacher_id
+                for stage in self.begun
+                for run in stage.students
+                if run.teacher_id
+            },
         )
 
     def _stages(self) -> Iterator[manifest.Stage]:

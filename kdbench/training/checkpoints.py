@@ -1,14 +1,16 @@
 """Step checkpoints: when to write one, and which one to resume from."""
 
 import errno
+import shutil
 import time
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 import torch
+from torch.utils import _pytree as pytree
 
-from kdbench.console import log
+from kdbench.console import log, size_in_words
 from kdbench.errors import first_line
 from kdbench.files import atomic
 from kdbench.training.settings import CheckpointPolicy
@@ -18,8 +20,20 @@ _TRAINING_PER_SAVING = 20  # timed saves wait long enough to take a twentieth of
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, policy: CheckpointPolicy, fingerprint: str) -> None:
-        """`fingerprint` covers what can change under one id: the teacher's weights and the terms' code."""
+    def __init__(
+        self,
+        folder: Path,
+        policy: CheckpointPolicy,
+        fingerprint: str,
+        reserve: int = 0,
+        warnings: list[str] | None = None,
+    ) -> None:
+        """`fingerprint` covers what can change under one id: the teacher's weights and the terms' code.
+
+        `reserve` bytes stay free for the run's final files. `warnings` are saved too, and gain the earlier
+        attempts' on resuming.
+        """
+        self._reserve, self._warnings, self._is_failing = reserve, [] if warnings is None else warnings, False
         self._folder, self._policy, self._fingerprint = folder, policy, fingerprint
         self._last_saved, self._save_seconds = time.monotonic(), 0.0
 
@@ -33,21 +47,27 @@ class Checkpoints:
     def save(self, step: int, state: dict[str, Any]) -> None:
         started = time.monotonic()
         try:
+            self._make_room(state)
             with atomic(self._folder / f"step-{step:09d}.pt") as temporary:
-                torch.save({"fingerprint": self._fingerprint, "state": state}, temporary)
+                saved = {"fingerprint": self._fingerprint, "state": state, "warnings": self._warnings}
+                torch.save(saved, temporary)
+            self._is_failing = False
         except (OSError, RuntimeError) as error:  # torch raises the latter on a full disk
-            log.warning(
-                f"cannot write a checkpoint ({first_line(error)}). Is the disk full? Training goes on."
-            )
+            if not self._is_failing:
+                log.warning(
+                    f"cannot write a checkpoint ({first_line(error)}). Is the disk full? Training goes on, "
+                    "but an interruption would lose the steps since the last one."
+                )
+            self._is_failing = True
         for path in self._newest_first()[_KEPT:]:
-            path.unlink()
+            path.unlink(missing_ok=True)
         self._last_saved = time.monotonic()
         self._save_seconds = self._last_saved - started
 
     def latest(self) -> dict[str, Any] | None:
         """The newest state that can be used. Those that cannot are removed."""
         for leftover in self._folder.glob(".*.tmp"):
-            leftover.unlink()
+            leftover.unlink(missing_ok=True)
         for path in self._newest_first():
             try:
                 with ZipFile(path) as archive:  # torch does not look at the checksums
@@ -63,11 +83,27 @@ class Checkpoints:
                 log.warning(f"{path} is damaged ({first_line(error)}), and is passed over.")
             else:
                 if saved["fingerprint"] == self._fingerprint:
+                    self._warnings[:0] = [
+                        own for own in saved.get("warnings", ()) if own not in self._warnings
+                    ]
                     state: dict[str, Any] = saved["state"]
                     return state
                 log.warning(f"{path} is passed over: the teacher's weights or a term's code changed since.")
-            path.unlink()
+            path.unlink(missing_ok=True)
         return None
+
+    def _make_room(self, state: dict[str, Any]) -> None:
+        """Gives up the spare checkpoint if that helps, but never the latest before a newer one is whole."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        size = sum(leaf.nbytes for leaf in pytree.tree_leaves(state) if isinstance(leaf, torch.Tensor))
+        usage = shutil.disk_usage(self._folder)
+        if usage.free >= size + self._reserve or not (usage.free or usage.total):  # some mounts give 0
+            return
+        spares = self._newest_first()[1:]
+        if usage.free + sum(path.stat().st_size for path in spares) < size + self._reserve:
+            raise OSError(f"{size_in_words(size)} more would leave no room for the final model")
+        for path in spares:
+            path.unlink(missing_ok=True)
 
     def _newest_first(self) -> list[Path]:
         return sorted(self._folder.glob("step-*.pt"), reverse=True)

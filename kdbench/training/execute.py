@@ -12,10 +12,11 @@ import torch
 import yaml
 
 from kdbench.console import log, show_messages
-from kdbench.errors import OUT_OF_MEMORY, UserError, first_line
+from kdbench.errors import OUT_OF_MEMORY, UserError, first_line, storage_problem
 from kdbench.files import write_text
 from kdbench.runs.claims import ClaimedError, require_held
 from kdbench.runs.keeping import keep_the_best
+from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, dev_score, now
 from kdbench.runs.tracking import Tracker, flatten, plain_key
 from kdbench.terms.catalog import allow_imports_from
@@ -44,7 +45,7 @@ def execute(spec: RunSpec, wait: bool = True) -> str | None:
             if not wait:
                 raise
         except OSError as error:
-            return f"cannot write to {store.root} ({error.strerror})."
+            return storage_problem(error, store.root) or f"cannot write to {store.root} ({error.strerror})."
     return None
 
 
@@ -82,7 +83,7 @@ def _attempt(spec: RunSpec, folder: RunFolder, guard: Callable[[], None]) -> Res
     summary = None
     try:
         result = train(spec, folder, tracker, guard)
-        folder.finish(result)
+        save_with_room(Store(context.output_dir), folder, partial(folder.finish, result))
         summary = _summary(result)
     finally:
         tracker.finish(summary)
@@ -116,10 +117,8 @@ def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
     cause = str(error).replace("Lower lr", "Lower teacher.lr") if spec.role == "teacher" else str(error)
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
         cause = f"{OUT_OF_MEMORY}. Lower {'teacher.' * (spec.role == 'teacher')}batch_size or max_length."
-    elif "No space left" in cause:
-        cause = (
-            f"the disk of {store.root} is full. Free some space, with `kdbench cache --clear` or keep=best."
-        )
+    elif not isinstance(error, UserError) and (problem := storage_problem(error, store.root)):
+        cause = problem
     elif not isinstance(error, UserError):
         cause = f"{type(error).__name__}: {first_line(error)} (the traceback is in {folder.path / 'run.log'})"
     if store.replaced(spec.id).exists():
@@ -131,9 +130,20 @@ def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
     return cause
 
 
+class _RunLog(logging.FileHandler):
+    """Drops the lines that it cannot write: no run should fail for its log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # from opening the file
+            super().emit(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        pass
+
+
 @contextmanager
 def _logging_to(folder: RunFolder) -> Iterator[None]:
-    handler = logging.FileHandler(folder.path / "run.log", encoding="utf-8")
+    handler = _RunLog(folder.path / "run.log", encoding="utf-8", errors="backslashreplace", delay=True)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     log.addHandler(handler)
     try:

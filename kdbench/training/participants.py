@@ -14,6 +14,7 @@ from kdbench.errors import UserError
 from kdbench.features import ModelShape
 from kdbench.models.blueprint import Blueprint, read_blueprint
 from kdbench.models.first_token import average_into_first_token
+from kdbench.models.integrity import find_damage
 from kdbench.models.loading import count_parameters, load_classifier, output_names
 from kdbench.models.network import Network
 from kdbench.models.sources import ModelSource, fetch, local_source, weight_files, weights_digest
@@ -76,8 +77,12 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
     store, source = Store(spec.context.output_dir), teacher.source
     if teacher.run:
         run = store.run(teacher.run)
-        if run.result() is None or not weight_files(run.model):
+        if (result := run.result()) is None or not weight_files(run.model):
             raise UserError(f"its teacher, run {teacher.run}, has not finished. Run the command again.")
+        if damage := find_damage(run.model, result, source):
+            raise UserError(
+                f"its teacher, run {teacher.run}, is damaged ({damage}). The same command trains both again."
+            )
         source = local_source(run.model, source.checkpoint)
     blueprint, folder = read_blueprint(source, "teacher.checkpoint"), fetch(source, "teacher.checkpoint")
     # Not by the student's width, so that what is stored for a teacher is the same whichever run stores it.

@@ -3,13 +3,15 @@
 import shutil
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.models.loading import save_classifier
 from kdbench.models.sources import weights_digest
-from kdbench.runs.store import Result, RunFolder, now
+from kdbench.runs.space import save_with_room
+from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.scoring import Answers, answers_of
@@ -17,6 +19,7 @@ from kdbench.training.checkpoints import Checkpoints
 from kdbench.training.curve import Curve
 from kdbench.training.devices import describe_hardware, library_versions
 from kdbench.training.evaluation import predict, score_splits, write_predictions
+from kdbench.training.fallbacks import lacked_its_cache, recorded_warnings, warn_if_cache_had_no_room
 from kdbench.training.loop import Loop, Metrics, describe_metrics
 from kdbench.training.material import Material
 from kdbench.training.objective import formula
@@ -24,16 +27,24 @@ from kdbench.training.participants import Model, Teacher
 from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
 
+_BYTES_PER_WEIGHT, _BYTES_PER_TOKEN, _BYTES_PER_PREDICTION, _BYTES_OF_RECORDS = 4, 100, 100, 100_000
+
 
 def train(spec: RunSpec, folder: RunFolder, tracker: Tracker, guard: Callable[[], None]) -> Result:
     """`guard` raises if this process may no longer write to the folder."""
     started = time.monotonic()
-    with Setup.of(spec) as setup:
-        return _train(setup, folder, tracker, guard, started)
+    with recorded_warnings() as warnings, Setup.of(spec) as setup:
+        warn_if_cache_had_no_room(setup.cache_note)
+        return _train(setup, folder, tracker, guard, started, warnings)
 
 
 def _train(
-    setup: Setup, folder: RunFolder, tracker: Tracker, guard: Callable[[], None], started: float
+    setup: Setup,
+    folder: RunFolder,
+    tracker: Tracker,
+    guard: Callable[[], None],
+    started: float,
+    warnings: list[str],
 ) -> Result:
     spec, data, teacher, student = setup.spec, setup.data, setup.teacher, setup.load_student()
     answers: dict[str, Answers] = {}
@@ -52,7 +63,9 @@ def _train(
         timeline,
         evaluate=evaluate,
         curve=Curve(folder.curve, tracker.log),
-        checkpoints=Checkpoints(folder.checkpoints, spec.context.checkpoint, fingerprint),
+        checkpoints=Checkpoints(
+            folder.checkpoints, spec.context.checkpoint, fingerprint, _final_size(student, data), warnings
+        ),
         log_every=spec.context.log.every,
         score_every=spec.context.log.score_every,
         guard=guard,
@@ -75,26 +88,16 @@ def _train(
             f"  note: it gives every dev row the same answer. More {key}epochs or a higher {key}lr may help"
         )
     guard()
-    for split in data.scored:
-        write_predictions(
-            folder.predictions(split),
-            data,
-            split,
-            answers[split],
-            teacher.answers[split] if teacher else None,
-        )
-    shutil.rmtree(folder.model, ignore_errors=True)
-    save_classifier(student.network.model, student.blueprint, folder.model, spec.training.max_length)
-    digest = weights_digest(folder.model)
-    if spec.role == "student" and spec.context.keep == "none":
-        shutil.rmtree(folder.model)
+    digests = _save(spec, folder, partial(_write_files, setup, folder, student, answers, loop.curve))
     return {
         **spec.headline(),
+        "working_dir": spec.context.import_paths[-1] if spec.context.import_paths else None,  # the launch's
         "seedless_id": spec.seedless_id,
         "primary_metric": data.task.metrics[0],
         "metrics": metrics,
         **_teacher_record(spec, teacher, data),
-        "teacher_cached": setup.cached is not None,
+        "teacher_cached": setup.cached is not None and not lacked_its_cache(warnings),
+        "warnings": warnings,
         "objective": formula(spec.terms),
         "steps": loop.progress.step,
         "selected_epoch": loop.progress.selected_epoch,
@@ -104,7 +107,7 @@ def _train(
             "origin": _origin(spec),
         },
         "parameters": student.parameter_count,
-        "weights_digest": digest,
+        **digests,
         "keep_group": spec.keep_group,
         **_data_record(spec, data, student),
         "term_sources": term_sources,
@@ -115,6 +118,40 @@ def _train(
         "seconds": round(earlier_seconds + time.monotonic() - started, 3),
         "finished": now(),
     }
+
+
+def _final_size(student: Model, data: TaskData) -> int:
+    """Roughly, in bytes: the model, its tokenizer, the predictions and the result."""
+    return (
+        _BYTES_PER_WEIGHT * student.parameter_count
+        + _BYTES_PER_TOKEN * len(student.blueprint.tokenizer)
+        + _BYTES_PER_PREDICTION * sum(map(len, data.scored.values()))
+        + _BYTES_OF_RECORDS
+    )
+
+
+def _save(spec: RunSpec, folder: RunFolder, write_files: Callable[[], None]) -> dict[str, Any]:
+    """Gives the digests that the files are checked against before any use."""
+    try:
+        save_with_room(Store(spec.context.output_dir), folder, write_files)
+    except Exception:
+        shutil.rmtree(folder.model, ignore_errors=True)  # which also leaves room to record the failure
+        raise
+    digests = {"weights_digest": weights_digest(folder.model), "file_digests": folder.file_digests()}
+    if spec.role == "student" and spec.context.keep == "none":
+        shutil.rmtree(folder.model)
+    return digests
+
+
+def _write_files(
+    setup: Setup, folder: RunFolder, student: Model, answers: dict[str, Answers], curve: Curve
+) -> None:
+    shutil.rmtree(folder.model, ignore_errors=True)
+    curve.save()
+    for split in setup.data.scored:
+        theirs = setup.teacher.answers[split] if setup.teacher else None
+        write_predictions(folder.predictions(split), setup.data, split, answers[split], theirs)
+    save_classifier(student.network.model, student.blueprint, folder.model, setup.spec.training.max_length)
 
 
 def _introduce(setup: Setup, loop: Loop, student: Model) -> None:
