@@ -1,5 +1,7 @@
 """Pins a checkpoint to a hub commit or a content digest, and fetches its files."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -52,8 +54,7 @@ def fetch(source: ModelSource, key: str) -> Path:
         if local_source(source.folder, source.checkpoint).version != source.version:
             raise UserError(f"{key}: {source.folder} changed after planning. Run the command again.")
         return source.folder
-    files = weight_files(source.folder)
-    if files and not any(file.suffix == ".json" for file in files):  # only the hub knows all the shards
+    if _has_all_weights(source.folder):
         return source.folder
     log.info(f"Fetching the weights of {source.checkpoint}")
     for weights in _WEIGHTS:
@@ -63,6 +64,16 @@ def fetch(source: ModelSource, key: str) -> Path:
     raise UnavailableError(
         f"{key}: cannot get PyTorch weights for {source.checkpoint}. Check the connection, or name a folder."
     )
+
+
+def _has_all_weights(folder: Path) -> bool:
+    """Its one file of weights, or an index with every shard that it names."""
+    files = weight_files(folder)
+    if index := next((file for file in files if file.suffix == ".json"), None):
+        with suppress(OSError, ValueError, KeyError):
+            return set(json.loads(index.read_bytes())["weight_map"].values()) <= {file.name for file in files}
+        return False
+    return bool(files) and not any("-of-" in file.name for file in files)
 
 
 def model_files(folder: Path) -> set[Path]:
