@@ -5,6 +5,7 @@ python scripts/slurm_cluster.py start DIR   # prints the SLURM_CONF that clients
 python scripts/slurm_cluster.py stop DIR
 
 It has four stand-in GPUs, arrays of at most 4 jobs, and a partition `urgent` that pre-empts `main`.
+`--max-jobs N` sets MaxJobCount, and makes SLURM forget ended jobs within seconds.
 """
 
 import argparse
@@ -61,11 +62,12 @@ def obstacle() -> str | None:
     return None if os.geteuid() == 0 else "the test cluster needs root"
 
 
-def start(folder: Path) -> Path:
+def start(folder: Path, max_jobs: int | None = None) -> Path:
     for part in ("state", "spool"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     conf, host = folder / "slurm.conf", socket.gethostname().partition(".")[0]
-    conf.write_text(_CONFIG.format(host=host, folder=folder, ports=_free_ports(), gpus=GPUS))
+    limits = f"MaxJobCount={max_jobs}\nMinJobAge=5\n" if max_jobs else ""
+    conf.write_text(_CONFIG.format(host=host, folder=folder, ports=_free_ports(), gpus=GPUS) + limits)
     for number in range(GPUS):
         with suppress(FileExistsError):
             os.mknod(folder / f"gpu{number}", stat.S_IFCHR | 0o600, Path(os.devnull).stat().st_rdev)
@@ -122,10 +124,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("action", choices=["start", "stop"])
     parser.add_argument("folder", type=lambda name: Path(name).resolve())
+    parser.add_argument("--max-jobs", type=int)
     flags = parser.parse_args()
     if reason := obstacle():
         parser.error(reason)
     if flags.action == "start":
-        print(f"export SLURM_CONF={start(flags.folder)}")
+        print(f"export SLURM_CONF={start(flags.folder, flags.max_jobs)}")
     else:
         stop(flags.folder)

@@ -11,8 +11,9 @@ hardware:
   minutes: null        # 240. A run that needs longer saves, and is requeued
   gpus: 1              # or 0
   gpu_type: null
-  cpus: null           # 4
+  cpus: null           # 4, or one for each of runs_per_gpu
   memory_gb: null      # the cluster's
   setup: []            # shell lines that run first, such as module load cuda
   max_parallel: null   # 256 jobs at once
-  runs_per_job: 1
+  runs_per_gpu: 1      # students that train at once in a job, on its GPU, cores and memory
+  runs_per_job: 1      # students that a job trains in all; at least runs_per_gpu

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +15,16 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import DictConfig
 
-from kdbench.errors import Interrupted
+from kdbench.console import show_messages
+from kdbench.errors import OUT_OF_MEMORY, Interrupted
+from kdbench.launchers.fork_server import import_for_forking
 from kdbench.runs.store import now
-from kdbench.startup import import_training
 
 if TYPE_CHECKING:
     from kdbench.training.spec import RunSpec
+
+# How the cause of a failure begins if the run is owed one more try, alone.
+CROWDED_OUT = f"{OUT_OF_MEMORY} beside other runs"
 
 _KEY = "+job.specs"
 _SECONDS_TO_BE_KILLED = 900  # longer than any cluster's grace time
@@ -73,16 +77,11 @@ def returned(cause: str | None) -> JobReturn:
 
 def run_job(config: DictConfig) -> str | None:
     """Hydra's task function. Gives the cause if a run failed."""
-    import_training()
-    from kdbench.training.devices import require_working_gpu
-    from kdbench.training.execute import execute
-
-    causes: list[str | None] = []
+    import_for_forking()
+    jobs = [Job(Path(path)) for path in config.job.specs]
+    is_shared = len(jobs) > 1 and jobs[0].spec.context.slots.runs_per_gpu > 1
     try:
-        for path in config.job.specs:
-            if any(causes):
-                require_working_gpu()  # else the job ends here, and its other runs get new ones
-            causes.append(execute(Job(Path(path)).spec))
+        causes = _run_together(jobs) if is_shared else _run_in_turn(jobs)
     except Interrupted as stop:
         if os.getenv("SUBMITIT_EXECUTOR") == "slurm":
             _hand_back_to_slurm(stop.signal_number)
@@ -90,8 +89,31 @@ def run_job(config: DictConfig) -> str | None:
     return next(filter(None, causes), None)
 
 
+def _run_in_turn(jobs: Sequence[Job]) -> list[str | None]:
+    from kdbench.training.devices import require_working_gpu
+    from kdbench.training.execute import execute
+
+    causes: list[str | None] = []
+    for job in jobs:
+        if any(causes):
+            require_working_gpu()  # else the job ends here, and its other runs get new ones
+        causes.append(execute(job.spec))
+    return causes
+
+
+def _run_together(jobs: Sequence[Job]) -> list[str | None]:
+    """In a SLURM job, which has done nothing but import. Its launcher retries what is crowded out."""
+    from kdbench.launchers.local import Pool
+    from kdbench.launchers.slots import divide_job
+    from kdbench.training.signals import StopRequests
+
+    show_messages()
+    with StopRequests() as stop, closing(Pool(divide_job(jobs[0].spec.context.slots), in_job=True)) as pool:
+        return pool.run(jobs, stop.honour)
+
+
 def _hand_back_to_slurm(signal_number: int) -> None:
-    """The run has saved its checkpoint."""
+    """Every run that was training has saved its checkpoint."""
     signal.raise_signal(signal_number)  # at a time limit, submitit's handler now requeues the job
     # After SIGTERM, SLURM requeues a pre-empted job only if it did not end by itself.
     time.sleep(_SECONDS_TO_BE_KILLED)

@@ -1,51 +1,45 @@
-"""A queue of jobs over this machine's slots, each with a warm worker."""
+"""A queue of jobs over the slots of this machine, or of a SLURM job, each with a warm worker."""
 
-import os
 import signal
-import subprocess
-import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from tempfile import TemporaryFile
+from typing import Literal
 
 from kdbench.console import counted, log
+from kdbench.errors import OUT_OF_MEMORY
 from kdbench.launchers.board import Board
-from kdbench.launchers.jobs import Job
+from kdbench.launchers.fork_server import ForkServer, last_line
+from kdbench.launchers.jobs import CROWDED_OUT, Job
 from kdbench.launchers.slots import Slot
 from kdbench.launchers.worker import Message
 
 _SECONDS_BETWEEN_DISPLAYS = 0.5
 _SECONDS_TO_SAVE = 120
+_KILLED = "its process was killed, most likely for want of memory."
+
+_Memory = Literal["device", "machine"]
 
 
 class _Worker:
-    def __init__(self, slot: Slot) -> None:
+    def __init__(self, slot: Slot, server: ForkServer) -> None:
         self.pipe, theirs = Pipe()
+        self.slot = slot
         self.job: Job | None = None
+        self.neighbours: set[str | None] = set()  # the GPUs of the workers that lived during its job
         self._errors = TemporaryFile()  # noqa: SIM115  # closed by `stop`
-        search_path = os.pathsep.join(filter(None, sys.path))
         with theirs:
-            self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "kdbench.launchers.worker",
-                    str(theirs.fileno()),
-                    str(os.getpid()),
-                ],
-                env=os.environ | slot.environment | {"PYTHONPATH": search_path},
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,  # each run has its own log
-                stderr=self._errors,
-            )
+            self.process = server.start_worker(slot.environment, theirs, self._errors)
+
+    @property
+    def has_died(self) -> bool:
+        return self.process.wait(0) is not None
 
     def give(self, job: Job, may_wait: bool) -> None:
-        self.job = job
+        self.job, self.neighbours = job, set()
         with suppress(OSError):  # if it has died, the next message says so
             self.pipe.send((str(job.path), may_wait))
 
@@ -57,29 +51,34 @@ class _Worker:
         return None
 
     def cause_of_death(self) -> str:
-        if (status := self.process.wait()) == -signal.SIGKILL:
-            return (
-                "its process was killed, most likely for want of memory. Lower hardware.slots or batch_size."
-            )
-        self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - 300))
-        last_line = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if (status := self.process.wait() or 0) == -signal.SIGKILL:
+            return _KILLED
         ending = signal.Signals(-status).name if status < 0 else f"status {status}"
-        return f"its process ended with {ending}. {last_line}".strip()
+        return f"its process ended with {ending}. {last_line(self._errors)}".strip()
+
+    def shared_memory_behind(self, cause: str | None) -> _Memory | None:
+        """Which memory its job ran out of, if other workers had a share of it."""
+        if cause and cause.startswith(_KILLED) and self.neighbours:
+            return "machine"
+        if cause and cause.startswith(OUT_OF_MEMORY) and self.slot.gpu in self.neighbours:
+            return "device"
+        return None
 
     def stop(self) -> None:
         try:
-            with suppress(subprocess.TimeoutExpired):
-                self.process.wait(_SECONDS_TO_SAVE)
+            self.process.wait(_SECONDS_TO_SAVE)
         finally:
-            self.process.kill()
+            self.process.send_signal(signal.SIGKILL)
             self.process.wait()
             self.pipe.close()
             self._errors.close()
 
 
 class Pool:
-    def __init__(self, slots: Sequence[Slot]) -> None:
-        self._slots = slots
+    def __init__(self, slots: Sequence[Slot], in_job: bool = False) -> None:
+        """`in_job`: this process is a SLURM job's, and has computed nothing."""
+        self._slots, self._in_job = slots, in_job
+        self._server = ForkServer(slots[0].environment, from_this_process=in_job)
         self._workers: dict[int, _Worker] = {}  # by slot; started when first needed
         self._warned: set[str | None] = set()
 
@@ -89,70 +88,136 @@ class Pool:
         threads = counted(self._slots[0].threads, "thread")
         return f"{counted(len(self._slots), 'slot')} on {where}, with {threads} each"
 
-    def run(self, jobs: Sequence[Job]) -> list[str | None]:
-        """Gives each job's cause of failure."""
-        queue = deque((job, False) for job in jobs)
+    def run(self, jobs: Sequence[Job], check: Callable[[], None] = lambda: None) -> list[str | None]:
+        """Gives each job's cause of failure. `check` is called often, and stops the work by raising."""
         with Board(jobs) as board:
-            while len(board.causes) < len(jobs):
-                for index, slot in enumerate(self._slots):
-                    if queue and (worker := self._idle_worker(index, slot)):
-                        worker.give(*queue.popleft())
-                busy = {index: worker for index, worker in self._workers.items() if worker.job}
-                ready = wait([worker.pipe for worker in busy.values()], _SECONDS_BETWEEN_DISPLAYS)
-                for index, worker in busy.items():
-                    if worker.pipe in ready or worker.process.poll() is not None:
-                        queue.extend((job, True) for job in self._hear(index, board))
-                board.show([worker.job for worker in self._workers.values() if worker.job])
+            crowded_out = self._work_off(jobs, range(len(self._slots)), board, check)
+            if self._in_job:  # the launcher gives each a job of its own
+                for job in crowded_out:
+                    board.end(job, self._crowding)
+            else:
+                self._try_alone(crowded_out, board, check)
             return [board.causes[job] for job in jobs]
 
     def close(self) -> None:
         """A worker that is training saves a checkpoint first."""
+        if any(worker.job for worker in self._workers.values()):
+            log.info(
+                "Waiting for the runs to save." + " Ctrl-C again ends them at once." * (not self._in_job)
+            )
+        try:
+            self._stop_workers()
+        finally:
+            self._server.close()
+
+    @property
+    def _sharing_key(self) -> str:
+        gpus = [slot.gpu for slot in self._slots if slot.gpu]
+        return "hardware.runs_per_gpu" if self._in_job or len(set(gpus)) < len(gpus) else "hardware.slots"
+
+    @property
+    def _crowding(self) -> str:
+        return f"{CROWDED_OUT}. Lower {self._sharing_key}."
+
+    def _try_alone(self, crowded_out: dict[Job, _Memory], board: Board, check: Callable[[], None]) -> None:
+        """With a GPU to itself, or the whole machine if it was that whose memory ran out."""
+        gpus = [slot.gpu for slot in self._slots]
+        for memory, slots in (("device", sorted(set(map(gpus.index, gpus)))), ("machine", [0])):
+            if again := [job for job, own in crowded_out.items() if own == memory]:
+                log.info(f"Trying again alone: {counted(len(again), 'run')} that ran out of memory")
+                self._stop_workers()  # an idle one holds memory too
+                self._work_off(again, slots, board, check, is_last_try=True)
+        if rescued := sum(not board.causes[job] for job in crowded_out):
+            log.warning(
+                f"{counted(rescued, 'run')} ran out of memory beside other runs, and finished alone. "
+                f"Lower {self._sharing_key}."
+            )
+
+    def _work_off(
+        self,
+        jobs: Sequence[Job],
+        slots: Sequence[int],
+        board: Board,
+        check: Callable[[], None],
+        is_last_try: bool = False,
+    ) -> dict[Job, _Memory]:
+        """Gives the jobs that ran out of memory beside others. All the rest have ended on the board."""
+        crowded_out: dict[Job, _Memory] = {}
+        queue = deque((job, False) for job in jobs)
+        while queue or any(worker.job for worker in self._workers.values()):
+            for index in slots:
+                if queue and (worker := self._idle_worker(index)):
+                    worker.give(*queue.popleft())
+            busy = {index: worker for index, worker in self._workers.items() if worker.job}
+            for worker in busy.values():
+                worker.neighbours |= {own.slot.gpu for own in self._workers.values() if own is not worker}
+            ready = wait([worker.pipe for worker in busy.values()], _SECONDS_BETWEEN_DISPLAYS)
+            check()
+            for index, worker in busy.items():
+                job = worker.job
+                if not job or not (worker.pipe in ready or worker.has_died):
+                    continue
+                message = self._hear(index, job)
+                if message.kind == "claimed":  # another process has it, so it goes last
+                    queue.append((job, True))
+                elif message.kind == "warning":
+                    self._warn_once(job, message.text)
+                elif not is_last_try and (memory := worker.shared_memory_behind(message.text)):
+                    job.fail(self._crowding)  # stands if there is no other try
+                    crowded_out[job] = memory
+                else:
+                    board.end(job, message.text)
+            board.show([worker.job for worker in self._workers.values() if worker.job])
+        return crowded_out
+
+    def _idle_worker(self, index: int) -> _Worker | None:
+        worker = self._workers.get(index)
+        if worker and not worker.job and worker.has_died:
+            self._retire(index)
+        if index not in self._workers:
+            if self._server.has_died:
+                self._server.close()
+                self._server = ForkServer(self._slots[0].environment)
+            self._workers[index] = _Worker(self._slots[index], self._server)
+        return None if self._workers[index].job else self._workers[index]
+
+    def _hear(self, index: int, job: Job) -> Message:
+        """A worker's death comes as the end of its job."""
+        worker = self._workers[index]
+        message = worker.receive()
+        if message and message.kind == "warning":
+            return message
+        worker.job = None
+        if message is None:
+            cause = worker.cause_of_death()
+            self._retire(index)
+            if not job.spec.context.prepare_only and job.spec.is_done():
+                return Message("ended")
+            if cause == _KILLED:
+                cause += f" Lower {'teacher.' * (job.spec.role == 'teacher')}batch_size or max_length"
+                cause += ", or raise hardware.memory_gb." if self._in_job else "."
+            return Message("ended", job.fail(cause))
+        if message.text and worker.slot.gpu:  # a failure can leave CUDA unusable for the rest of a process
+            self._retire(index)
+        return message
+
+    def _warn_once(self, job: Job, text: str | None) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            log.warning(f"{job.spec.id}: {text}")
+
+    def _retire(self, index: int) -> None:
+        worker = self._workers.pop(index)
+        worker.process.send_signal(signal.SIGTERM)
+        worker.stop()
+
+    def _stop_workers(self) -> None:
         workers, self._workers = list(self._workers.values()), {}
-        if any(worker.job for worker in workers):
-            log.info("Waiting for the runs to save. Ctrl-C again ends them at once.")
         try:
             for worker in workers:
-                worker.process.terminate()
+                worker.process.send_signal(signal.SIGTERM)
             for worker in workers:
                 worker.stop()
         finally:
             for worker in workers:
-                worker.process.kill()
-
-    def _idle_worker(self, index: int, slot: Slot) -> _Worker | None:
-        worker = self._workers.get(index)
-        if worker and not worker.job and worker.process.poll() is not None:
-            self._retire(index)
-        if index not in self._workers:
-            self._workers[index] = _Worker(slot)
-        return None if self._workers[index].job else self._workers[index]
-
-    def _hear(self, index: int, board: Board) -> list[Job]:
-        """Gives the job if another process has it, so that it goes last and the slot stays busy."""
-        worker = self._workers[index]
-        job, message = worker.job, worker.receive()
-        assert job is not None
-        if message and message.kind == "warning":
-            if message.text not in self._warned:
-                self._warned.add(message.text)
-                log.warning(f"{job.spec.id}: {message.text}")
-            return []
-        worker.job = None
-        if message is None:
-            cause = worker.cause_of_death()
-            board.end(
-                job, None if not job.spec.context.prepare_only and job.spec.is_done() else job.fail(cause)
-            )
-        elif message.kind == "claimed":
-            return [job]
-        else:
-            board.end(job, message.text)
-        # A failure can leave CUDA unusable for the rest of a process.
-        if message is None or (message.text and self._slots[index].gpu):
-            self._retire(index)
-        return []
-
-    def _retire(self, index: int) -> None:
-        worker = self._workers.pop(index)
-        worker.process.terminate()
-        worker.stop()
+                worker.process.send_signal(signal.SIGKILL)

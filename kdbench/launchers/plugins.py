@@ -38,8 +38,10 @@ class LocalLaunches:
 def launch_on_slurm(
     launcher: Callable[..., Any], parameters: dict[str, Any], overrides: Overrides
 ) -> list[JobReturn]:
+    from kdbench.launchers.sbatch import Sbatch
     from kdbench.launchers.slurm import SlurmWave
-    from kdbench.launchers.slurm_request import request
+    from kdbench.launchers.slurm_feeder import Feeder
+    from kdbench.launchers.slurm_request import request, students_per_job
 
     jobs = list(map(Job.of, overrides))
     spec, common, state = jobs[0].spec, overrides[0][:-1], Singleton.get_state()
@@ -48,7 +50,9 @@ def launch_on_slurm(
         """As Hydra's own launcher passes them."""
         return [*common, override_for(group)], "hydra.sweep.dir", 0, "", state
 
-    cluster = spec.context.cluster
-    wave = SlurmWave(Store(spec.context.output_dir), request(parameters, cluster), launcher, arguments)
+    cluster, slots = spec.context.cluster, spec.context.slots
     is_student = spec.role == "student" and not spec.context.prepare_only
-    return list(map(returned, wave.run(jobs, cluster.runs_per_job if is_student else 1)))
+    sbatch = Sbatch(request(parameters, cluster, slots, is_shared=is_student))
+    runs_per_job = students_per_job(cluster, slots) if is_student else 1
+    feeder = Feeder(Store(spec.context.output_dir), sbatch, launcher, arguments, runs_per_job)
+    return list(map(returned, SlurmWave(feeder).run(jobs)))

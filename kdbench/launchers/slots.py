@@ -1,4 +1,4 @@
-"""How a machine is divided between runs."""
+"""How a machine, or a SLURM job, is divided between runs."""
 
 import os
 from collections.abc import Sequence
@@ -25,6 +25,18 @@ class Slot:
             ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), str(self.threads)
         )
         return threads | {"CUDA_VISIBLE_DEVICES": self.gpu or ""}
+
+
+class JobSlot(Slot):
+    """A place in a SLURM job, whose own environment already says which GPU and how many threads."""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {}
+
+
+def divide_job(wish: Slots) -> list[Slot]:
+    return [JobSlot(os.getenv("CUDA_VISIBLE_DEVICES") or None, torch.get_num_threads())] * wish.runs_per_gpu
 
 
 def divide_machine(hardware: Hardware, wish: Slots) -> list[Slot]:

@@ -1,33 +1,20 @@
-"""What a SLURM job asks for, and how a wave is cut into arrays."""
+"""What a SLURM job asks for."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from math import ceil
-from typing import Any, TypeVar
+from typing import Any
 
 from kdbench.errors import UserError
-from kdbench.runs.slurm_queue import slurm
-from kdbench.training.settings import Cluster
+from kdbench.training.settings import Cluster, Slots
 
-Item = TypeVar("Item")
-
-_FLAGS = {"timeout_min": "time", "mem_gb": "mem"}  # where sbatch's name is not submitit's
-_CHECKED = (
-    "partition",
-    "account",
-    "qos",
-    "constraint",
-    "exclude",
-    "gres",
-    "cpus_per_task",
-    "gpus_per_node",
-    *_FLAGS,
-)
+_RENAMED = {"name": "job_name", "timeout_min": "time", "mem_gb": "mem", "tasks_per_node": "ntasks_per_node"}
 
 
-def request(launcher: dict[str, Any], cluster: Cluster) -> dict[str, Any]:
-    """The parameters of Hydra's submitit launcher, with the keys under `hardware` laid over them."""
+def request(
+    launcher: dict[str, Any], cluster: Cluster, slots: Slots, is_shared: bool = True
+) -> dict[str, Any]:
+    """The parameters of Hydra's submitit launcher with `hardware` laid over them, under sbatch's names.
+
+    `is_shared`: the job's cores are divided between `runs_per_gpu` runs. That changes only their threads.
+    """
     given = cluster.model_dump(include={"partition", "account", "qos", "constraint"}) | {
         "timeout_min": cluster.minutes,
         "cpus_per_task": cluster.cpus,
@@ -37,62 +24,28 @@ def request(launcher: dict[str, Any], cluster: Cluster) -> dict[str, Any]:
     merged: dict[str, Any] = launcher | {key: value for key, value in given.items() if value is not None}
     if cluster.gpus and not (merged["gres"] or merged["gpus_per_node"]):
         merged["gres"] = ":".join(filter(None, ["gpu", cluster.gpu_type, str(cluster.gpus)]))
+    if merged["cpus_per_task"] and not cluster.cpus:  # a run needs a core to feed the GPU
+        merged["cpus_per_task"] = max(merged["cpus_per_task"], slots.runs_per_gpu)
     # srun does not inherit the job's cores, and PyTorch would take the whole node's.
     cores = merged["cpus_per_task"] or 1
+    threads = max(1, cores // slots.runs_per_gpu) if is_shared else cores
     merged["setup"] = [
-        f"export SRUN_CPUS_PER_TASK={cores} OMP_NUM_THREADS={cores}",
+        f"export SRUN_CPUS_PER_TASK={cores} OMP_NUM_THREADS={threads} MKL_NUM_THREADS={threads}",
+        "export SLURM_EXPORT_ENV=ALL",  # else `--export=NONE` would undo these lines too
         *(merged["setup"] or ()),
         *cluster.setup,
     ]
     merged["signal_delay_s"] = min(merged["signal_delay_s"], 15 * merged["timeout_min"])
     merged["additional_parameters"] = {"requeue": True, **merged["additional_parameters"]}
-    return merged
+    merged["mem_gb"] = merged["mem_gb"] and f"{merged['mem_gb']}G"
+    merged["wckey"] = None  # submitit's own is refused where keys are enforced
+    return {_RENAMED.get(key, key): value for key, value in merged.items()}
 
 
-def check_request(parameters: dict[str, Any]) -> None:
-    """Asks the cluster whether it could ever run such a job."""
-    wanted = {_FLAGS.get(key, key): parameters[key] for key in _CHECKED if parameters[key] is not None}
-    wanted |= {"mem": f"{wanted['mem']}G"} if "mem" in wanted else {}
-    flags = [
-        f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
-        for key, value in (wanted | parameters["additional_parameters"]).items()
-    ]
-    slurm("sbatch", "--version")
-    try:
-        slurm("sbatch", "--test-only", *flags, "--wrap=true")
-    except UserError as error:
-        offers = slurm("sinfo", "--noheader", "--format=%P (%l, %c cpus, %m MB, gres %G)").splitlines()
+def students_per_job(cluster: Cluster, slots: Slots) -> int:
+    if 1 < cluster.runs_per_job < slots.runs_per_gpu:
         raise UserError(
-            f"{error}\nThe job asks for {' '.join(flags)}.\nThe partitions are {'; '.join(offers[:12])}.\n"
-            "Change hardware.partition, .account, .minutes, .gpus, .gpu_type, .cpus or .memory_gb."
-        ) from error
-
-
-def largest_array() -> int:
-    limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", slurm("scontrol", "show", "config"))
-    return max(1, min(map(int, limits), default=1000))
-
-
-@dataclass(frozen=True)
-class Array:
-    tasks: range
-    parallel: int
-    after: int | None  # the array that must end first
-
-
-def split_into_arrays(tasks: int, largest: int, parallel: int) -> list[Array]:
-    """All are submitted at once, so that they need no launcher, yet at most `parallel` tasks run together."""
-    count = ceil(tasks / largest)
-    lanes = min(count, parallel)
-    return [
-        Array(
-            range(index * tasks // count, (index + 1) * tasks // count),
-            parallel // lanes + (index % lanes < parallel % lanes),
-            index - lanes if index >= lanes else None,
+            f"hardware.runs_per_gpu={slots.runs_per_gpu} needs that many runs in a job, but "
+            f"hardware.runs_per_job={cluster.runs_per_job}. Raise runs_per_job, or leave it out."
         )
-        for index in range(count)
-    ]
-
-
-def in_groups(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
+    return max(cluster.runs_per_job, slots.runs_per_gpu)

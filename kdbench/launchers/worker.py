@@ -1,4 +1,4 @@
-"""A process that does the jobs of one slot, one after another. Its arguments are a pipe and its launcher."""
+"""A process that does the jobs of one slot, one after another. Its arguments are a pipe and its parent."""
 
 import gc
 import logging
@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,6 +17,7 @@ from kdbench.errors import raise_on_sigterm
 from kdbench.runs.claims import ClaimedError
 from kdbench.startup import import_training
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 _SECONDS_TO_SAVE = 60
 
 
@@ -24,27 +26,33 @@ class Message(NamedTuple):
     text: str | None = None  # the warning, or the cause of a failure
 
 
-def serve(pipe: Connection, launcher: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher hears Ctrl-C too, and passes it on
-    threading.Thread(target=_stop_without, args=(launcher,), daemon=True).start()
-    log.addHandler(_Relay(pipe))
+def serve(pipe: Connection, parent: int) -> None:
+    # The pool hears Ctrl-C and SLURM's warning too, and passes them on as SIGTERM.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt), raise_on_sigterm():
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        threading.Thread(target=_stop_without, args=(parent,), daemon=True).start()
+        log.addHandler(_Relay(pipe))
+        import_training()
+        _do_jobs(pipe)
 
-    import_training()
+
+def _do_jobs(pipe: Connection) -> None:
     import torch
 
     from kdbench.launchers.jobs import Job
     from kdbench.training.execute import execute
 
-    with raise_on_sigterm():
-        while True:
-            path, wait = pipe.recv()
-            try:
-                message = Message("ended", execute(Job(Path(path)).spec, wait))
-            except ClaimedError:
-                message = Message("claimed")
-            gc.collect()
-            torch.cuda.empty_cache()
-            pipe.send(tuple(message))
+    while True:
+        path, wait = pipe.recv()
+        try:
+            message = Message("ended", execute(Job(Path(path)).spec, wait))
+        except ClaimedError:
+            message = Message("claimed")
+        gc.collect()
+        torch.cuda.empty_cache()
+        pipe.send(tuple(message))
 
 
 class _Relay(logging.Handler):
@@ -57,9 +65,9 @@ class _Relay(logging.Handler):
             self._pipe.send(tuple(Message("warning", record.getMessage())))
 
 
-def _stop_without(launcher: int) -> None:
-    """A launcher that is killed leaves no worker behind."""
-    while os.getppid() == launcher:
+def _stop_without(parent: int) -> None:
+    """A launcher that is killed leaves no worker behind: its fork server, the parent, ends with it."""
+    while os.getppid() == parent:
         time.sleep(0.5)
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(_SECONDS_TO_SAVE)
@@ -67,7 +75,4 @@ def _stop_without(launcher: int) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        serve(Connection(int(sys.argv[1])), launcher=int(sys.argv[2]))
-    except (EOFError, ConnectionError, KeyboardInterrupt):
-        sys.exit(0)
+    serve(Connection(int(sys.argv[1])), parent=int(sys.argv[2]))

@@ -2,10 +2,12 @@
 
 import getpass
 import json
+import os
 import re
 import subprocess
 import uuid
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,9 +43,16 @@ class QueueEntry:
         return self.state in _ENDED
 
 
-def slurm(*command: str) -> str:
+def slurm(*command: str, script: str = "", environment: Mapping[str, str] | None = None) -> str:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS_TO_ANSWER)
+        done = subprocess.run(
+            command,
+            input=script,
+            env=query_environment(os.environ) if environment is None else environment,
+            capture_output=True,
+            text=True,
+            timeout=_SECONDS_TO_ANSWER,
+        )
     except FileNotFoundError:
         raise UserError(
             f"hardware=slurm: there is no {command[0]} on this machine. Run the command on the cluster's "
@@ -54,6 +63,12 @@ def slurm(*command: str) -> str:
     if done.returncode:
         raise UserError(f"hardware=slurm: {command[0]} says: {' '.join(done.stderr.split())[:400]}")
     return done.stdout
+
+
+def query_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without a user's filters, which would hide jobs, and asking the cluster that sbatch submits to."""
+    kept = {name: value for name, value in environment.items() if not name.startswith(("SQUEUE_", "SINFO_"))}
+    return kept | ({"SLURM_CLUSTERS": kept["SBATCH_CLUSTERS"]} if "SBATCH_CLUSTERS" in kept else {})
 
 
 def read_queue() -> dict[Place, QueueEntry]:
@@ -67,12 +82,28 @@ def read_queue() -> dict[Place, QueueEntry]:
         f"--user={getpass.getuser()}",
         "--format=%K|%i|%T|%r|%j",
     )
-    rows = (line.split("|", 4) for line in listing.splitlines())
-    return {
-        (row[4], int(row[0]) if row[0].isdigit() else 0): QueueEntry(*row[1:4])
-        for row in rows
-        if len(row) == 5
-    }
+    rows = [row for line in listing.splitlines() if len(row := line.split("|", 4)) == 5]
+    queue = {(row[4], int(row[0])): QueueEntry(*row[1:4]) for row in rows if row[0].isdigit()}
+    # No index: a job that is no array, or the one entry for all of an array's tasks that never began.
+    for row in (row for row in rows if not row[0].isdigit()):
+        queue[row[4], -1 if (row[4], 0) in queue else 0] = QueueEntry(*row[1:4])
+    return queue
+
+
+@dataclass(frozen=True)
+class Submission:
+    """One of our arrays, as the queue shows it."""
+
+    name: str
+    job_id: str
+    keys: list[list[str]]  # the work of each task
+    alive: list[int]  # the tasks that are queued or running
+    listed: int  # those, and the ended ones that SLURM still remembers
+    lane: str  # it starts after the earlier arrays of this lane
+    width: int | None  # its tasks that may run at once, if that was recorded
+
+    def places(self) -> dict[str, Place]:
+        return {key: (self.name, index) for index in self.alive for key in self.keys[index]}
 
 
 @dataclass(frozen=True)
@@ -83,29 +114,34 @@ class Submissions:
     def folder(self) -> Path:
         return self.store.root / "locks" / "slurm"
 
-    def announce(self, keys: Sequence[Sequence[str]]) -> str:
+    def announce(self, keys: Sequence[Sequence[str]], lane: str, width: int) -> str:
         """Records each array index's work under a new job name: before sbatch, so that none is unknown."""
         name = f"kdbench-{uuid.uuid4().hex[:10]}"
-        write_json(self.folder / f"{name}.json", keys)
+        write_json(self.folder / f"{name}.json", {"keys": keys, "lane": lane, "width": width})
         return name
 
-    def active(self, queue: dict[Place, QueueEntry]) -> dict[str, Place]:
-        """By key, the jobs that are queued or running."""
-        found: dict[str, Place] = {}
-        for name in {
-            name for (name, _), entry in queue.items() if not entry.has_ended and name.startswith("kdbench-")
-        }:
+    def listed(self, queue: dict[Place, QueueEntry]) -> list[Submission]:
+        """This store's arrays in the queue."""
+        arrays: dict[str, dict[int, QueueEntry]] = defaultdict(dict)
+        for (name, index), entry in queue.items():
+            if name.startswith("kdbench-"):
+                arrays[name][index] = entry
+        found = []
+        for name, tasks in arrays.items():
             with suppress(OSError, ValueError):
-                for index, keys in enumerate(json.loads((self.folder / f"{name}.json").read_bytes())):
-                    if (name, index) in queue and not queue[name, index].has_ended:
-                        found |= dict.fromkeys(keys, (name, index))
+                record = json.loads((self.folder / f"{name}.json").read_bytes())
+                if isinstance(record, list):  # the first release kept only the keys
+                    record = {"keys": record, "lane": name, "width": None}
+                alive = [index for index, entry in tasks.items() if not entry.has_ended]
+                job_id = next(iter(tasks.values())).job_id.partition("_")[0]
+                found.append(Submission(name, job_id, alive=alive, listed=len(tasks), **record))
         return found
 
 
 def keys_with_slurm(store: Store) -> set[str]:
     if (submissions := Submissions(store)).folder.exists():
         with suppress(UserError):  # the store may be read away from its cluster
-            return set(submissions.active(read_queue()))
+            return {key for array in submissions.listed(read_queue()) for key in array.places()}
     return set()
 
 

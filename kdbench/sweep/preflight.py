@@ -4,13 +4,16 @@ from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
+from kdbench.console import log
 from kdbench.errors import UserError
+from kdbench.launchers.sbatch import Sbatch
 from kdbench.launchers.slots import divide_machine
-from kdbench.launchers.slurm_request import check_request, request
+from kdbench.launchers.slurm_request import request, students_per_job
 from kdbench.models.heads import check_head_weights
 from kdbench.models.sources import ModelSource, fetch, weight_files
 from kdbench.runs.tracking import choose_mode
 from kdbench.sweep.plan import Plan
+from kdbench.sweep.waves import use_sweep_folder
 from kdbench.training.devices import choose_device
 
 
@@ -31,19 +34,34 @@ def check_launcher(plan: Plan, master: DictConfig) -> None:
     """That the keys under `hardware` suit the launcher, and that it can have what they ask for."""
     launcher = master.hydra.runtime.choices["hydra/launcher"]
     contexts = [run.spec.context for run in plan.runs]
-    for name, keys in (("local", contexts[0].slots), ("slurm", contexts[0].cluster)) if contexts else ():
-        for key in keys.model_dump(exclude_defaults=True) if launcher != f"kdbench_{name}" else ():
-            raise UserError(f"hardware.{key} belongs to hardware={name}. Give that, as the only hardware.")
+    if not contexts:
+        return
+    slots, cluster = contexts[0].slots, contexts[0].cluster
+    owners = dict.fromkeys(slots.model_dump(exclude_defaults=True), ("local",))
+    owners |= dict.fromkeys(cluster.model_dump(exclude_defaults=True), ("slurm",))
+    for key, names in owners.items():
+        takers = ("local", "slurm") if key == "runs_per_gpu" else names
+        if launcher not in (f"kdbench_{name}" for name in takers):
+            raise UserError(
+                f"hardware.{key} belongs to hardware={' or '.join(takers)}. Give that, as the only hardware."
+            )
+    students_per_job(cluster, slots)
     if plan.dry_run or not plan.pending:
         return
     if launcher == "kdbench_slurm":
+        use_sweep_folder(plan, master)
         parameters = cast(dict[str, Any], OmegaConf.to_container(master.hydra.launcher, resolve=True))
-        check_request(request(parameters, contexts[0].cluster))
+        del parameters["_target_"]
+        Sbatch(request(parameters, cluster, slots)).check()
     elif launcher in ("basic", "kdbench_local"):
         for hardware in {context.hardware for context in contexts}:
             choose_device(hardware)
-            if launcher == "kdbench_local":
-                divide_machine(hardware, contexts[0].slots)
+            if (
+                launcher == "kdbench_local"
+                and not divide_machine(hardware, slots)[0].gpu
+                and slots.runs_per_gpu > 1
+            ):
+                log.warning("hardware.runs_per_gpu has no effect without a GPU. Set hardware.slots.")
 
 
 def prepare_launch(plan: Plan) -> bool:

@@ -51,8 +51,7 @@ class Waves:
 def waves_of(
     planned: Plan, context: HydraContext, task_function: TaskFunction, master: DictConfig
 ) -> Iterator[Waves]:
-    folder = planned.store.sweep(planned.id)
-    OmegaConf.update(master, "hydra.sweep.dir", str(folder).replace("${", r"\${"))
+    folder = use_sweep_folder(planned, master)
     launcher = Plugins.instance().instantiate_launcher(context, task_function, master)
     common = [*master.hydra.overrides.task, f"hydra.sweep.dir={literal(folder)}", "hydra.sweep.subdir=."]
     # A folder of its own, since another launch of this sweep may differ in hardware or in `force`.
@@ -64,6 +63,13 @@ def waves_of(
         if hasattr(launcher, "launches"):
             launcher.launches.close()
     shutil.rmtree(jobs, ignore_errors=True)  # only after a regular end: else a cluster may still need them
+
+
+def use_sweep_folder(planned: Plan, master: DictConfig) -> Path:
+    """Makes it Hydra's too, so that a launcher keeps its logs there."""
+    folder = planned.store.sweep(planned.id)
+    OmegaConf.update(master, "hydra.sweep.dir", str(folder).replace("${", r"\${"))
+    return folder
 
 
 def _cause(job: JobReturn) -> str | None:

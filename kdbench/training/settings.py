@@ -78,7 +78,7 @@ class Hardware(Schema):
 
 
 class Slots(Schema):
-    """The keys that `hardware=local` adds."""
+    """The keys that `hardware=local` adds. `hardware=slurm` takes `runs_per_gpu` too."""
 
     slots: Count | None = None  # runs at once
     runs_per_gpu: Count = 1
