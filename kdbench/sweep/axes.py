@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -112,6 +113,7 @@ def _axis_of(override: Override, library: Library) -> Axis:
     return Axis(key, (), library.is_group(override.key_or_group), prefix)
 
 
+@lru_cache(maxsize=256)  # Hydra takes milliseconds for one, and a launch reads each several times
 def _grammar(text: str) -> Override:
     try:
         return OverridesParser.create().parse_overrides([text])[0]

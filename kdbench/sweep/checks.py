@@ -17,16 +17,20 @@ from kdbench.training.curve import STEP_VALUES
 from kdbench.training.parts import layers_of
 from kdbench.training.steps import catalog as steps
 
+PlannedTerms = dict[tuple[str, str, TaskKind], tuple[TermSpec, Term]]  # by name, config and kind of task
 
-def plan_terms(config: Config, point: Point, kind: TaskKind) -> tuple[dict[str, TermSpec], dict[str, Term]]:
-    specs = {name: _term_spec(name, term, point) for name, term in config.terms.items() if term.enabled}
-    built, phases = {}, config.method.phases
+
+def plan_terms(
+    config: Config, point: Point, kind: TaskKind, known: PlannedTerms | None = None
+) -> tuple[dict[str, TermSpec], dict[str, Term]]:
+    """`known` gathers the plan's terms, since the points of a grid share most of theirs."""
+    specs, built, phases, known = {}, {}, config.method.phases, {} if known is None else known
+    for name, term in config.terms.items():
+        if term.enabled:
+            if (key := (name, repr(vars(term) | term.options), kind)) not in known:
+                known[key] = _plan_term(name, term, point, kind)
+            specs[name], built[name] = known[key]
     for name, spec in specs.items():
-        with _about(f"terms.{name}"):
-            built[name] = spec.build()
-        idle = built[name].idle_options(kind)
-        active = {key: value for key, value in spec.options.items() if key not in idle}
-        specs[name] = spec.model_copy(update={"options": active})
         kinds = built[name].needs.task_kinds
         if kinds is not None and kind not in kinds:
             raise UserError(
@@ -40,6 +44,15 @@ def plan_terms(config: Config, point: Point, kind: TaskKind) -> tuple[dict[str, 
             )
     require_weights(specs, phases)
     return specs, built
+
+
+def _plan_term(name: str, config: TermConfig, point: Point, kind: TaskKind) -> tuple[TermSpec, Term]:
+    spec = _term_spec(name, config, point)
+    with _about(f"terms.{name}"):
+        term = spec.build()
+    idle = term.idle_options(kind)
+    active = {key: value for key, value in spec.options.items() if key not in idle}
+    return spec.model_copy(update={"options": active}), term
 
 
 def require_weights(specs: Mapping[str, TermSpec], phases: Collection[str]) -> None:

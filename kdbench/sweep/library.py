@@ -23,7 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 from kdbench.errors import UserError, did_you_mean
 from kdbench.files import CONF
 from kdbench.sweep.arithmetic import register_arithmetic
-from kdbench.sweep.job_config import JobConfigLoader
+from kdbench.sweep.loader import ConfigLoader
 
 Tree = dict[str, Any]
 
@@ -52,7 +52,7 @@ class Library:
                 )
             where = f"file://{Path(config_dir).resolve()}"
             search_path.prepend("command-line", where, anchor=SearchPathQuery(provider="schema"))
-        return cls(JobConfigLoader(search_path), config_name)
+        return cls(ConfigLoader(search_path), config_name)
 
     @property
     def user_folders(self) -> list[str]:

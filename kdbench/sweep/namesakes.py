@@ -44,7 +44,7 @@ class Namesakes:
             if not is_plain(name, term)
         }
         fields = {name: getattr(spec, name) for name in RunSpec.model_fields}  # a copy would keep the old id
-        return RunSpec(**fields | {"terms": spec.terms | named}) if named else spec
+        return RunSpec.model_validate(fields | {"terms": spec.terms | named}) if named else spec
 
     def _made(self, spec: RunSpec, name: str, stored_target: str) -> bool:
         """Whether the stored run with the plain id is of this term, which may have moved since."""

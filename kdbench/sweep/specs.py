@@ -1,7 +1,7 @@
 """Turns one point into the spec of its student's run and, if that needs one, of its teacher's."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from kdbench.models.heads import check_span_head, output_order
 from kdbench.runs.store import Store
 from kdbench.sweep.axes import spell
 from kdbench.sweep.checks import (
+    PlannedTerms,
     check_length,
     check_same_windows,
     plan_step,
@@ -45,11 +46,12 @@ class SpecMaker:
     inputs: Inputs
     program: tuple[str, ...]  # a command up to its overrides
     import_paths: tuple[str, ...]
+    _terms: PlannedTerms = field(default_factory=dict)
 
     def make(self, point: Point, config: Config, resolved: Tree) -> tuple[RunSpec, RunSpec | None]:
         data = self.inputs.data(config)
         task, unlabeled = data.spec.task, self.inputs.unlabeled(config, data)
-        terms, built = plan_terms(config, point, task.kind)
+        terms, built = plan_terms(config, point, task.kind, self._terms)
         needs = {name: term.needs for name, term in built.items()}
         step_spec = plan_step(config, point)
         step = build_step(step_spec)

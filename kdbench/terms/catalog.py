@@ -4,7 +4,6 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Iterable
-from contextlib import nullcontext
 from functools import cache
 from typing import Any, cast, get_type_hints
 
@@ -104,8 +103,7 @@ def allow_imports_from(folders: Iterable[str]) -> None:
 def locate(target: str, kind: type = object) -> type:
     """The subclass of `kind` that `target` names."""
     try:
-        with nullcontext() if target.startswith("kdbench.") else keeping_sources(target):
-            found = pkgutil.resolve_name(target)
+        found = _resolve_ours(target) if target.startswith("kdbench.") else _resolve_users(target)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise UserError(
             f"cannot import {target}: {first_line(error)}. Give it as module.Class, with the module "
@@ -116,6 +114,14 @@ def locate(target: str, kind: type = object) -> type:
     if not is_built_in(found):
         source_digest(found)  # reads the modules that it will import later, before they can be edited
     return found
+
+
+_resolve_ours = cache(pkgutil.resolve_name)  # a large grid asks a million times
+
+
+def _resolve_users(target: str) -> Any:
+    with keeping_sources(target):
+        return pkgutil.resolve_name(target)
 
 
 @cache
