@@ -40,7 +40,7 @@ def own_loop(workload: Workload, cached: bool, turns: Iterator[int], record: Rec
             teacher = step.cast.cached or step.teacher
             record.loss = step.objective(student.reader, teacher, timeline.at(0).batches[0])[0].item()
         curve = Curve(Path(folder) / "metrics.jsonl", mirror=lambda _record: None)
-        checkpoints = Checkpoints(Path(folder), context.checkpoint, fingerprint="")
+        checkpoints = Checkpoints(Path(folder), context.checkpoint, fingerprints=[""])
         loop = Loop(step, timeline, dict, curve, checkpoints, context.log.every)
         for number in turns:
             loop.take_step(timeline.at(number))

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from kdbench.digests import digest_values
 from kdbench.report.entries import Entry, Facts, StoredRuns, shown
 from kdbench.report.places import Place, Places
+from kdbench.runs.identity import first_parts
 
 Scale = tuple[int | None, int | None]  # max_train, max_eval
 Role = Literal["teacher", "student", "trial"]  # a trial is a point of a search, and no result
@@ -108,10 +109,11 @@ def _student_cells(reading: StoredRuns, places: Places) -> Iterator[Cell]:
     for entry in students:
         known[configs[entry.id]] |= {entry.result["seedless_id"]} if "seedless_id" in entry.result else set()
     groups: dict[tuple[Any, ...], list[Entry]] = defaultdict(list)
+    codes = _codes(students)
     for entry in students:
         alike = known[configs[entry.id]]
         identity = entry.result.get("seedless_id") or (min(alike) if len(alike) == 1 else configs[entry.id])
-        origin = (entry.facts["teacher weights"], entry.facts["code"])
+        origin = (entry.facts["teacher weights"], codes[entry.id])
         groups[places.is_trial(entry.id), identity, Column.of(entry), origin].append(entry)
     for (is_trial, identity, column, _), entries in groups.items():
         entries.sort(key=lambda entry: entry.seed)
@@ -124,6 +126,19 @@ def _student_cells(reading: StoredRuns, places: Places) -> Iterator[Cell]:
             inputs = {"inputs": (own[0].id if is_mixed else identity)[:8], "student": _model_name(own[0])}
             role: Role = "trial" if is_trial else "student"
             yield Cell(role, name, column, own[0].facts | inputs, own, any(place.is_tuned for place in held))
+
+
+def _codes(students: list[Entry]) -> dict[str, str]:
+    """Each run's `code`. One of the first release takes that of the later ones that fit it, if they agree."""
+    later: dict[str, set[str]] = defaultdict(set)
+    for entry in students:
+        if (earlier := first_parts(entry.result["term_sources"])) != entry.result["term_sources"]:
+            later[digest_values(earlier)].add(entry.facts["code"])
+    fitting = {entry.id: later.get(digest_values(entry.result["term_sources"]), ()) for entry in students}
+    return {
+        entry.id: min(fitting[entry.id]) if len(fitting[entry.id]) == 1 else entry.facts["code"]
+        for entry in students
+    }
 
 
 def _model_name(entry: Entry) -> str:

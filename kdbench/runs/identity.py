@@ -19,12 +19,10 @@ def sweep_id(run_ids: Iterable[str]) -> str:
 
 def changed_terms(result: Mapping[str, Any], sources: Mapping[str, str]) -> list[str]:
     """The terms whose version or source code differs from what made `result`."""
-    recorded = result["term_sources"]
-    return [
-        name for name, digest in sources.items() if recorded.get(name) not in (digest, first_part(digest))
-    ]
+    recorded, earlier = result["term_sources"], first_parts(sources)
+    return [name for name, digest in sources.items() if recorded.get(name) not in (digest, earlier[name])]
 
 
-def first_part(source_digest: str) -> str:
-    """What the first release recorded of a user's term. The rest covers imports that it did not follow."""
-    return source_digest.partition("+")[0]
+def first_parts(sources: Mapping[str, str]) -> dict[str, str]:
+    """What the first release recorded of these terms. The rest covers imports that it did not follow."""
+    return {name: digest.partition("+")[0] for name, digest in sources.items()}

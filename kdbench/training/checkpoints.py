@@ -3,6 +3,7 @@
 import errno
 import shutil
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -24,17 +25,18 @@ class Checkpoints:
         self,
         folder: Path,
         policy: CheckpointPolicy,
-        fingerprint: str,
+        fingerprints: Sequence[str],
         reserve: int = 0,
         warnings: list[str] | None = None,
     ) -> None:
-        """`fingerprint` covers what can change under one id: the teacher's weights and the terms' code.
+        """A fingerprint covers what can change under one id: the teacher's weights and the terms' code.
 
+        The first of `fingerprints` is saved, and any is accepted.
         `reserve` bytes stay free for the run's final files. `warnings` are saved too, and gain the earlier
         attempts' on resuming.
         """
         self._reserve, self._warnings, self._is_failing = reserve, [] if warnings is None else warnings, False
-        self._folder, self._policy, self._fingerprint = folder, policy, fingerprint
+        self._folder, self._policy, self._fingerprints = folder, policy, fingerprints
         self._last_saved, self._save_seconds = time.monotonic(), 0.0
 
     def due(self, step: int) -> bool:
@@ -49,7 +51,7 @@ class Checkpoints:
         try:
             self._make_room(state)
             with atomic(self._folder / f"step-{step:09d}.pt") as temporary:
-                saved = {"fingerprint": self._fingerprint, "state": state, "warnings": self._warnings}
+                saved = {"fingerprint": self._fingerprints[0], "state": state, "warnings": self._warnings}
                 torch.save(saved, temporary)
             self._is_failing = False
         except (OSError, RuntimeError) as error:  # torch raises the latter on a full disk
@@ -82,7 +84,7 @@ class Checkpoints:
                     raise  # the file may well be whole
                 log.warning(f"{path} is damaged ({first_line(error)}), and is passed over.")
             else:
-                if saved["fingerprint"] == self._fingerprint:
+                if saved["fingerprint"] in self._fingerprints:
                     self._warnings[:0] = [
                         own for own in saved.get("warnings", ()) if own not in self._warnings
                     ]

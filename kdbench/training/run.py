@@ -10,6 +10,7 @@ from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.models.loading import save_classifier
 from kdbench.models.sources import weights_digest
+from kdbench.runs.identity import first_parts
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
@@ -56,7 +57,10 @@ def _train(
         return score_splits(data, answers)
 
     term_sources = spec.term_sources
-    fingerprint = digest_values(term_sources, teacher and teacher.weights_digest)
+    fingerprints = [
+        digest_values(own, teacher and teacher.weights_digest)
+        for own in (term_sources, first_parts(term_sources))
+    ]
     step, timeline = setup.attach(student)
     loop = Loop(
         step,
@@ -64,7 +68,7 @@ def _train(
         evaluate=evaluate,
         curve=Curve(folder.curve, tracker.log),
         checkpoints=Checkpoints(
-            folder.checkpoints, spec.context.checkpoint, fingerprint, _final_size(student, data), warnings
+            folder.checkpoints, spec.context.checkpoint, fingerprints, _final_size(student, data), warnings
         ),
         log_every=spec.context.log.every,
         score_every=spec.context.log.score_every,

@@ -19,7 +19,7 @@ from kdbench.files import read_checked, write_checked
 from kdbench.losses.numerics import gradients_to_teacher
 from kdbench.models.network import Network
 from kdbench.tasks.encoding import Encoded
-from kdbench.terms.catalog import source_digest
+from kdbench.terms.source import source_digest
 from kdbench.training.parts import Part, read_features
 from kdbench.training.reader import Reader
 
@@ -98,7 +98,7 @@ class TeacherView:
 
     def _load_or_build(self, key: Any, build: Callable[[], Tensor]) -> Tensor:
         term: type = type(self.part.term)
-        name = self.teacher.key(self.part, term.__name__, source_digest(term), key)
+        name = self.teacher.key(self.part, term.__module__, term.__name__, source_digest(term), key)
         path = self.teacher.cache / "prepared" / f"{name}.safetensors"
         if stored := read_checked(path):
             return load(stored)["value"].clone()
