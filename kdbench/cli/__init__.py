@@ -17,6 +17,7 @@ _COMMANDS = {
     "report": "write tables, tests and figures from the stored runs",
     "analyze": "compare students with their teacher by the papers' diagnostics",
     "dashboard": "save a W&B workspace for a sweep",
+    "doctor": "check a machine or a cluster before a sweep",
     "prefetch": "download and tokenise what a sweep needs",
     "predict": "write a student's predictions for a table",
     "export": "write a student out with a model card, also as ONNX",

@@ -54,7 +54,7 @@ def fetch(source: ModelSource, key: str) -> Path:
         if local_source(source.folder, source.checkpoint).version != source.version:
             raise UserError(f"{key}: {source.folder} changed after planning. Run the command again.")
         return source.folder
-    if _has_all_weights(source.folder):
+    if has_weights(source.folder):
         return source.folder
     log.info(f"Fetching the weights of {source.checkpoint}")
     for weights in _WEIGHTS:
@@ -66,7 +66,7 @@ def fetch(source: ModelSource, key: str) -> Path:
     )
 
 
-def _has_all_weights(folder: Path) -> bool:
+def has_weights(folder: Path) -> bool:
     """Its one file of weights, or an index with every shard that it names."""
     files = weight_files(folder)
     if index := next((file for file in files if file.suffix == ".json"), None):

@@ -9,6 +9,7 @@ from typing import Any, cast
 from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig
 
 from kdbench.errors import UserError
 from kdbench.launchers.jobs import run_job
@@ -17,10 +18,12 @@ from kdbench.sweep.library import Library, explained
 from kdbench.sweep.sweeper import Outcome
 
 
-def run_sweep(overrides: Sequence[str], library: Library, multirun: bool) -> Outcome | None:
+def run_sweep(
+    overrides: Sequence[str], library: Library, multirun: bool, launcher_of: Sequence[str] | None = None
+) -> Outcome | None:
+    """`launcher_of` are another sweep's overrides, whose launcher this one is to use."""
     axes = command_line_axes(overrides, library)
-    for_launcher = [axis.override(axis.values[0]) for axis in axes if _shapes_the_launcher(axis)]
-    master = library.compose([*filter(is_for_hydra, overrides), *for_launcher])
+    master = _master_config(overrides if launcher_of is None else launcher_of, library)
     if master.hydra.runtime.choices["hydra/sweeper"] != "kdbench":
         raise UserError(
             "hydra/sweeper: kdbench plans its own sweeps, teachers first. Leave that override out."
@@ -41,6 +44,13 @@ def run_sweep(overrides: Sequence[str], library: Library, multirun: bool) -> Out
         outcome = cast(Outcome | None, sweeper.sweep(list(overrides), library))
     callbacks.on_multirun_end(config=master, config_name=library.config_name)
     return outcome
+
+
+def _master_config(overrides: Sequence[str], library: Library) -> DictConfig:
+    """The config from which Hydra makes the launcher."""
+    groups = filter(_shapes_the_launcher, command_line_axes(overrides, library))
+    chosen = (axis.override(axis.values[0]) for axis in groups)
+    return library.compose([*filter(is_for_hydra, overrides), *chosen])
 
 
 def _shapes_the_launcher(axis: Axis) -> bool:

@@ -15,7 +15,7 @@ from kdbench.runs import manifest
 from kdbench.runs.keeping import keep_the_best, withdraw
 from kdbench.runs.slurm_queue import keys_with_slurm
 from kdbench.runs.store import Store
-from kdbench.runs.tracking import TrackingConfig, sync_advice
+from kdbench.runs.tracking import TrackingConfig
 from kdbench.sweep.library import Library
 from kdbench.sweep.outline import Search
 from kdbench.sweep.picks import make_picks
@@ -31,7 +31,6 @@ class Outcome:
     store: Store
     manifest: manifest.Manifest
     failures: dict[str, str] = field(default_factory=dict)  # the cause, by run id
-    advice: str | None = None
     wants_report: bool = False
     wandb: TrackingConfig = field(default_factory=TrackingConfig)
 
@@ -60,7 +59,7 @@ def sweep(
         log.warning(warning)
     if planned.dry_run:
         return None
-    advice = sync_advice(planned.store.root) if prepare_launch(planned) else None
+    prepare_launch(planned)
     progress = _Progress(planned)
     with waves_of(planned, context, task_function, master) as waves:
         for index, stage in enumerate(planned.stages):
@@ -73,7 +72,7 @@ def sweep(
     for warning in progress.closing_warnings():
         log.warning(warning)
     wants_report = bool(planned.axes) if planned.report == "auto" else planned.report
-    return Outcome(planned.store, progress.record(), progress.failures, advice, wants_report, planned.wandb)
+    return Outcome(planned.store, progress.record(), progress.failures, wants_report, planned.wandb)
 
 
 @dataclass
@@ -86,12 +85,15 @@ class _Progress:
     lost_bests: list[str] = field(default_factory=list)  # a warning for each
 
     def run(self, stage: Stage, waves: Waves) -> None:
+        from kdbench.sweep.prefetch import tokenize
         from kdbench.sweep.sharing import preparations
         from kdbench.sweep.stored_models import settle_best
 
         store, launched = self.planned.store, self.planned.planner.launched
         self.begun.append(stage)
         self.record().save(store)
+        with suppress(Exception):  # the runs that it concerns will meet it too, and record it
+            tokenize(run.spec for run in stage.runs if run.is_pending)
         # What failed in an earlier stage would only fail again.
         teachers = [
             stage.placed(run) for run in stage.teachers if run.is_pending and run.spec.id not in self.failures

@@ -144,6 +144,12 @@ class RunSpec(Schema):
         )
 
     @property
+    def sources(self) -> list[ModelSource]:
+        """Every checkpoint that the run reads."""
+        others = (own.source for own in (self.teacher, self.augmentation) if own)
+        return [source for source in (self.model.source, *others) if source]
+
+    @property
     def term_sources(self) -> dict[str, str]:
         components = self.terms | ({"step": self.step} if self.step else {})
         return {name: component.source_digest() for name, component in components.items()}

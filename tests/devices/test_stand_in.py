@@ -205,6 +205,13 @@ def test_a_student_is_used_there_as_on_the_cpu(bench, there, toys, ready, tmp_pa
     assert (exported.status, exported.operators) == (0, 0)  # it keeps to the CPU, where students are timed
 
 
+def test_doctor_holds_the_device_against_the_cpu(there):
+    finished = there.call("doctor", *there.arguments())
+    assert finished.status == 0, finished.err
+    assert "standin on " in finished.out
+    assert (len(finished.steps), finished.waits) == (21, {})
+
+
 def test_the_benchmark_runs_there(there, tmp_path):
     words = ("--size=tiny", "--steps=2", "--threads=1", f"--json={tmp_path / 'out.json'}")
     finished = there.call("bench", *words, "--output-dir", there.output_dir)

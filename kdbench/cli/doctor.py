@@ -1,0 +1,50 @@
+"""`kdbench doctor`: checks the machine or the cluster that a sweep is meant for."""
+
+import argparse
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import mkdtemp
+
+from kdbench.cli.tables import plain_table, show
+from kdbench.console import counted, log
+from kdbench.files import write_json
+from kdbench.sweep.library import Library
+from kdbench.sweep.plan import plan
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "kdbench doctor",
+        description="Trains a tiny model through a sweep's launcher, and checks the machine that it gets.",
+    )
+    parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help="those of the sweep")
+    parser.add_argument(
+        "--multirun", "-m", action="store_true", help="has no effect, so that a command can be copied"
+    )
+    parser.add_argument("--config-dir", "-cd", metavar="DIR")
+    flags = parser.parse_intermixed_args(arguments)
+    library = Library.open(flags.config_dir)
+    planned = plan([*flags.overrides, "dry_run=true"], library)
+
+    from kdbench.doctor.trial import examine_sweep
+    from kdbench.training.devices import library_versions
+
+    home = planned.store.root / "doctor"
+    home.mkdir(exist_ok=True)
+    folder = Path(mkdtemp(dir=home))
+    findings = examine_sweep(planned, flags.overrides, library, folder)
+    record = {"overrides": flags.overrides, "versions": library_versions()}
+    write_json(home / "report.json", record | {"findings": [finding.model_dump() for finding in findings]})
+
+    rows = [[own.check, own.verdict.replace("failed", "FAILED"), own.detail] for own in findings]
+    show(plain_table(["check", "result", "found"], rows, text_columns=3))
+    for note in (finding for finding in findings if finding.verdict == "note"):
+        log.info(f"Note on {note.check}: {note.detail}. {note.remedy}")
+    if not (failed := [finding for finding in findings if finding.verdict == "failed"]):
+        shutil.rmtree(folder, ignore_errors=True)
+        log.info(f"No check failed. The findings are in {home / 'report.json'}")
+        return 0
+    remedies = "".join(f"\n  {own.check}: {own.detail.rstrip('.')}. {own.remedy}" for own in failed)
+    log.error(f"{counted(len(failed), 'check')} failed.{remedies}\nA bug report needs {home / 'report.json'}")
+    return 1
