@@ -9,13 +9,22 @@ from kdbench.bench.cases import check_losses
 from kdbench.bench.workload import QNLI, SST2, make_workload
 from kdbench.errors import UserError
 from kdbench.training.settings import Hardware, Speed
+from tests.support.launching import ROOT
 
 SIDES = ["textbrewer_128", "textbrewer_longest", "live", "cached", "floor"]
+# The sides still get their work pickled, but share one import of the libraries in place of making five.
+SITE_CUSTOMIZE = """
+import multiprocessing
+server = multiprocessing.get_context("forkserver")
+server.set_forkserver_preload(["kdbench.bench.cases", "textbrewer", "transformers.models.bert.modeling_bert"])
+multiprocessing.get_context = lambda method=None: server
+"""
 
 
 def test_every_side_runs_with_the_same_loss_without_the_hub_hydra_datasets_or_wandb(tmp_path):
     for name in ("hydra", "omegaconf", "datasets", "wandb"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not on this node')")
+    (tmp_path / "sitecustomize.py").write_text(SITE_CUSTOMIZE)
     command = [
         sys.executable,
         "-m",
@@ -26,7 +35,7 @@ def test_every_side_runs_with_the_same_loss_without_the_hub_hydra_datasets_or_wa
         "--threads=1",
         "--json=out.json",
     ]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}", "HF_HUB_OFFLINE": "1"}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

@@ -22,7 +22,7 @@ from tests.support.stand_in import in_its_process, on_stand_in, padded_there
 # Three steps, of which the middle one is not logged and the last has one example.
 SHORT = ("max_train=9", "batch_size=4", "max_eval=4", "lr=1e-3")
 NO_DROPOUT = ("train.dropout=0", "teacher.train.dropout=0")
-EVERY_METHOD = ("-m", "method=glob(*)", "relation_heads=8", "intermediate_epochs=1", "memory_size=3")
+EVERY_METHOD = ("method=glob(*)", "relation_heads=8", "intermediate_epochs=1", "memory_size=3")
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def there(bench):
 
 
 def trains_without_waiting(there, *overrides):
-    finished = there.launch(*overrides)
+    finished = there.execute(*overrides)
     assert any(not step.is_logged for step in finished.steps)
     assert all(step.operators for step in finished.steps)
     assert not finished.waits
@@ -63,7 +63,7 @@ def test_a_misplaced_tensor_fails_the_run(bench, there):
 
 def test_each_kind_of_wait_is_noticed(there):
     kinds = "+terms.own.how=item,branch,mask,cpu_index,download,upload"
-    finished = there.launch("-m", *SHORT, *adding("Waiting"), kinds, "train.max_steps=1")
+    finished = there.execute(*SHORT, *adding("Waiting"), kinds, "train.max_steps=1")
     assert len(finished.steps) == 6
     assert all(any(place.startswith("stand_in.py") for place in step.waits) for step in finished.steps)
     assert finished.waits.total() == 6
@@ -75,9 +75,9 @@ def test_every_method_trains_without_waiting(there, ready):
 
 
 def trains_as_on_the_cpu(bench, there, *overrides):
-    overrides, cpu = ("-m", *SHORT, *NO_DROPOUT, *overrides), bench.elsewhere("cpu")
+    overrides, cpu = (*SHORT, *NO_DROPOUT, *overrides), bench.elsewhere("cpu")
     trains_without_waiting(there, *overrides)
-    cpu.launch(*overrides)
+    cpu.launch("-m", *overrides)
     assert_close(losses(there), losses(cpu), rtol=1e-4, atol=0)
 
 
@@ -168,23 +168,23 @@ def test_augmentation_makes_the_rows_that_the_cpu_makes(bench, there, tmp_path):
     assert ours == cpus != []
 
 
-def test_a_student_is_used_there_as_on_the_cpu(bench, there, toys, ready, tmp_path):
+def test_a_student_is_used_there_as_on_the_cpu(there, toys, ready, tmp_path):
     data = shutil.copytree(toys.data, tmp_path / "data")
     texts = list(enumerate(text for text, _ in tiny.reviews(6)))
     test = tiny.write_csv(data / "glue/SST-2/test.tsv", texts, ("index", "sentence"), delimiter="\t")
     run = there.train(*ready, *SHORT, "method=kd", f"data_dir={data}")
 
-    def use(side, device):
-        out, store = tmp_path / device, ("--output-dir", side.output_dir)
+    def use(device):
+        out, store = tmp_path / device, ("--output-dir", there.output_dir)
         out.mkdir()
         for words in (
             ("predict", run.folder, test, "--out", out / "answers.jsonl"),
             ("submit", "--out", out / "glue.zip"),
             ("analyze", run.folder),
         ):
-            finished = side.call(*words, *store, "--device", device)
+            finished = there.call(*words, *store, "--device", device)
             assert finished.status == 0, finished.err
-            assert side is bench or finished.operators
+            assert bool(finished.operators) is (device == "auto")
         with ZipFile(out / "glue.zip") as archive:
             submitted = archive.read("SST-2.tsv")
         answers = [json.loads(line) for line in (out / "answers.jsonl").read_text().splitlines()]
@@ -192,8 +192,8 @@ def test_a_student_is_used_there_as_on_the_cpu(bench, there, toys, ready, tmp_pa
         return submitted, answers, torch.tensor(insides["layer_cka"])
 
     (submitted, answers, cka), (cpus_submitted, cpus_answers, cpus_cka) = (
-        use(there, "auto"),
-        use(bench, "cpu"),
+        use("auto"),
+        use("cpu"),
     )
     assert submitted == cpus_submitted
     assert answers == [pytest.approx(answer, abs=1e-4) for answer in cpus_answers]

@@ -58,7 +58,13 @@ class StandInBench(Bench):
         return on_stand_in(super().elsewhere(name))
 
     def call(self, *words):
-        return in_its_process(_command, list(map(str, words)))
+        return in_its_process(_watched, main, list(map(str, words)))
+
+    def execute(self, *overrides):
+        """As `launch`, but planned here, where the tests share their composed configs. It costs half."""
+        finished = in_its_process(_watched, _execute_all, [run.spec for run in self.plan(*overrides).pending])
+        assert finished.status == 0, finished.err
+        return finished
 
 
 def on_stand_in(bench):
@@ -120,11 +126,17 @@ def _as_here(environment, folder, function, arguments):
     return function(*arguments)
 
 
-def _command(words):
+def _execute_all(specs):
+    from kdbench.training.execute import execute
+
+    return int(any(execute(spec) for spec in specs))
+
+
+def _watched(function, argument):
     _steps.clear()
     before = accelerator.seen.operators
     with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
-        status = main(words)
+        status = function(argument)
     operators = accelerator.seen.operators - before
     return FinishedThere(status, out.getvalue(), err.getvalue(), list(_steps), operators)
 
@@ -147,6 +159,7 @@ def _one_after_another(sides, warm_up, steps, description):
 def _start():
     gc.set_threshold(100_000)
     from kdbench.bench import cases
+    from kdbench.cli import analyze
     from kdbench.sweep import estimate
     from kdbench.training import devices, loop, timeline
     from kdbench.training.cache.entry import Entry
@@ -183,5 +196,6 @@ def _start():
             module.choose_device = choose_device
     timeline.Timeline.at, loop.Loop.take_step = start_counting, counted_step
     cases.take_turns, Library.open = _one_after_another, open_library
+    analyze._write = lambda *_: "no page"  # drawing takes seconds, and uses no device
     estimate._GPU_MATMUL_SIZE = 256
     gc.freeze()

@@ -24,6 +24,7 @@ from kdbench.training import participants
 from kdbench.training.cache import source
 from kdbench.training.cache.entry import Entry
 from kdbench.training.cache.filling import fill
+from kdbench.training.execute import execute
 from tests.support import tiny
 from tests.support.launching import same_weights
 from tests.support.probes import adding
@@ -56,8 +57,11 @@ def options_of(method):
 
 @pytest.mark.parametrize("method", CACHEABLE)
 def test_cached_and_live_training_agree_after_shuffling_and_a_resume(bench, ready, monkeypatch, method):
-    overrides = (*ready, *options_of(method), "epochs=2", "select=last", "max_train=40", "log.every=1")
-    live = bench.elsewhere("live").train(*overrides, "cache.enabled=false")
+    overrides = (*ready, *options_of(method), "epochs=2", "select=last", "max_train=20", "batch_size=8")
+    overrides += ("max_eval=8", "log.every=1", "checkpoint.every_steps=4")
+    (live_run,) = bench.elsewhere("live").plan(*overrides, "cache.enabled=false").students
+    assert execute(live_run.spec) is None
+    (live,) = bench.elsewhere("live").students()
     read, calls = Entry.read, []
 
     def interrupted(entry, rows, device):
@@ -68,7 +72,7 @@ def test_cached_and_live_training_agree_after_shuffling_and_a_resume(bench, read
 
     with monkeypatch.context() as patch:
         patch.setattr(Entry, "read", interrupted)
-        assert bench.attempt(*overrides, "checkpoint.every_steps=1").status == 130
+        assert bench.attempt(*overrides).status == 130
     assert "resuming after step 4" in bench.launch(*overrides).out
     (cached,) = bench.students()
     assert cached.result["id"] == live.result["id"]
