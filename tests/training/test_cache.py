@@ -70,10 +70,16 @@ def test_cached_and_live_training_agree_after_shuffling_and_a_resume(bench, read
             raise KeyboardInterrupt
         return read(entry, rows, device)
 
+    (run,) = bench.plan(*overrides).students
     with monkeypatch.context() as patch:
         patch.setattr(Entry, "read", interrupted)
-        assert bench.attempt(*overrides).status == 130
-    assert "resuming after step 4" in bench.launch(*overrides).out
+        if method == "ckd":  # through the whole command once: that costs as much as the run
+            assert bench.attempt(*overrides).status == 130
+        else:
+            with pytest.raises(KeyboardInterrupt):
+                execute(run.spec)
+    assert execute(run.spec) is None
+    assert "resuming after step 4" in bench.capture.readouterr().out
     (cached,) = bench.students()
     assert cached.result["id"] == live.result["id"]
     assert (cached.result["teacher_cached"], live.result["teacher_cached"]) == (True, False)
