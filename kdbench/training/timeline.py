@@ -87,4 +87,4 @@ class Timeline:
             self._order_seed, self._order = seed, self._rows[order]
         size = training.batch_size * training.train.accumulation
         chosen = self._order[position * size : (position + 1) * size]
-        return chosen.split(training.batch_size)
+        return tuple(chosen.split(training.batch_size))
