@@ -64,13 +64,13 @@ def check_launcher(plan: Plan, master: DictConfig) -> None:
                 log.warning("hardware.runs_per_gpu has no effect without a GPU. Set hardware.slots.")
 
 
-def prepare_launch(plan: Plan) -> bool:
-    """Fetches the weights that are needed, once for all jobs. Gives whether W&B will be offline."""
+def prepare_launch(plan: Plan) -> None:
+    """Refuses wandb.mode=online where it cannot work, and fetches the weights, once for all jobs."""
     specs = [run.spec for run in plan.pending]
-    modes = {choose_mode(mode, plan.store.root) for mode in {spec.context.wandb.mode for spec in specs}}
+    if any(spec.context.wandb.mode == "online" for spec in specs):
+        choose_mode("online", plan.store.root)
     sources: dict[ModelSource, str] = {spec.model.source: spec.role for spec in specs if spec.model.source}
     for source, role in sources.items():
         fetch(source, f"{role}.checkpoint")
     for source in {spec.augmentation.source for spec in specs if spec.augmentation}:
         fetch(source, "augmentation.checkpoint")
-    return "offline" in modes
