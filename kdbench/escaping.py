@@ -1,6 +1,9 @@
 """Keeps a user's text as text, in each format that would otherwise act on it."""
 
+import os
 import re
+import shlex
+from typing import Any
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -15,6 +18,37 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "[": "{[}",
     "*": "{*}",
 }
+
+
+def override(key: str, value: Any) -> str:
+    """`key=value` as one word to paste into a shell, which gives the key exactly that value."""
+    return shlex.quote(f"{key}={for_hydra(for_omegaconf(value))}")
+
+
+def for_hydra(value: Any) -> str:
+    """A value in the grammar of overrides. An interpolation in it stays one."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(for_hydra, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{for_hydra(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value).lower()
+    is_plain = re.fullmatch(r"(\.*/|[A-Za-z_])[\w./-]*", value, re.ASCII)
+    if is_plain and value.lower() not in ("null", "true", "false", "inf", "nan"):
+        return value
+    # Between quotes, a backslash counts as an escape only before a quote.
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda run: 2 * run[1] + (run[2] and '\\"'), value) + '"'
+
+
+def for_omegaconf(value: Any) -> Any:
+    """The value with each `${` in its texts escaped, so that it starts no interpolation."""
+    if isinstance(value, list | tuple):
+        return [for_omegaconf(item) for item in value]
+    if isinstance(value, dict):
+        return {key: for_omegaconf(item) for key, item in value.items()}
+    if isinstance(value, str | os.PathLike):
+        return re.sub(r"(\\*)\$\{", lambda run: 2 * run[1] + "\\${", str(value))
+    return value
 
 
 def for_spreadsheet(text: str) -> str:
