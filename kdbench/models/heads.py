@@ -1,15 +1,45 @@
 """Checks that a ready teacher's head was trained, and matches its outputs to the task's classes."""
 
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
-from transformers import PreTrainedConfig
+from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from kdbench.errors import UserError, first_line
 from kdbench.models.blueprint import Blueprint
 
 _FINE_TUNE_IT = "Set teacher.finetune=true to train it on the task, or name a fine-tuned teacher.checkpoint."
+
+
+def output_layer(model: PreTrainedModel) -> nn.Linear:
+    """The linear layer that gives the logits. Some heads, such as GPT-2's, have no bias in it."""
+    body = set(model.base_model.modules())
+    layers = [
+        module
+        for module in model.modules()
+        if isinstance(module, nn.Linear) and module.out_features == model.config.num_labels
+    ]
+    layers = [layer for layer in layers if layer not in body] or layers
+    if not layers:
+        raise UserError(f"the head of a {model.config.model_type} model does not end in a linear layer.")
+    return layers[0] if len(layers) == 1 else _last_to_run(model, layers)
+
+
+def _last_to_run(model: PreTrainedModel, layers: list[nn.Linear]) -> nn.Linear:
+    """For a head with as many outputs as it is wide."""
+    called: list[nn.Linear] = []
+    modes = {module: module.training for module in model.modules()}
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(lambda module, *_: called.append(module)))
+        model.eval()(input_ids=torch.arange(4, device=model.device).unsqueeze(0))
+    for module, training in modes.items():
+        module.training = training
+    return called[-1]
 
 
 def untrained_head(checkpoint: str, evidence: str) -> UserError:

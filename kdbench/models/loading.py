@@ -17,8 +17,10 @@ from transformers import (
 from kdbench.errors import UserError, first_line
 from kdbench.models.blueprint import Blueprint
 from kdbench.models.families import family_of
-from kdbench.models.heads import order_by_name, untrained_head
+from kdbench.models.heads import order_by_name, output_layer, untrained_head
 from kdbench.models.sources import weight_files
+
+_PARAMETER_COUNTS: dict[tuple[str, bool], int] = {}
 
 
 def load_classifier(
@@ -63,9 +65,12 @@ def load_classifier(
 def count_parameters(blueprint: Blueprint, spans: bool) -> int:
     """Of a model that was saved with its head, without loading it."""
     kind: Any = AutoModelForQuestionAnswering if spans else AutoModelForSequenceClassification
-    with torch.device("meta"):
-        model = kind.from_config(copy.deepcopy(blueprint.config))
-    return sum(parameter.numel() for parameter in model.parameters())
+    # By content, since each fine-tuned teacher has a blueprint of its own.
+    if (key := (blueprint.config.to_json_string(), spans)) not in _PARAMETER_COUNTS:
+        with torch.device("meta"):
+            model = kind.from_config(copy.deepcopy(blueprint.config))
+        _PARAMETER_COUNTS[key] = sum(parameter.numel() for parameter in model.parameters())
+    return _PARAMETER_COUNTS[key]
 
 
 def output_names(classes: tuple[str, ...] | None, spans: bool) -> tuple[str, ...]:
@@ -110,7 +115,6 @@ def save_classifier(model: PreTrainedModel, blueprint: Blueprint, folder: Path, 
     tokenizer.save_pretrained(folder)
 
 
-def _reorder_outputs(model: nn.Module, order: tuple[int, ...]) -> None:
-    output = [module for module in model.modules() if isinstance(module, nn.Linear)][-1]
-    for parameter in output.parameters():
+def _reorder_outputs(model: PreTrainedModel, order: tuple[int, ...]) -> None:
+    for parameter in output_layer(model).parameters():
         parameter.data = parameter.data[list(order)]
