@@ -12,6 +12,7 @@ import torch
 from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
+from kdbench.training.commit import source_commit
 from kdbench.training.products import limit_kept_kernels, use_default_products, uses_onednn
 from kdbench.training.settings import Hardware, Precision
 
@@ -115,5 +116,7 @@ def describe_hardware(device: torch.device, hardware: Hardware) -> dict[str, Any
 
 @cache
 def library_versions() -> dict[str, str]:
+    """Also kdbench's git `commit`, where that is known."""
     installed = {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
-    return {"python": platform.python_version(), **installed}
+    commit = source_commit()
+    return {"python": platform.python_version(), **installed, **({"commit": commit} if commit else {})}

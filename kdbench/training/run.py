@@ -34,6 +34,7 @@ _BYTES_PER_WEIGHT, _BYTES_PER_TOKEN, _BYTES_PER_PREDICTION, _BYTES_OF_RECORDS = 
 def train(spec: RunSpec, folder: RunFolder, tracker: Tracker, guard: Callable[[], None]) -> Result:
     """`guard` raises if this process may no longer write to the folder."""
     started = time.monotonic()
+    library_versions()  # read now, since a checkout may move on while the run trains
     with recorded_warnings() as warnings, Setup.of(spec) as setup:
         warn_if_cache_had_no_room(setup.cache_note)
         return _train(setup, folder, tracker, guard, started, warnings)
