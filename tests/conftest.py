@@ -1,15 +1,19 @@
 import gc
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from kdbench.launchers import fork_server, local
+from kdbench.startup import import_training
 from kdbench.sweep.library import Library
 from kdbench.training import products
 from tests.support import tiny
+from tests.support.forking import ForkedLaunch
 from tests.support.launching import Bench, open_library
 
 REAL_DATA = os.getenv("KDBENCH_DATA")
@@ -101,3 +105,29 @@ def bench(toys, tmp_path, capsys):
         "report.enabled=false",
     ]
     return Bench(tmp_path / "outputs", defaults, capsys)
+
+
+@pytest.fixture
+def start(bench):
+    """Starts a launch in the background. Whatever is left of it ends with the test."""
+    import_training()
+    launches = []
+
+    def start(*overrides):
+        launches.append(ForkedLaunch(bench, *overrides))
+        return launches[-1]
+
+    yield start
+    for launch in launches:
+        if launch.processes():
+            with suppress(ProcessLookupError):
+                launch.signal_all(signal.SIGKILL)
+        launch.kill()
+
+
+@pytest.fixture
+def warm(monkeypatch):
+    """The fork server is a copy of this process, as it is of a SLURM job's, and so imports nothing."""
+    monkeypatch.setattr(
+        local, "ForkServer", lambda environment, **_: fork_server.ForkServer(environment, True)
+    )

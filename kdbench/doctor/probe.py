@@ -1,5 +1,6 @@
 """The checks that run where the job runs. A term is the one way to get code there under any launcher."""
 
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,13 +34,23 @@ class Exchange:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.claim = folder, Claim(folder / "launcher.claim")
-        self.order, self._findings = folder / "order.json", folder / "findings.json"
+        self.order, self._own = folder / "order.json", folder / f"findings-{uuid.uuid4().hex}.json"
 
     def findings(self) -> list[Finding]:
-        return _FINDINGS.validate_json(self._findings.read_bytes()) if self._findings.exists() else []
+        """Of several runs' findings, every device's and every failure, and one of each other check."""
+        files = sorted(self.folder.glob("findings-*.json"))
+        found = [finding for file in files for finding in _FINDINGS.validate_json(file.read_bytes())]
+        checks = dict.fromkeys(finding.check for finding in found)
+        by_check = ([finding for finding in found if finding.check == check] for check in checks)
+        return [finding for own in by_check for finding in _worth_showing(own)]
 
     def report(self, findings: list[Finding]) -> None:
-        write_bytes(self._findings, _FINDINGS.dump_json(findings))
+        write_bytes(self._own, _FINDINGS.dump_json(findings))
+
+
+def _worth_showing(findings: list[Finding]) -> list[Finding]:
+    failed = [finding for finding in findings if finding.verdict == "failed"]
+    return list(dict.fromkeys(findings if findings[0].check == "device" else failed or findings[:1]))
 
 
 class Probe(Term):

@@ -8,12 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from safetensors import safe_open
 
 from kdbench.console import size_in_words
 from kdbench.doctor.findings import Failed, Finding, Noted, examine
 from kdbench.files import write_text
 from kdbench.models.blueprint import read_blueprint
-from kdbench.models.sources import ModelSource, has_weights
+from kdbench.models.sources import ModelSource, has_weights, weight_files
 from kdbench.runs.claims import LEASE_SECONDS, Claim, ClaimedError
 from kdbench.runs.store import Store
 from kdbench.runs.tracking import Tracker, TrackingConfig, obstacle_to_online
@@ -30,9 +31,8 @@ def check_device(device: torch.device, context: RunContext) -> Finding:
         machine = describe_hardware(device, context.hardware)
         if device.type == "cuda":
             free, total = map(size_in_words, torch.cuda.mem_get_info(device))
-            return (
-                f"{machine['name']} on {machine['host']}, {free} of {total} free, CUDA {torch.version.cuda}"
-            )
+            which = f"{machine['name']} (GPU {machine['visible_gpus'] or 0}) on {machine['host']}"
+            return f"{which}, {free} of {total} free, CUDA {torch.version.cuda}"
         if device.type == "cpu" and context.cluster.gpus:
             raise Failed(
                 f"the job asks for a GPU, but trains on the CPU of {machine['host']}, "
@@ -54,7 +54,7 @@ def check_store(folder: Path, launchers_claim: Claim) -> Iterator[Finding]:
                 raise Failed("the job took a lock that its launcher holds, so two could train one run")
         except ClaimedError:
             pass
-        own = Claim(folder / "job.claim")
+        own = Claim(folder / f"{os.getpid()}.claim")
         for _ in range(2):  # a released one can be taken again
             with own.held(wait=False):
                 if own.owner() is None:
@@ -83,7 +83,14 @@ def check_inputs(specs: Sequence[RunSpec]) -> Iterator[Finding]:
             where = "HF_HOME" if source.on_hub else "the model"
             raise Failed(f"the job cannot see {source.folder}", f"Put {where} where every node sees it.")
         read_blueprint(source, "checkpoint")
-        return "config, tokenizer and weights are on disk" if has_weights(source.folder) else "config on disk"
+        if not has_weights(source.folder):
+            return "its config and tokenizer load"
+        for file in weight_files(source.folder):  # either opens only if it has its whole length
+            if file.suffix == ".safetensors":
+                safe_open(file, "pt")
+            elif file.suffix == ".bin":
+                torch.load(file, map_location="meta", weights_only=True)
+        return "its config, tokenizer and weights open"
 
     def data(spec: RunSpec) -> str:
         rows = load_task(spec.data, Store(spec.context.output_dir).cache, is_planned=True)

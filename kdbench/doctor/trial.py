@@ -16,6 +16,7 @@ from kdbench.doctor.findings import Failed, Finding, Noted, examine
 from kdbench.doctor.probe import Exchange, Order, Probe
 from kdbench.files import write_text
 from kdbench.launchers.jobs import literal
+from kdbench.launchers.slots import divide_machine
 from kdbench.models.sources import ModelSource, has_weights
 from kdbench.runs.tracking import flatten
 from kdbench.sweep.app import run_sweep
@@ -24,7 +25,7 @@ from kdbench.sweep.estimate import disk_warnings
 from kdbench.sweep.library import Library
 from kdbench.sweep.plan import Plan
 from kdbench.training.devices import reseed
-from kdbench.training.spec import RunSpec
+from kdbench.training.spec import RunContext, RunSpec
 
 _SECONDS_TO_REACH = 10
 _WORDS = ["bad", "good", "the", "a", "film", "plot", "was", "is", "very", "and", "so", "it"]
@@ -44,7 +45,7 @@ def examine_sweep(plan: Plan, overrides: Sequence[str], library: Library, folder
     def train() -> str:
         write_text(exchange.order, order.model_dump_json())
         with exchange.claim.held():
-            return _train(order.context.config, overrides, library, folder)
+            return _train(order.context, overrides, library, folder)
 
     remedy = f"Mend what it names, or the other failed checks first. The logs are in {folder}."
     training = examine("a tiny run", train, remedy)
@@ -78,19 +79,20 @@ def _check_downloads(plan: Plan, specs: list[RunSpec], overrides: Sequence[str])
             yield examine(f"the weights of {source.checkpoint}", partial(absent, source), remedy)
 
 
-def _train(config: dict[str, Any], overrides: Sequence[str], library: Library, folder: Path) -> str:
+def _train(context: RunContext, overrides: Sequence[str], library: Library, folder: Path) -> str:
     """CKD for a few steps, with the sweep's launcher, hardware and speed switches."""
-    shared = flatten({key: config[key] for key in ("hardware", "speed")})
+    shared = flatten({key: context.config[key] for key in ("hardware", "speed")})
     tiny = [
         *_write_inputs(folder),
         *(f"++{key}={spell(value)}" for key, value in shared.items()),
         f"output_dir={literal(folder)}",
+        f"seed=range({_runs_to_fill(context)})",
         *("method=ckd", "lr=1e-3", "epochs=3", "batch_size=16", "max_length=32", "select=last"),
         *(f"+terms.probe._target_={Probe.__module__}.Probe", "+terms.probe.weight=0"),
         f"+terms.probe.folder={literal(folder)}",
         *("checkpoint.every_steps=10", "wandb.mode=disabled", "report.enabled=false"),
     ]
-    outcome = run_sweep(tiny, library, multirun=False, launcher_of=overrides)
+    outcome = run_sweep(tiny, library, multirun=True, launcher_of=overrides)
     assert outcome is not None
     for cause in outcome.failures.values():
         raise Failed(cause)
@@ -100,6 +102,14 @@ def _train(config: dict[str, Any], overrides: Sequence[str], library: Library, f
     if not last < first:
         raise Failed(f"its loss went from {first:.3g} to {last:.3g}, so it learnt nothing")
     return f"its loss fell from {first:.3g} to {last:.3g}"
+
+
+def _runs_to_fill(context: RunContext) -> int:
+    """As many as reach every local GPU, and share each as the sweep's will."""
+    if "slots" not in context.config["hardware"]:  # only `hardware=local` has the key
+        return context.slots.runs_per_gpu
+    slots = divide_machine(context.hardware, context.slots)
+    return len(slots) if slots[0].gpu else min(2, len(slots))
 
 
 def _write_inputs(folder: Path) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kdbench.errors import UserError
-from kdbench.runs.slurm_queue import slurm
+from kdbench.runs.slurm_queue import read_queue, slurm
 
 # srun, in the job, reads SLURM_* as options, and an allocation sets dozens. These are the site's.
 _SITE_VARIABLES = (
@@ -39,6 +39,7 @@ _NO_ROOM = re.compile(
     r"Resource temporarily unavailable|MaxJobCount|Unable to create job record"  # the cluster's, by version
     r"|(Max|Grp)SubmitJob"  # a QOS's or an association's, as in QOSMaxSubmitJobPerUserLimit
 )
+_OWN_LIMIT = re.compile(r"MaxSubmitJobPerUser|AssocMaxSubmitJob")  # which others' jobs cannot use up
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class Sbatch:
         try:
             self.try_out(1)
         except UserError as error:
+            if _OWN_LIMIT.search(str(error)) and all(job.has_ended for job in read_queue().values()):
+                raise UserError(
+                    f"{error}\nYou have no jobs, so that limit allows you none. "
+                    "Change hardware.account or hardware.qos, or ask the cluster's staff."
+                ) from error
             if lacks_room(error):  # the wave waits for that
                 return
             asked = [flag for flag in _flags(self.script()) if _name(flag) not in _NOT_ASKED]

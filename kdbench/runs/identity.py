@@ -1,6 +1,6 @@
 """Ids, and the ways in which a finished run can be out of date although its id still fits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kdbench.digests import digest_values
@@ -17,10 +17,10 @@ def sweep_id(run_ids: Iterable[str]) -> str:
     return digest_values(sorted(run_ids))[:_ID_LENGTH]
 
 
-def changed_terms(result: Mapping[str, Any], sources: Mapping[str, str]) -> list[str]:
-    """The terms whose version or source code differs from what made `result`."""
-    recorded, earlier = result["term_sources"], first_parts(sources)
-    return [name for name, digest in sources.items() if recorded.get(name) not in (digest, earlier[name])]
+def changed_terms(result: Mapping[str, Any], accepted: Sequence[Mapping[str, str]]) -> list[str]:
+    """The terms for which `result` records none of the `accepted` digests."""
+    recorded = result["term_sources"]
+    return [name for name in accepted[0] if all(recorded.get(name) != own[name] for own in accepted)]
 
 
 def first_parts(sources: Mapping[str, str]) -> dict[str, str]:

@@ -1,30 +1,37 @@
 """Keeps apart users' terms whose classes share a name.
 
 An id names a term's class without its module, so that moving a file keeps the runs. In one store, the first
-module to use a class's name gets such ids. Any other's ids name the module too.
+module to use a class's name gets such plain ids. Any other's ids name the module too.
 """
 
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import yaml
 
-from kdbench.files import write_text
-from kdbench.runs.identity import changed_terms
+from kdbench.files import write_json
 from kdbench.runs.store import RunFolder, Store
+from kdbench.schema import Schema
 from kdbench.terms.catalog import BUILT_IN, TermSpec, locate
+from kdbench.terms.user_modules import find_module
 from kdbench.terms.versions import is_built_in
 from kdbench.training.spec import RunSpec
 
 _BUILT_IN_NAMES = {target.rpartition(".")[2]: target for target in BUILT_IN.values()}
 
 
+class _Owner(Schema):
+    """The term that has plain ids for a class's name."""
+
+    targets: list[str]  # where it has been, the latest last
+    digest: str | None  # as last seen, by which it is known after a move
+
+
 @dataclass
 class Namesakes:
     store: Store
-    _owners: dict[str, str] = field(default_factory=dict)  # by class name
+    _plain: dict[str, list[str]] = field(default_factory=dict)  # by target: `targets` if it owns its name
 
     def told_apart(self, spec: RunSpec) -> RunSpec:
         """The spec, with the module of each term that would otherwise pass for another."""
@@ -32,54 +39,51 @@ class Namesakes:
         if not users:
             return spec
         stored = _stored_targets(spec.folder)
-
-        def is_plain(name: str, term: TermSpec) -> bool:
-            return (
-                self._made(spec, name, stored[name]) if name in stored else _is_same(self._owner(term), term)
-            )
-
         named = {
             name: term.model_copy(update={"module": locate(term.target).__module__})
             for name, term in users.items()
-            if not is_plain(name, term)
+            if not self._is_plain(term, stored.get(name))
         }
         fields = {name: getattr(spec, name) for name in RunSpec.model_fields}  # a copy would keep the old id
         return RunSpec.model_validate(fields | {"terms": spec.terms | named}) if named else spec
 
-    def _made(self, spec: RunSpec, name: str, stored_target: str) -> bool:
-        """Whether the stored run with the plain id is of this term, which may have moved since."""
-        term, result = spec.terms[name], spec.folder.result()
-        if _is_same(stored_target, term):
-            return True
-        # A module that is loaded beside this one, with such a class of its own, is no earlier home of it.
-        if result is None or _loaded(stored_target) or changed_terms(result, {name: term.source_digest()}):
-            return False
-        if self._owner(term) == stored_target:
-            self._owners[_name(term)] = self._settle_owner(term, moved_from=stored_target)
-        return True
+    def _is_plain(self, term: TermSpec, stored_target: str | None) -> bool:
+        """A stored run with the plain id has the last word: the first release gave one to every class."""
+        if term.target not in self._plain:
+            self._plain[term.target] = self._claim_name(term)
+        if stored_target is None:
+            return bool(self._plain[term.target])
+        return stored_target in self._plain[term.target] or _is_same(stored_target, term)
 
-    def _owner(self, term: TermSpec) -> str:
-        """The target that has plain ids for the term's class name."""
-        name = _name(term)
-        if name not in self._owners:
-            self._owners[name] = _BUILT_IN_NAMES.get(name) or self._settle_owner(term)
-        return self._owners[name]
+    def _claim_name(self, term: TermSpec) -> list[str]:
+        """Under a lease, so that launches which start together agree."""
+        name, owner = locate(term.target).__name__, None
+        with suppress(OSError), self.store.claim("terms").held():
+            owner = self._owner(name, term)
+            write_json(self.store.root / "terms" / f"{name}.json", owner.model_dump())
+        owner = owner or self._owner(name, term)  # in a store that cannot be written
+        return owner.targets if owner.targets[-1] == term.target else []
 
-    def _settle_owner(self, term: TermSpec, moved_from: str | None = None) -> str:
-        """Under a claim, so that launches which start together agree."""
-        path = self.store.root / "terms" / f"{_name(term)}.txt"
-        owner = None
-        with suppress(OSError), self.store.claim("terms").held():  # such a store gets no new runs either
-            owner = path.read_text(encoding="utf-8") if path.exists() else self._in_stored_runs(_name(term))
-            if not owner or owner == moved_from:
-                owner = term.target
-            write_text(path, owner)
-        return owner or term.target
+    def _owner(self, name: str, term: TermSpec) -> _Owner:
+        """The term takes the name if it is free, or if its owner has gone and had the same source."""
+        known, digest = self._recorded_owner(name), term.source_digest()
+        if known is None:
+            return _Owner(targets=[term.target], digest=digest)
+        has_moved = known.digest == digest and find_module(_parts(known.targets[-1])[0]) is None
+        if has_moved or _is_same(known.targets[-1], term):
+            earlier = [target for target in known.targets if target != term.target]
+            return _Owner(targets=[*earlier, term.target], digest=digest)
+        return known
 
-    def _in_stored_runs(self, name: str) -> str | None:
-        """The first release kept no record of owners."""
-        targets = (target for run in self.store.runs() for target in _stored_targets(run, name).values())
-        return next((target for target in targets if target.replace(":", ".").endswith(f".{name}")), None)
+    def _recorded_owner(self, name: str) -> _Owner | None:
+        with suppress(FileNotFoundError, ValueError):
+            return _Owner.model_validate_json((self.store.root / "terms" / f"{name}.json").read_bytes())
+        for run in self.store.runs():  # the first release kept no record
+            for key, target in _stored_targets(run, mention=name).items():
+                if _parts(target)[1] == name and not target.startswith("kdbench."):
+                    sources = (run.result() or {}).get("term_sources", {})
+                    return _Owner(targets=[target], digest=sources.get(key))
+        return _Owner(targets=[_BUILT_IN_NAMES[name]], digest=None) if name in _BUILT_IN_NAMES else None
 
 
 def _stored_targets(folder: RunFolder, mention: str = "") -> dict[str, str]:
@@ -92,14 +96,12 @@ def _stored_targets(folder: RunFolder, mention: str = "") -> dict[str, str]:
 
 
 def _is_same(target: str, term: TermSpec) -> bool:
-    return target == term.target or _loaded(target) is locate(term.target)
+    """Also by another path, if that module is loaded. A stored config never makes us import anything."""
+    module, name = _parts(target)
+    return target == term.target or getattr(sys.modules.get(module), name, None) is locate(term.target)
 
 
-def _loaded(target: str) -> Any:
-    """The class, if its module is loaded. A stored config never makes us import anything."""
+def _parts(target: str) -> tuple[str, str]:
+    """The module and the class."""
     module, _, name = target.replace(":", ".").rpartition(".")
-    return getattr(sys.modules.get(module), name, None)
-
-
-def _name(term: TermSpec) -> str:
-    return locate(term.target).__name__
+    return module, name

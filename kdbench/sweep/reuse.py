@@ -38,7 +38,9 @@ class PlannedRun:
         return replace(self, spec=self.spec.within(replaces=self.result["finished"]), state="redo")
 
     def changed_terms(self) -> list[str]:
-        return changed_terms(self.result, self.spec.term_sources) if self.result else []
+        if self.result is None or self.result["term_sources"] == self.spec.term_sources:
+            return []
+        return changed_terms(self.result, self.spec.accepted_term_sources)
 
 
 @dataclass

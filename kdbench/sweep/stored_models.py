@@ -19,7 +19,7 @@ def check_stored_checkpoints(specs: Iterable[RunSpec]) -> None:
         source for spec in specs for source in (spec.model.source, spec.teacher and spec.teacher.source)
     }
     for source in sources:
-        if not source or source.folder.name != "model" or source.folder.parents[1].name != "runs":
+        if not source or source.folder.name != "model" or source.folder.parent.parent.name != "runs":
             continue
         result = RunFolder(source.folder.parent).result()
         if result and (damage := find_damage(source.folder, result)):

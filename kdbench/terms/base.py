@@ -73,7 +73,6 @@ class Term(nn.Module):
     """
 
     needs = Needs()  # or set in the constructor
-    version: Any = 1  # a built-in term's is raised when its values change. A user's term goes by its source
 
     def idle_options(self, task_kind: TaskKind) -> Collection[str]:
         """Those that have no effect here. They stay out of the run's id, so that no run repeats."""

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, create_model
 from kdbench.errors import UserError, first_line
 from kdbench.schema import Schema
 from kdbench.terms import base
-from kdbench.terms.source import source_digest
+from kdbench.terms.source import first_release_digest, source_digest
 from kdbench.terms.user_modules import keeping_sources
 from kdbench.terms.versions import is_built_in
 
@@ -69,6 +69,9 @@ class ComponentSpec(Schema):
 
     def source_digest(self) -> str:
         return source_digest(locate(self.target))
+
+    def first_release_digest(self) -> str:
+        return first_release_digest(locate(self.target))
 
 
 class TermSpec(ComponentSpec):

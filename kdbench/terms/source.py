@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import sys
+from collections.abc import Collection
 from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -21,30 +22,55 @@ def source_digest(component: type) -> str:
     """
     if versions.is_built_in(component):
         return versions.built_in_digest(component)
-    neighbours, further, ours = _sources(component)
-    raised = versions.raised_versions(component, ours)
-    digest = versions.versioned_digest([*neighbours, *versions.frozen_hashes(ours)], raised)
+    neighbours, ours, further = _sources(component)
+    digest = _digest(component, neighbours, ours)
     return f"{digest}+{digest_values(further)}" if further else digest
 
 
+def first_release_digest(component: type) -> str:
+    """What the first release would record now. It also covered a package's modules that others had loaded."""
+    if versions.is_built_in(component):
+        return versions.built_in_digest(component)
+    return _digest(component, *_neighbours(sys.modules[component.__module__], None))
+
+
+def _digest(component: type, neighbours: list[ModuleSpec], ours: set[str]) -> str:
+    hashes = [*map(_hash, neighbours), *versions.frozen_hashes(ours)]
+    return versions.versioned_digest(hashes, versions.raised_versions(component, ours))
+
+
 @cache
-def _sources(component: type) -> tuple[list[str], dict[str, str], set[str]]:
-    """The hashes of the term's file and neighbours; of further imports, by name; and kdbench's modules."""
+def _sources(component: type) -> tuple[list[ModuleSpec], set[str], list[tuple[str, str]]]:
+    """As `_neighbours`, and the name and hash of each further import."""
     home = sys.modules[component.__module__]
-    found, ours, pending = {home}, set(), [home]
+    neighbours, ours = _neighbours(home, imported_by([_spec(home)], _package(home), late=False))
+    further = (spec for spec in imported_by(neighbours, _package(home)).values() if spec not in neighbours)
+    return neighbours, ours, sorted((spec.name.rpartition(".")[2], _hash(spec)) for spec in further)
+
+
+def _neighbours(home: ModuleType, submodules: Collection[str] | None) -> tuple[list[ModuleSpec], set[str]]:
+    """The user's modules that `home` reaches through its values, itself included; and the names of kdbench's.
+
+    A package holds whichever of its modules are loaded. Of those, only `submodules` count, or with None all.
+    """
+    found, ours, pending = {home: _spec(home)}, set(), [home]
     while pending:
-        for module in map(inspect.getmodule, list(vars(pending.pop()).values())):
-            if module is None or module in found:
+        holder = pending.pop()
+        for key, value in list(vars(holder).items()):
+            if (module := inspect.getmodule(value)) is None or module in found:
                 continue
-            if module.__name__.startswith(("kdbench.losses", "kdbench.terms")):
-                ours.add(module.__name__)
-            elif _is_neighbour(module, home):
-                found.add(module)
+            name, is_submodule = (
+                module.__name__,
+                module is value and module.__name__ == f"{holder.__name__}.{key}",
+            )
+            if name.startswith(("kdbench.losses", "kdbench.terms")):
+                ours.add(name)
+            elif _is_neighbour(module, home) and (
+                not is_submodule or submodules is None or name in submodules
+            ):
+                found[module] = _spec(module)
                 pending.append(module)
-    neighbours = {module.__name__: _spec(module) for module in found}
-    imported = imported_by(list(neighbours.values()), _package(home))
-    further = {name: _hash(spec) for name, spec in imported.items() if name not in neighbours}
-    return list(map(_hash, neighbours.values())), further, ours
+    return list(found.values()), ours
 
 
 def _is_neighbour(module: ModuleType, home: ModuleType) -> bool:

@@ -79,12 +79,12 @@ def source_of(spec: ModuleSpec) -> bytes:
     return source
 
 
-def imported_by(modules: Sequence[ModuleSpec], package: str) -> dict[str, ModuleSpec]:
-    """Those modules and, by name, the user's that any import statement reaches from them, run yet or not."""
+def imported_by(modules: Sequence[ModuleSpec], package: str, late: bool = True) -> dict[str, ModuleSpec]:
+    """Those modules and, by name, the user's that their imports reach: with `late`, in functions too."""
     found, pending = {spec.name: spec for spec in modules}, list(modules)
     while pending:
-        for name in _imports(pending.pop()):
-            if name not in found and (spec := _spec(name)) and is_users(spec, package):
+        for name in _imports(pending.pop(), late):
+            if name not in found and (spec := find_module(name)) and is_users(spec, package):
                 found[name] = spec
                 pending.append(spec)
                 if name not in sys.modules:
@@ -98,11 +98,11 @@ def _install() -> None:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _FINDER)
 
 
-def _imports(spec: ModuleSpec) -> set[str]:
+def _imports(spec: ModuleSpec, late: bool) -> set[str]:
     """Every name that may be a module which it imports, with the packages that hold them and it."""
     names = [spec.name]
     with suppress(SyntaxError, ValueError):  # no Python: importing it will say so
-        for node in ast.walk(ast.parse(source_of(spec))):
+        for node in _nodes(ast.parse(source_of(spec)), late):
             if isinstance(node, ast.Import):
                 names += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
@@ -112,8 +112,15 @@ def _imports(spec: ModuleSpec) -> set[str]:
     return {name.rsplit(".", cut)[0] for name in names for cut in range(name.count(".") + 1)}
 
 
-def _spec(name: str) -> ModuleSpec | None:
-    """Where a module is, without importing it or its package."""
+def _nodes(node: ast.AST, in_functions: bool) -> Iterator[ast.AST]:
+    yield node
+    if in_functions or not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        for child in ast.iter_child_nodes(node):
+            yield from _nodes(child, in_functions)
+
+
+def find_module(name: str) -> ModuleSpec | None:
+    """Where a user's module is, without importing it or its package."""
     parent = name.rpartition(".")[0]
     if name.partition(".")[0] in _LIBRARIES:
         return None
@@ -123,7 +130,7 @@ def _spec(name: str) -> ModuleSpec | None:
         return _FINDER.awaited[name]
     if not parent:
         return find_spec(name)
-    if not (folders := getattr(_spec(parent), "submodule_search_locations", None)):
+    if not (folders := getattr(find_module(parent), "submodule_search_locations", None)):
         return None
     try:
         return PathFinder.find_spec(name, list(folders))

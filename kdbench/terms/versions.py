@@ -1,5 +1,7 @@
 """The digests of kdbench's own terms and steps. They follow a `version`, and not the text of the source.
 
+A class has version 1 until it sets `version`. `Term` itself has none, so users may take that name.
+
 The first release hashed the source files, and its runs record those digests. `first_release.json` freezes
 each file's hash and imports as they were, so that version 1 still gives the same digest. It is never edited.
 """

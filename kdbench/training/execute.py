@@ -115,7 +115,7 @@ def _summary(result: Result) -> Result:
 def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
     folder, trace = store.run(spec.id), traceback.format_exc()
     cause = str(error).replace("Lower lr", "Lower teacher.lr") if spec.role == "teacher" else str(error)
-    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+    if _is_out_of_memory(error):
         cause = f"{OUT_OF_MEMORY}. Lower {'teacher.' * (spec.role == 'teacher')}batch_size or max_length."
     elif not isinstance(error, UserError) and (problem := storage_problem(error, store.root)):
         cause = problem
@@ -128,6 +128,14 @@ def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
     with suppress(OSError):  # the cause may be a full disk
         folder.fail({**spec.headline(), "error": cause, "traceback": trace, "failed": now()})
     return cause
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Only PyTorch's own GPU allocator has a class for it. The driver and cuBLAS say it in words."""
+    in_words = re.search(r"out of memory|ALLOC_FAILED|can't allocate memory", str(error))
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        isinstance(error, RuntimeError) and in_words is not None
+    )
 
 
 class _RunLog(logging.FileHandler):

@@ -10,7 +10,6 @@ from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.models.loading import save_classifier
 from kdbench.models.sources import weights_digest
-from kdbench.runs.identity import first_parts
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
@@ -58,10 +57,8 @@ def _train(
         return score_splits(data, answers)
 
     term_sources = spec.term_sources
-    fingerprints = [
-        digest_values(own, teacher and teacher.weights_digest)
-        for own in (term_sources, first_parts(term_sources))
-    ]
+    weights = teacher and teacher.weights_digest
+    fingerprints = [digest_values(sources, weights) for sources in spec.accepted_term_sources]
     step, timeline = setup.attach(student)
     loop = Loop(
         step,

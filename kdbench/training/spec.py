@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from kdbench.models.sources import ModelSource
-from kdbench.runs.identity import run_id
+from kdbench.runs.identity import first_parts, run_id
 from kdbench.runs.store import RunFolder, Store
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.schema import FirstToken, Schema
@@ -151,8 +151,18 @@ class RunSpec(Schema):
 
     @property
     def term_sources(self) -> dict[str, str]:
-        components = self.terms | ({"step": self.step} if self.step else {})
-        return {name: component.source_digest() for name, component in components.items()}
+        return {name: component.source_digest() for name, component in self._components.items()}
+
+    @property
+    def accepted_term_sources(self) -> list[dict[str, str]]:
+        """`term_sources`, and then the forms in which the first release may have recorded the same code."""
+        sources = self.term_sources
+        earlier = {name: component.first_release_digest() for name, component in self._components.items()}
+        return [sources, first_parts(sources), earlier]
+
+    @property
+    def _components(self) -> dict[str, ComponentSpec]:
+        return {**self.terms, **({"step": self.step} if self.step else {})}
 
     @property
     def keep_group(self) -> str | None:

@@ -10,6 +10,8 @@ import torch
 from transformers import AttentionInterface
 
 from kdbench.doctor import arithmetic, surroundings
+from kdbench.doctor.findings import Finding
+from kdbench.launchers.slots import Slot
 from kdbench.models import attention
 from kdbench.models.network import Network
 from kdbench.models.sources import ModelSource
@@ -73,6 +75,21 @@ def test_missing_weights_and_a_failing_run_are_both_named(bench, toys, tmp_path,
     assert list(bench.output_dir.glob("doctor/*/runs/*/run.log"))
 
 
+@pytest.mark.usefixtures("quick", "warm")
+def test_every_local_gpu_gets_a_run_and_one_that_is_at_fault_shows(bench, monkeypatch):
+    for module in ("doctor.trial", "launchers.slots"):
+        monkeypatch.setattr(f"kdbench.{module}.divide_machine", lambda *_: [Slot(gpu, 1) for gpu in "012"])
+
+    def check_device(*_):
+        gpu = os.environ["CUDA_VISIBLE_DEVICES"]
+        return Finding(check="device", verdict="failed" if gpu == "2" else "ok", detail=f"GPU {gpu}")
+
+    monkeypatch.setattr("kdbench.doctor.probe.check_device", check_device)
+    finished, _ = doctor(bench, "hardware=local")
+    assert (finished.status, [f"GPU {gpu}" in finished.out for gpu in "012"]) == (1, [True] * 3)
+    assert "1 check failed.\n  device: GPU 2" in finished.err
+
+
 def test_a_launcher_that_cannot_start_is_a_failed_check(bench, monkeypatch):
     monkeypatch.setenv("PATH", "")
     finished, found = doctor(bench, "hardware=slurm")
@@ -120,6 +137,11 @@ def test_what_a_node_lacks_fails_with_its_remedy(bench, toys, tmp_path):
     spec = bench.plan(f"teacher.checkpoint={teacher}", f"data_dir={data}").students[0].spec
     shutil.rmtree(teacher), shutil.rmtree(data)
     assert failures(surroundings.check_inputs([spec])).keys() == {str(teacher), "glue/sst2"}
+
+    student = shutil.copytree(toys.student, tmp_path / "student")
+    (student / "model.safetensors").write_bytes((student / "model.safetensors").read_bytes()[:-9])
+    cut = bench.plan("method=finetune", f"student.checkpoint={student}").students[0].spec
+    assert "save the model again" in failures(surroundings.check_inputs([cut]))[str(student)]
 
     with_gpu = spec.context.model_copy(update={"cluster": Cluster(gpus=1)})
     assert "hardware.gpus=0" in failures([surroundings.check_device(CPU, with_gpu)])["device"]

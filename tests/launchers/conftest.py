@@ -1,28 +1,4 @@
-import signal
-from contextlib import suppress
-
 import pytest
-
-from kdbench.startup import import_training
-from tests.support.forking import ForkedLaunch
-
-
-@pytest.fixture
-def start(bench):
-    """Starts a launch in the background. Whatever is left of it ends with the test."""
-    import_training()
-    launches = []
-
-    def start(*overrides):
-        launches.append(ForkedLaunch(bench, *overrides))
-        return launches[-1]
-
-    yield start
-    for launch in launches:
-        if launch.processes():
-            with suppress(ProcessLookupError):
-                launch.signal_all(signal.SIGKILL)
-        launch.kill()
 
 
 @pytest.fixture

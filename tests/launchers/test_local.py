@@ -14,7 +14,7 @@ import pytest
 import torch
 import yaml
 
-from kdbench.launchers import fork_server, local, slots
+from kdbench.launchers import fork_server, slots
 from kdbench.launchers.slots import divide_machine
 from kdbench.training.settings import Hardware, Slots
 from tests.support.crowding import HUNGRY
@@ -25,14 +25,6 @@ LOCAL = ("-m", "hardware=local", "hardware.slots=2")
 KILLS = int(os.getenv("KILLS", "2"))  # more are asked for by hand
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="forks, and finds processes through /proc")
-
-
-@pytest.fixture
-def warm(monkeypatch):
-    """The fork server is a copy of this process, as it is of a SLURM job's, and so imports nothing."""
-    monkeypatch.setattr(
-        local, "ForkServer", lambda environment, **_: fork_server.ForkServer(environment, True)
-    )
 
 
 @pytest.fixture

@@ -265,7 +265,7 @@ def quota(tmp_path, monkeypatch):
         [ "$1" = --version ] && exit
         if [ "$1" = --test-only ]; then kind=trial script=$(cat); else kind=job script=$(cat "$1"); fi
         last=$(sed -n 's/^#SBATCH --array=0-\\([0-9]*\\).*/\\1/p' <<< "$script")
-        if (( $(squeue --noheader --array | wc -l) + ${{last:-0}} + 1 > 2 )); then
+        if (( $(squeue --noheader --array | wc -l) + ${{last:-0}} + 1 > ${{QUOTA:-2}} )); then
             echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2
             echo "allocation failure: Job violates accounting/QOS policy (job submit limit, ...)" >&2
             exit 1
@@ -294,6 +294,11 @@ def test_a_users_quota_is_waited_for_and_each_job_is_what_was_tried(bench, repla
     assert asked(quota("trial")) == {script}
     assert "--comment=tried" in script
     assert "wckey" not in script
+
+
+def test_a_quota_of_no_jobs_is_refused(bench, quota, monkeypatch):
+    monkeypatch.setenv("QUOTA", "0")
+    assert "that limit allows you none" in bench.refusal(*SLURM)
 
 
 def test_cancelling_the_jobs_ends_the_wave_also_for_a_launcher_that_attached(bench, start, quota):

@@ -1,15 +1,17 @@
 """When a term counts as changed, and when two terms count as two."""
 
 import importlib
+import json
 import shutil
 import sys
 
 import pytest
 
 from kdbench.losses import matching
+from kdbench.runs.identity import first_parts
 from kdbench.terms.catalog import locate
 from kdbench.terms.matching import HiddenMse, Patient
-from kdbench.terms.source import source_digest
+from kdbench.terms.source import first_release_digest, source_digest
 from kdbench.terms.states import StatesTerm
 
 TERM = """{top}
@@ -139,9 +141,35 @@ def test_classes_of_one_name_are_two_terms_and_a_moved_file_is_one(bench, mine):
     assert [*ids(queued, "my_first.Size"), *ids(queued, "my_second.Size")] == both
 
     (mine({"my_moved.py": term()}) / "my_first.py").unlink()
+    later, stored = bench.plan(*using("my_moved.Size"), "seed=1,0").students
+    assert (later.spec.seedless_id, stored.spec.id) == (first.result["seedless_id"], both[0])
+    mine({"my_moved.py": term("POWER = 5")})
     assert ids(bench, "my_moved.Size") == both[:1]
-    (later,) = bench.plan(*using("my_moved.Size"), "seed=1").students
-    assert later.spec.seedless_id == first.result["seedless_id"]
+
+
+def test_packages_that_differ_only_in_a_constant_are_two_terms_in_the_first_releases_store(bench, mine):
+    for name, power in (("my_one", 1), ("my_two", 3)):
+        mine({f"{name}/loss.py": term("from .values import POWER"), f"{name}/values.py": f"POWER = {power}"})
+    run = bench.train(*using("my_one.loss.Size"))
+    earlier = {"term_sources": first_parts(run.result["term_sources"])}
+    (run.folder / "result.json").write_text(json.dumps(run.result | earlier))
+    shutil.rmtree(bench.output_dir / "terms")
+    mine({})
+    assert [bench.plan(*using(f"my_{name}.loss.Size")).students[0].state for name in ("two", "one")] == [
+        "new",
+        "done",
+    ]
+
+
+def test_a_digest_does_not_depend_on_which_of_a_packages_modules_are_loaded(mine):
+    files = {f"my_package/{name}.py": term(f"import my_package.values  # {name}") for name in ("one", "two")}
+    mine({"my_package/__init__.py": "", "my_package/values.py": "", **files})
+    alone = locate("my_package.one.Size")
+    digest, released = source_digest(alone), first_release_digest(alone)
+    mine({})
+    locate("my_package.two.Size")
+    beside = locate("my_package.one.Size")
+    assert source_digest(beside) == digest == released != first_release_digest(beside)
 
 
 def test_a_users_class_never_passes_for_the_built_in_one_of_its_name(bench, mine):
