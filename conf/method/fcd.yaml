@@ -10,7 +10,7 @@ lr: 2e-5
 epochs: 5
 train:
   schedule: cosine
-  warmup: 0.1
+  warmup: 0.1  # ‡ the paper also has weight_decay: 0.5, which its sweep files set
 
 terms:
   task:

@@ -8,6 +8,7 @@ sweep:
   axes:
     task: [glue/sst2]
     method: [finetune, kd, ckd]
+    terms.soft.t_squared: {by: method, kd: false}  # this KD is the authors' own, and has CKD's soft targets
   stages:
     search:
       axes:

@@ -10,8 +10,3 @@ sweep:
       after: [weights, together]
       axes:
         seed: range(1, 7)
-        # Logged for Figure 6 and Table 7. At weight 0 they change no step.
-        +terms.rd_intra_euclidean.weight: 0
-        +terms.rd_intra_cosine.weight: 0
-        +terms.rd_inter_euclidean.weight: 0
-        +terms.rd_inter_cosine.weight: 0

@@ -1,6 +1,6 @@
 # @package _global_
 # Table 8. Our choice: the rate and the teacher stay the same for every batch size.
-defaults: [/sweep/one_to_one/_setup, _self_]
+defaults: [/sweep/one_to_one/_glue, _self_]
 
 sweep:
   axes:

@@ -1,7 +1,7 @@
 # @package _global_
 # The search of section 7, which gives Table 4's row "Best": 8 shares of kept units, then 5 seeds.
 # The paper lists 7 shares and reports an eighth, 0.8. It tuned the loss weights by hand, on no stated grid.
-defaults: [/sweep/one_to_one/_setup, _self_]
+defaults: [/sweep/one_to_one/_glue, _self_]
 
 epochs: 5
 

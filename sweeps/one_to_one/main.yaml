@@ -1,7 +1,7 @@
 # @package _global_
 # Table 3, with the settings of section 4.2. KD's soft targets weigh 0.4, the paper's pick of 0.4, 0.5
 # and 0.6. Our reading of its other weights of 1: they cover KD's task loss, and both terms of cosine and MSE.
-defaults: [/sweep/one_to_one/_setup, _self_]
+defaults: [/sweep/one_to_one/_glue, _self_]
 
 sweep:
   axes:

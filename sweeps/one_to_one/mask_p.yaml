@@ -1,7 +1,7 @@
 # @package _global_
 # Table 4 and section 7: every share of kept units against no mask, all for 5 epochs.
 # The table prints 70% and 80%. grid.yaml gives its row "Best".
-defaults: [/sweep/one_to_one/_setup, _self_]
+defaults: [/sweep/one_to_one/_glue, _self_]
 
 epochs: 5
 

@@ -1,11 +1,10 @@
 # @package _global_
 # Table 1: the task loss and one term on the last block, each at weight 0.5, for 3 epochs.
 # That weight suits the authors' code, whose correlations are shrunken. So we also run GLUE's 0.005.
-defaults: [/sweep/one_to_one/_setup, _self_]
+defaults: [/sweep/one_to_one/_long_texts, _self_]
 
 sweep:
   axes:
-    task: [squad, imdb]
     seed: range(1, 6)
   cases:
     finetune: {method: finetune}

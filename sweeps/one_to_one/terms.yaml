@@ -1,7 +1,7 @@
 # @package _global_
 # Table 5: the pull towards a unit's own teacher unit (l), the push from the others (R), and both.
 # Our choice: the term that stays keeps its weight from Table 3.
-defaults: [/sweep/one_to_one/_setup, _self_]
+defaults: [/sweep/one_to_one/_glue, _self_]
 
 sweep:
   axes:

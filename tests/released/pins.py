@@ -54,10 +54,15 @@ def of_settings(library, settings):
     return [run.spec.id, run.spec.seedless_id, run.spec.keep_group]
 
 
-def of_sweep(library, name):
-    """The sweep's id, which covers all of its runs' ids, and its last run's."""
+def planned_sweep(library, name, *overrides):
     task = next((task for word, task in TASKS.items() if word in name), "glue/sst2")
-    sweep = planned(library, f"sweep={name}", "budget=2", *([] if name == "demo" else [f"task={task}"]))
+    tasks = [] if name == "demo" else [f"task={task}"]
+    return planned(library, f"sweep={name}", "budget=2", *tasks, *overrides)
+
+
+def of_sweep(library, name, *overrides):
+    """The sweep's id, which covers all of its runs' ids, and its last run's."""
+    sweep = planned_sweep(library, name, *overrides)
     return [sweep.id, sweep.runs[-1].spec.id]
 
 

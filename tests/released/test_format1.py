@@ -9,6 +9,7 @@ import pytest
 from torch.testing import assert_close
 
 from kdbench.launchers.jobs import Job
+from kdbench.runs.identity import sweep_id
 from tests.released import pins
 from tests.released.commands import COMMANDS, FAILING, INTERRUPTED, SHARED
 from tests.support.launching import Bench, Run, shipped_library
@@ -16,6 +17,24 @@ from tests.support.reporting import report_of, rows_of
 
 HERE = Path(__file__).parent
 PINNED = json.loads((HERE / "format1.json").read_text())
+
+# The sweep files whose runs have changed on purpose: why, and the launches that together give the released
+# runs. Each launch is a sweep file, with {} for this one, and overrides. docs/reproducing.md lists them too.
+CORRECTED = {
+    **dict.fromkeys(
+        (f"one_to_one/{name}" for name in ("main", "grid", "mask_p", "terms", "srrl", "batch_sizes")),
+        ("The authors' student on GLUE is cased.", ["{} teacher=bert_base student=distilbert"]),
+    ),
+    **dict.fromkeys(
+        (f"one_to_one/standalone{end}" for end in ("", "_long", "_weights")),
+        ("The authors' scripts read 384 tokens of SQuAD and 512 of IMDB.", ["{} max_length=128"]),
+    ),
+    "ckd/sizes": (
+        "The paper's own KD has no T².",
+        ["{} method=kd terms.soft.t_squared=true", "{} method=finetune,ckd"],
+    ),
+    "fsd/main": ("Logging the relation differences padded KD's final runs.", ["fsd/relations"]),
+}
 
 
 @pytest.fixture
@@ -102,5 +121,16 @@ def test_every_kind_of_setting_keeps_its_ids():
 
 @pytest.mark.xdist_group("sweep files")
 @pytest.mark.usefixtures("released")
-def test_every_sweep_file_keeps_its_ids():
-    assert {name: pins.of_sweep(shipped_library(), name) for name in PINNED["sweeps"]} == PINNED["sweeps"]
+def test_every_sweep_file_keeps_its_ids_unless_it_was_corrected():
+    ids = {name: pins.of_sweep(shipped_library(), name) for name in PINNED["sweeps"]}
+    assert {name for name in ids if ids[name] != PINNED["sweeps"][name]} == set(CORRECTED)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("sweep files")
+@pytest.mark.usefixtures("released")
+def test_overrides_give_a_corrected_sweep_files_released_runs():
+    for name, (_reason, launches) in CORRECTED.items():
+        plans = [pins.planned_sweep(shipped_library(), *own.format(name).split()) for own in launches]
+        runs = {run.spec.id for plan in plans for run in plan.runs}
+        assert [sweep_id(runs), PINNED["sweeps"][name][1] in runs] == [PINNED["sweeps"][name][0], True], name

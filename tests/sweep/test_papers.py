@@ -24,6 +24,7 @@ COUNTS = {
     "fsd/grid": ("glue/sst2", [27, 16, 16, 81, 8, 32, 288, 6]),
     "fsd/baselines": ("glue/sst2", [84, 10, 24]),
     "fsd/main": ("glue/sst2", [111, 10, 16, 16, 81, 8, 32, 288, 30]),
+    "fsd/relations": ("glue/sst2", [111, 10, 16, 16, 81, 8, 32, 288, 30]),
     "fsd/ablation": ("glue/sst2", [135, 48, 48, 162, 16, 64, 288, 36, 30]),
     "fsd/batch_sizes": ("glue/sst2", [54, 0, 16, 81, 8, 32, 0, 36]),
     "fcd/grid": ("glue/sst2", [144, 4]),

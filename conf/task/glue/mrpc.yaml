@@ -3,6 +3,7 @@ name: glue/mrpc
 labels: [not_equivalent, equivalent]
 metrics: [f1, accuracy]
 official_rows: {train: 3668, dev: 408, test: 1725}
+scores_test: false  # true also scores the test split, whose labels are public
 
 hub:
   id: nyu-mll/glue

@@ -39,8 +39,11 @@ def _read(path: Path) -> Iterator[PublishedScore]:
     paper = yaml.safe_load(path.read_bytes())
     for table in paper["tables"]:
         for row in table.pop("rows"):
+            remarks = row.pop("remarks", {})  # on this row alone: by task, or for `all`
             for task, metrics in row.pop("scores").items():
                 source = {"paper": path.stem, "citation": paper["citation"], **table, **row, "task": task}
+                notes = (remarks.get("all"), remarks.get(task), source.get("note"))
+                source["note"] = " ".join(filter(None, notes)) or None
                 yield from (
                     PublishedScore(**source, metric=name, value=value / 100)
                     for name, value in metrics.items()

@@ -1,6 +1,7 @@
-# Scores x100, as printed. They are from the paper's anonymous review version, later published as Distilling
-# Linguistic Context for Language Model Compression. The tables' averages over tasks are left out.
-citation: "Park, Kim and Yang (2021), Contextual Knowledge Distillation for Transformer Compression"
+# Scores x100, as printed. The tables' averages over tasks are left out.
+citation: >-
+  Contextual Knowledge Distillation for Transformer Compression, the anonymous review version of Park, Kim and Yang
+  (2021), Distilling Linguistic Context for Language Model Compression, whose scores and table numbers may differ
 tables:
   - table: Table 1
     split: dev

@@ -13,10 +13,12 @@ tables:
                   glue/stsb: {pearson: 88.78, spearman: 88.48}, glue/cola: {matthews: 55.47},
                   glue/mrpc: {f1: 86.00, accuracy: 81.10}}}
       - {name: "VKD", role: student, method: kd, case: vkd, teacher: bert_base, student: bert6, augment: false,
+         remarks: {glue/stsb: "This KD probably has no soft term: the authors' script takes a softmax over one logit. Ours takes the squared error."},
          scores: {glue/wnli: {accuracy: 54.37}, glue/rte: {accuracy: 65.40},
                   glue/stsb: {pearson: 88.16, spearman: 87.83}, glue/cola: {matthews: 41.46},
                   glue/mrpc: {f1: 86.24, accuracy: 80.75}}}
       - {name: "PKD", role: student, method: pkd, case: pkd, teacher: bert_base, student: bert6, augment: false,
+         remarks: &pkd {all: "By sections 3.1 and 3.2, this PKD has no soft targets, and perhaps one layer. Ours has soft targets and five layers."},
          scores: {glue/wnli: {accuracy: 54.37}, glue/rte: {accuracy: 63.90},
                   glue/stsb: {pearson: 88.45, spearman: 88.08}, glue/cola: {matthews: 41.87},
                   glue/mrpc: {f1: 86.37, accuracy: 80.98}}}
@@ -45,6 +47,7 @@ tables:
          scores: {glue/sst2: {accuracy: 90.92}, glue/qnli: {accuracy: 88.46},
                   glue/qqp: {accuracy: 91.03, f1: 87.96}, glue/mnli: {accuracy: 82.20, accuracy_mismatched: 82.85}}}
       - {name: "PKD", role: student, method: pkd, case: pkd, teacher: bert_base, student: bert6, augment: false,
+         remarks: *pkd,
          scores: {glue/sst2: {accuracy: 90.77}, glue/qnli: {accuracy: 88.57},
                   glue/qqp: {accuracy: 91.00, f1: 87.92}, glue/mnli: {accuracy: 82.27, accuracy_mismatched: 82.57}}}
       - {name: "MiniLM", role: student, method: minilm, case: minilm, teacher: bert_base, student: bert6, augment: false,
