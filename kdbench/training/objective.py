@@ -1,6 +1,7 @@
 """A method: the weighted sum of its terms."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from kdbench.errors import UserError
 from kdbench.features import Batch, Features
+from kdbench.losses.numerics import gradients_to_teacher
 from kdbench.terms.base import Context
 from kdbench.terms.catalog import TermSpec
 from kdbench.training.devices import reseed
@@ -68,9 +70,10 @@ class Objective(nn.Module):
         wishes = [(part.layers.student, part.term.needs) for part in parts]
         values = {}
         for part, features in zip(parts, read_features(student, batch.rows, wishes), strict=True):
-            value = part.term(
-                self._project(features) if part.projected else features, summaries.get(part.name), batch
-            )
+            with gradients_to_teacher() if part.trains_teacher_side else nullcontext():
+                value = part.term(
+                    self._project(features) if part.projected else features, summaries.get(part.name), batch
+                )
             if not isinstance(value, Tensor) or value.ndim:
                 raise UserError(f"the term {part.name} must return a scalar tensor. Take a mean or a sum.")
             values[part.name] = value

@@ -22,6 +22,7 @@ class Part:
     projected: bool  # it sees the student's states through the objective's projection
     options: dict[str, Any] = field(default_factory=dict)
     stored: list[str] = field(default_factory=list)  # digests of what the term prepared from the teacher
+    trains_teacher_side: bool = False  # it has parameters that only the teacher's features pass through
 
 
 def layers_of(needs: Needs, student: ModelShape, teacher: ModelShape | None) -> Alignment:

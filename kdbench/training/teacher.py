@@ -56,7 +56,11 @@ class LiveTeacher:
     def summaries(self, parts: Sequence[Part], batch: Batch) -> dict[str, Any]:
         with torch.set_grad_enabled(self._learning):
             features = self.features(parts, batch.rows)
-            return {part.name: part.term.summarize(own) for part, own in zip(parts, features, strict=True)}
+        summaries = {}
+        for part, own in zip(parts, features, strict=True):
+            with torch.set_grad_enabled(self._learning or part.trains_teacher_side):
+                summaries[part.name] = part.term.summarize(own)
+        return summaries
 
     def features(self, parts: Sequence[Part], rows: Tensor) -> list[Features]:
         return read_features(self.reader, rows, [(part.layers.teacher, part.term.needs) for part in parts])

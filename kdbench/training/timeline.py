@@ -17,7 +17,7 @@ from kdbench.transfer import to_device
 class Moment:
     step: int  # from 0, over all phases
     phase: str | None  # None is the main phase, which comes last
-    batches: list[Batch]  # whose gradients the step averages
+    batches: list[Batch]  # whose gradients the step averages, each by its number of rows
     peak_lr: float
     lr_share: float
     epoch: int  # from 1 in each phase
@@ -28,6 +28,11 @@ class Moment:
     @property
     def lr(self) -> float:
         return self.peak_lr * self.lr_share
+
+    def weighted(self, mean: Tensor, batch: Batch) -> Tensor:
+        """What a mean over one of the batches adds to the mean over all the step's rows."""
+        # A division, since equal batches then divide by a whole number and round as they always have.
+        return mean / (sum(len(own.rows) for own in self.batches) / len(batch.rows))
 
 
 class Timeline:

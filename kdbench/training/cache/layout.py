@@ -1,5 +1,6 @@
 """How a summary is stored without its padding. It is found by trying the term on made-up features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from io import BytesIO
@@ -142,18 +143,24 @@ class Layout:
 @torch.enable_grad()
 def find_layout(part: Part, teacher: ModelShape, outputs: int | None, device: torch.device) -> Layout:
     """`outputs` is the number of logits; None for spans. The axes that grow with the tokens are theirs."""
-    try:
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)
-            tried = [part.term.summarize(_made_up(part, teacher, outputs, n, device)) for n in _PROBE_LENGTHS]
-    except Exception as error:  # a user's term may need longer texts, say
-        raise NotCacheableError(f"{part.name} cannot summarise short texts ({first_line(error)})") from error
-    (short, nesting), (long, _) = map(pytree.tree_flatten, tried)
+
+    def try_out(*lengths: int) -> list[Any]:
+        try:
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(0)
+                return [part.term.summarize(_made_up(part, teacher, outputs, n, device)) for n in lengths]
+        except Exception as error:  # a user's term may need longer texts, say
+            cause = f"{part.name} cannot summarise short texts ({first_line(error)})"
+            raise NotCacheableError(cause) from error
+
+    (short, nesting), (long, _) = map(pytree.tree_flatten, try_out(*_PROBE_LENGTHS))
     if not short or not all(
         isinstance(leaf, Tensor) and leaf.shape[:1] == (3,) and leaf.numel() for leaf in short
     ):
         raise NotCacheableError(f"the summary of {part.name} is not made of tensors with one row an example")
-    if any(leaf.requires_grad for leaf in short):
+    if any(leaf.requires_grad for leaf in short) or _follows_parameters(
+        part, short, lambda: try_out(_PROBE_LENGTHS[0])
+    ):
         raise NotCacheableError(f"the summary of {part.name} depends on parameters that are trained")
     fields = []
     for first, second in zip(short, long, strict=True):
@@ -169,6 +176,21 @@ def find_layout(part: Part, teacher: ModelShape, outputs: int | None, device: to
         nesting,
         digest_values([leaf.tolist() for leaf in short] if is_foreign(part.term) else None),
     )
+
+
+def _follows_parameters(part: Part, summary: list[Tensor], summarize: Callable[[], Any]) -> bool:
+    """Whether the summary moves with the term's trained parameters, as it may although it is detached."""
+    trained = [parameter for parameter in part.term.parameters() if parameter.requires_grad]
+    if not (trained and part.weight and is_foreign(part.term)):
+        return False
+    originals, generator = [parameter.data for parameter in trained], torch.Generator().manual_seed(0)
+    try:
+        for parameter in trained:
+            parameter.data = parameter.data + torch.rand(parameter.shape, generator=generator).to(parameter)
+        return not all(map(torch.equal, summary, pytree.tree_leaves(summarize())))
+    finally:
+        for parameter, original in zip(trained, originals, strict=True):
+            parameter.data = original
 
 
 def _made_up(

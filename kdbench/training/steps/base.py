@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from kdbench.training.optimizer import Optimizer
 from kdbench.training.reader import Reader
 from kdbench.training.settings import Training
 from kdbench.training.teacher import LiveTeacher
+from kdbench.training.teacher_side import Evaluation, evaluate_first_batch
 from kdbench.training.timeline import Moment
 from kdbench.training.trained_rows import TrainedRows
 
@@ -49,6 +51,7 @@ class Step:
 
     def attach(self, cast: Cast) -> None:
         self.cast, self.student, self.objective = cast, cast.student, cast.objective
+        self._begun_phases: set[str | None] = set()
         network, embedding = self.student.network, None
         table = network.model.get_input_embeddings()
         if cast.vocabulary is not None and type(table) is nn.Embedding:
@@ -77,17 +80,26 @@ class Step:
     def accumulate(
         self, student: Reader, optimizer: Optimizer, moment: Moment, purpose: str, watch: bool = False
     ) -> dict[str, Tensor]:
-        """Leaves the objective's gradient, averaged over the moment's batches, with `optimizer`."""
+        """Leaves the objective's gradient, averaged over the moment's rows, with `optimizer`."""
         student.network.train()
+        teacher = self.cast.cached or self.cast.teacher
+
+        def evaluate(index: int) -> Evaluation:
+            self.reseed(purpose, moment.step, index)
+            return self.objective(student, teacher, moment.batches[index], moment.phase, watch)
+
         means: dict[str, Tensor] = {}
         for index, batch in enumerate(moment.batches):
-            self.reseed(purpose, moment.step, index)
-            loss, values = self.objective(
-                student, self.cast.cached or self.cast.teacher, batch, moment.phase, watch
-            )
-            optimizer.backward(loss / len(moment.batches))
+            if moment.phase in self._begun_phases:
+                loss, values = evaluate(index)
+            else:
+                self._begun_phases.add(moment.phase)
+                loss, values = evaluate_first_batch(
+                    self.objective.parts, moment.phase, partial(evaluate, index)
+                )
+            optimizer.backward(moment.weighted(loss, batch))
             for name, value in (values | {"loss": loss.detach()}).items():
-                means[name] = means.get(name, 0) + value / len(moment.batches)
+                means[name] = means.get(name, 0) + moment.weighted(value, batch)
         return means
 
     def optimizer_of(self, *modules: nn.Module, embedding: TrainedRows | None = None) -> Optimizer:

@@ -63,7 +63,7 @@ class MetaDistil(Step):
         for index, batch in enumerate(moment.batches):
             self.reseed("virtual step", moment.step, index)
             quiz_loss = self.quiz_loss(batch, moment)
-            self.teacher_optimizer.backward(quiz_loss / len(moment.batches))
+            self.teacher_optimizer.backward(moment.weighted(quiz_loss, batch))
             quiz_losses.append(quiz_loss.detach())
         self.teacher_optimizer.update(self.teacher_lr * moment.lr_share)
         return super().__call__(moment, watch) | {"quiz_loss": torch.stack(quiz_losses).mean()}
