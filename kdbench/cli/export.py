@@ -28,10 +28,16 @@ def main(arguments: Sequence[str]) -> int:
 
     from kdbench.shipping.card import forms_table, timing_method
     from kdbench.shipping.export import export
+    from kdbench.shipping.official_splits import incomplete_note, incomplete_splits
 
     folder = flags.out or run.store.root / "exports" / run.result["id"]
-    if forms := export(run, folder, flags.onnx, flags.int8):
-        show(plain_table(*forms_table(forms)))
+    forms, flaws = export(run, folder, flags.onnx, flags.int8)
+    if forms:
+        show(plain_table(*forms_table(run, forms)))
         log.info(timing_method())
+        if incomplete := incomplete_splits(run.result):
+            log.info(incomplete_note(incomplete))
+    for flaw in flaws:
+        log.warning(flaw)
     log.info(f"Wrote {folder}. Its README.md shows how to load it.")
     return 0

@@ -1,7 +1,6 @@
-"""Loads a checkpoint as a classifier for a task, and saves one as a plain Hugging Face folder."""
+"""Loads a checkpoint as a classifier for a task."""
 
 import copy
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,6 @@ from kdbench.errors import UserError, first_line
 from kdbench.models.blueprint import Blueprint
 from kdbench.models.families import family_of
 from kdbench.models.heads import order_by_name, output_layer, untrained_head
-from kdbench.models.sources import weight_files
 
 _PARAMETER_COUNTS: dict[tuple[str, bool], int] = {}
 
@@ -101,18 +99,6 @@ def load_weights(
                 f"the weights of {name} do not fit its config.json: {key} is missing or misshapen."
             )
     return model, fresh
-
-
-def save_classifier(model: PreTrainedModel, blueprint: Blueprint, folder: Path, max_length: int) -> None:
-    model.save_pretrained(folder)
-    for file in weight_files(folder):  # safetensors leaves them readable by their owner alone
-        shutil.copymode(folder / "config.json", file)
-    tokenizer = copy.deepcopy(blueprint.tokenizer)
-    tokenizer.model_max_length = max_length  # so that `truncation=True` cuts texts as training did
-    if tokenizer.is_fast:
-        tokenizer.backend_tokenizer.no_truncation()  # else the last call's settings are saved
-        tokenizer.backend_tokenizer.no_padding()
-    tokenizer.save_pretrained(folder)
 
 
 def _reorder_outputs(model: PreTrainedModel, order: tuple[int, ...]) -> None:

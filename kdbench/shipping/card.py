@@ -9,7 +9,9 @@ from kdbench.console import counted
 from kdbench.escaping import for_markdown, markdown_code, markdown_table
 from kdbench.shipping.finished import Finished
 from kdbench.shipping.measure import TIMED_ROWS, Form
+from kdbench.shipping.official_splits import incomplete_note, incomplete_splits
 
+_INCOMPLETE = " (incomplete)"
 _LOAD = """import torch
 from transformers import {kind}, AutoTokenizer
 
@@ -44,7 +46,7 @@ _ONNX_READINGS = {
 }
 
 
-def model_card(run: Finished, forms: list[Form], graphs: list[str]) -> str:
+def model_card(run: Finished, forms: list[Form], graphs: list[str], flaws: list[str]) -> str:
     """`graphs` are the ONNX files, from the folder."""
     result, task = run.result, run.task
     metadata = {
@@ -58,12 +60,13 @@ def model_card(run: Finished, forms: list[Form], graphs: list[str]) -> str:
     parts = [
         f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---",
         "# " + for_markdown(f"{task.name}: {result['model']['layers']} layers, by {result['method']}"),
+        *(f"**Warning:** {for_markdown(flaw)}" for flaw in flaws),
         markdown_table(["", ""], _facts(run)),
         "## Scores",
         _scores(run),
     ]
     if forms:
-        parts += ["## Speed", markdown_table(*forms_table(forms)), timing_method()]
+        parts += ["## Speed", markdown_table(*forms_table(run, forms)), timing_method()]
     parts += ["## Use", markdown_code(_example(run), "python")]
     if task.span:
         parts.append("`kdbench predict` also covers a long context with windows, and ranks whole spans.")
@@ -82,10 +85,11 @@ def model_card(run: Finished, forms: list[Form], graphs: list[str]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def forms_table(forms: list[Form]) -> tuple[list[str], list[list[str]]]:
+def forms_table(run: Finished, forms: list[Form]) -> tuple[list[str], list[list[str]]]:
+    mark = _INCOMPLETE * ("dev" in incomplete_splits(run.result))
     header = [
         "Model",
-        *(f"Dev {name}" for name in forms[0].metrics),
+        *(f"Dev {name}{mark}" for name in forms[0].metrics),
         "Same answer",
         "MB",
         "ms a text",
@@ -140,9 +144,10 @@ def _scores(run: Finished) -> str:
     result = run.result
     models = {"This model": result["metrics"], "Teacher": result.get("teacher_metrics")}
     scores = {name: metrics for name, metrics in models.items() if metrics}
+    incomplete = incomplete_splits(result)
     rows = [
         [
-            split,
+            split + _INCOMPLETE * (split in incomplete),
             f"{result['rows'][split]:,}",
             metric,
             *(f"{100 * own[split][metric]:.2f}" for own in scores.values()),
@@ -151,9 +156,7 @@ def _scores(run: Finished) -> str:
         for metric in metrics
     ]
     table = markdown_table(["Split", "Rows", "Metric", *scores], rows)
-    if run.task.official_rows and not all(result["complete"].values()):
-        table += "\n\nThese are not the complete official splits, so published scores cannot be compared."
-    return table
+    return f"{table}\n\n{incomplete_note(incomplete)}" if incomplete else table
 
 
 def _example(run: Finished) -> str:

@@ -10,8 +10,10 @@ from tempfile import TemporaryDirectory
 from kdbench.console import log
 from kdbench.errors import UserError, first_line, storage_problem
 from kdbench.files import write_json, write_text
+from kdbench.models.saving import save_standalone_tokenizer
 from kdbench.shipping.card import model_card
 from kdbench.shipping.finished import Finished
+from kdbench.shipping.flaws import find_flaws
 from kdbench.shipping.measure import Form, measure_forms
 from kdbench.shipping.onnx_models import require_onnx, write_int8, write_onnx
 
@@ -19,8 +21,8 @@ _RECORD = "kdbench.json"
 _GRAPHS = {"ONNX": "onnx/model.onnx", "ONNX int8": "onnx/model_int8.onnx"}
 
 
-def export(run: Finished, folder: Path, onnx: bool, int8: bool) -> list[Form]:
-    """Gives what was measured. Nothing appears in `folder` until all of it is ready."""
+def export(run: Finished, folder: Path, onnx: bool, int8: bool) -> tuple[list[Form], list[str]]:
+    """Gives what was measured, and the student's flaws. Nothing appears in `folder` until all is ready."""
     _check_free(folder, run)
     run.require_weights()
     if onnx or int8:
@@ -31,10 +33,15 @@ def export(run: Finished, folder: Path, onnx: bool, int8: bool) -> list[Form]:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as temporary:
             draft = shutil.copytree(run.folder.model, Path(temporary) / "draft")
+            save_standalone_tokenizer(
+                run.blueprint, draft, run.result["max_length"], run.task.span is not None
+            )
             graphs = _write_graphs(run, draft, int8) if dev else {}
             forms = measure_forms(run, dev, graphs) if dev else []
-            write_text(draft / "README.md", model_card(run, forms, [_GRAPHS[name] for name in graphs]))
-            write_json(draft / _RECORD, {"result": run.result, "forms": list(map(asdict, forms))})
+            flaws = find_flaws(run, [form for form in forms if form.name.removeprefix("student, ") in graphs])
+            write_text(draft / "README.md", model_card(run, forms, [_GRAPHS[name] for name in graphs], flaws))
+            record = {"result": run.result, "forms": list(map(asdict, forms)), "warnings": flaws}
+            write_json(draft / _RECORD, record)
             # The record first, so that a folder which was left half filled is known as this run's.
             for file in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name != _RECORD):
                 target = folder / file.relative_to(draft)
@@ -47,7 +54,7 @@ def export(run: Finished, folder: Path, onnx: bool, int8: bool) -> list[Form]:
     except OSError as error:
         other = f"cannot write to {folder} ({error.strerror or first_line(error)}). Name another folder."
         raise UserError(f"--out: {storage_problem(error, folder) or other}") from error
-    return forms
+    return forms, flaws
 
 
 def _write_graphs(run: Finished, folder: Path, int8: bool) -> dict[str, Path]:

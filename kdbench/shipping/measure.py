@@ -34,6 +34,8 @@ class Form:
     megabytes: float
     agreement: float | None = None  # the share of dev rows with the stored prediction; None for scores
     milliseconds: float = 0  # the median for one text
+    # For scores: the root mean square gap from the stored ones, over their standard deviation.
+    deviation: float | None = None
 
 
 def measure_forms(run: Finished, dev: Split, graphs: dict[str, Path]) -> list[Form]:
@@ -81,13 +83,24 @@ def _scored(name: str, model: OnnxModel, run: Finished, dev: Split, inputs: Enco
         for row in torch.arange(len(inputs)).split(1):
             logits.append(model(inputs.tokens(row)))
             bar.update()
-    answers = answers_of(run.task, dev.values("texts"), inputs, np.concatenate(logits))
+    if not np.isfinite(joined := np.concatenate(logits)).all():
+        flag = "--int8" if "int8" in name else "--onnx"
+        raise UserError(
+            f"{flag}: some logits of that form of the student are not finite. Leave the flag out."
+        )
+    answers = answers_of(run.task, dev.values("texts"), inputs, joined)
     stored = parquet.read_table(run.folder.predictions("dev"), columns=["prediction"])[
         "prediction"
     ].to_numpy()
-    agreement = float(np.mean(stored == np.asarray(answers["prediction"], dtype=stored.dtype)))
-    metrics = score_answers(run.task, dev, answers)
-    return Form(name, metrics, size, None if run.task.kind == "regression" else agreement)
+    ours, metrics = (
+        np.asarray(answers["prediction"], dtype=stored.dtype),
+        score_answers(run.task, dev, answers),
+    )
+    if run.task.kind != "regression":
+        return Form(name, metrics, size, agreement=float(np.mean(stored == ours)))
+    spread = max(np.std(stored, dtype=np.float64), np.std(dev.labels, dtype=np.float64))
+    gap = np.sqrt(np.mean(np.square(ours - stored, dtype=np.float64)))
+    return Form(name, metrics, size, deviation=float(gap / spread) if spread else None)
 
 
 def load_timed_teacher(run: Finished, dev: Split) -> tuple[Network, Encoded, float]:

@@ -14,6 +14,7 @@ from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, Store, dev_score
 from kdbench.runs.timings import Timings, model_key, read_timings, teacher_key
 from kdbench.shipping.measure import TIMED_ROWS
+from kdbench.shipping.official_splits import incomplete_note, incomplete_splits
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Tradeoff:
     max_loss: float
     teacher: Row
     students: list[Row]  # the smallest first
+    incomplete: list[str]  # the official splits that lack some of their rows
 
     @property
     def choice(self) -> Row | None:
@@ -65,6 +67,8 @@ class Tradeoff:
             f"Scores are on {self.dev_rows:,} dev rows, which also make this choice. Times are medians of up "
             f"to {TIMED_ROWS} texts, one at a time, on {counted(torch.get_num_threads(), 'CPU thread')}.\n"
         )
+        if self.incomplete:
+            method += f"{incomplete_note(self.incomplete)}\n"
         within = f"within {100 * self.max_loss:g} points of the teacher (sweep.max_loss={self.max_loss:g})"
         if (choice := self.choice) is None:
             return f"{method}No student is {within}. More epochs, or task.unlabeled, may help."
@@ -112,4 +116,5 @@ def _tradeoff(students: list[list[Result]], store: Store, timings: Timings, max_
         max_loss,
         theirs,
         sorted(rows, key=lambda row: (row.parameters, -row.score)),
+        incomplete_splits(first),
     )

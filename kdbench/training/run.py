@@ -8,7 +8,7 @@ from typing import Any
 
 from kdbench.console import log
 from kdbench.digests import digest_values
-from kdbench.models.loading import save_classifier
+from kdbench.models.saving import save_classifier
 from kdbench.models.sources import weights_digest
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, now

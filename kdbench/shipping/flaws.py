@@ -1,0 +1,70 @@
+"""What makes an exported student unfit for use, in sentences for the terminal and the model card."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pyarrow import parquet
+
+from kdbench.console import counted
+from kdbench.errors import UserError
+from kdbench.shipping.finished import Finished
+from kdbench.shipping.measure import Form
+
+_MOST_LOSS = 0.02  # of any dev metric, from PyTorch to an exported form
+_LEAST_AGREEMENT = 0.9
+_MOST_DEVIATION = 0.25  # of the scores' standard deviation
+_LEAST_SPREAD = 0.02  # of predicted scores, as a share of the labels'
+
+
+def find_flaws(run: Finished, forms: list[Form]) -> list[str]:
+    """`forms` are the student's in ONNX."""
+    return [*_one_answer(run), *_size(run), *(flaw for form in forms for flaw in _ruin(run, form))]
+
+
+def _one_answer(run: Finished) -> Iterator[str]:
+    try:
+        run.require_predictions()
+    except UserError as error:
+        yield f"its answers were not checked, since {error}"
+        return
+    stored = parquet.read_table(run.folder.predictions("dev"), columns=["prediction", "label"])
+    predictions, labels = stored["prediction"].to_pylist(), stored["label"].to_pylist()
+    if all(label == labels[0] for label in labels):  # one answer is then right
+        return
+    if run.task.kind == "regression":
+        is_constant = np.std(predictions) <= _LEAST_SPREAD * np.std(labels)
+        answer = f"nearly one score, {np.mean(predictions):.6g},"
+    else:
+        is_constant, first = len(set(predictions)) == 1, predictions[0]
+        answer = f"one class, {run.task.labels[first]!r}," if run.task.labels else f"one answer, {first!r},"
+    if is_constant:
+        yield (
+            f"the student predicts {answer} for all {len(labels):,} dev rows. "
+            "More epochs or another lr may help."
+        )
+
+
+def _size(run: Finished) -> Iterator[str]:
+    ours, teacher = run.result["parameters"], run.result.get("teacher")
+    if teacher and ours >= teacher["parameters"]:
+        yield (
+            f"the student is no smaller than its teacher: {ours:,} parameters against "
+            f"{teacher['parameters']:,}. Lower student.layers, or name a smaller student.checkpoint."
+        )
+
+
+def _ruin(run: Finished, form: Form) -> Iterator[str]:
+    """A metric alone can miss it: a correlation ignores scale, and changed answers can cancel."""
+    signs = [
+        f"{name} falls from {100 * value:.2f} to {100 * form.metrics[name]:.2f}"
+        for name, value in run.result["metrics"]["dev"].items()
+        if value - form.metrics[name] > _MOST_LOSS + 1e-9
+    ]
+    if form.agreement is not None and form.agreement < _LEAST_AGREEMENT:
+        signs.append(f"{1 - form.agreement:.0%} of the answers change")
+    if form.deviation is not None and form.deviation > _MOST_DEVIATION:
+        signs.append(f"the scores move by {form.deviation:.3g} of their standard deviation")
+    if signs:
+        kind, rows = form.name.removeprefix("student, "), counted(run.result["rows"]["dev"], "dev row")
+        remedy = "Use onnx/model.onnx" if "int8" in kind else "Use the PyTorch model"
+        yield f"{kind} harms the student: on {rows}, {', and '.join(signs)}. {remedy} instead."
