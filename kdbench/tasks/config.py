@@ -38,6 +38,7 @@ class FileLayout(Schema):
     spellings: tuple[str, ...] | None = None  # of the classes, where the files do not use their names
     missing_header: tuple[str, ...] | None = None  # the columns of labelled files that have no header
     splits: dict[str, str]  # our name -> file name
+    labelled_test: str | None = None  # the file to score, where that of `splits` has no labels
 
 
 class SpanOptions(Schema):

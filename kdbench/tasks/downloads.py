@@ -15,7 +15,8 @@ BUNDLED = Path(__file__).parent / "bundled"
 
 
 def file_source(task: TaskConfig, files: FileLayout, root: Path, split: str) -> RowSource:
-    path = root / files.folder / files.splits[split]
+    scored_instead = files.labelled_test if split == "test" and task.scores_test else None
+    path = root / files.folder / (scored_instead or files.splits[split])
     if not path.is_file():
         raise UnavailableError(
             f"data_dir: {task.name} needs {path}, which does not exist. Point data_dir at the folder that "

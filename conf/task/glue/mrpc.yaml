@@ -17,3 +17,4 @@ files:
   label: Quality
   spellings: [0, 1]
   splits: {train: train.tsv, dev: dev.tsv, test: test.tsv}
+  labelled_test: msr_paraphrase_test.txt
