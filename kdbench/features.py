@@ -36,6 +36,8 @@ class Batch:
 
     rows: Tensor  # [B]: positions in the training set, on the CPU
     labels: Tensor  # [B]: class ids, or scores. [B, 2] for spans: the first and the last token
+    # [B]: the scores in the user's units, where `labels` and all logits are standardised. Else None.
+    raw_labels: Tensor | None = None
 
 
 def _nothing() -> Tensor:
