@@ -97,7 +97,9 @@ def _answer(task: TaskConfig, answers: StoredAnswers, row: int) -> str:
 def _spelled(task: TaskConfig, answer: Any) -> str:
     if task.span:
         return (answer if isinstance(answer, str) else next(iter(answer), "")) or "(no answer)"
-    return task.labels[answer] if task.labels else f"{answer:.2f}"
+    if task.labels:
+        return task.labels[answer]
+    return f"{answer:.3g}" if 0 < abs(answer) < 0.1 else f"{answer:.2f}"
 
 
 def _cut(text: str) -> str:

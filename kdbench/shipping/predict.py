@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
+from math import floor, log10
 from typing import Any
 
 from scipy.special import softmax
@@ -90,7 +91,10 @@ class Predictions:
             pairs = zip(answers["prediction"], answers["probability"], strict=True)
             return [[text, round(probability, _DIGITS)] for text, probability in pairs]
         if task.labels is None:
-            return [[round(float(score), _DIGITS)] for score in answers["prediction"]]
+            # Decimal places that follow the scores' scale, so that tiny ones do not all become 0.
+            spread = self.run.result.get("score_scale", {}).get("spread", 1)
+            digits = _DIGITS + max(0, -floor(log10(spread)))
+            return [[round(float(score), digits)] for score in answers["prediction"]]
         probabilities = softmax(answers["logits"].astype(float), axis=1).round(_DIGITS).tolist()
         return [
             [task.labels[index], *row]

@@ -27,6 +27,8 @@ from kdbench.sweep.library import Tree
 from kdbench.sweep.namesakes import Namesakes
 from kdbench.sweep.points import Point
 from kdbench.terms.catalog import BUILT_IN, TermSpec
+from kdbench.training.head_units import check_offset
+from kdbench.training.score_scale import ScoreScale, rounding_warning, scale_of
 from kdbench.training.settings import Cluster, Hardware, Slots, Training
 from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
 from kdbench.training.steps.catalog import build_step
@@ -47,6 +49,7 @@ class SpecMaker:
     program: tuple[str, ...]  # a command up to its overrides
     import_paths: tuple[str, ...]
     _terms: PlannedTerms = field(default_factory=dict)
+    _scales: dict[str, ScoreScale | None] = field(default_factory=dict)  # by the data's digest
 
     def make(self, point: Point, config: Config, resolved: Tree) -> tuple[RunSpec, RunSpec | None]:
         data = self.inputs.data(config)
@@ -88,6 +91,7 @@ class SpecMaker:
             data_digest=data.digest,
             unlabeled=unlabeled,
             augmentation=self.inputs.augmentation(config, task),
+            score_scale=self._score_scale(data, blueprint, "student.checkpoint"),
             model=model,
             teacher=teacher,
             context=context,
@@ -97,6 +101,17 @@ class SpecMaker:
     @cached_property
     def _namesakes(self) -> Namesakes:
         return Namesakes(Store(self.inputs.cache_dir.parent))
+
+    def _score_scale(self, data: PlannedData, trained: Blueprint | None, key: str) -> ScoreScale | None:
+        """The same for a teacher and its students, since it follows from the labelled training rows."""
+        if data.rows is None or data.spec.task.kind != "regression":
+            return None
+        if data.digest not in self._scales:
+            self._scales[data.digest] = scale_of(data.rows.train.labels)
+            self.inputs.remarks.warnings.extend(filter(None, [rounding_warning(data.rows.train.labels)]))
+        if (scale := self._scales[data.digest]) and trained:
+            check_offset(trained, scale, key)
+        return scale
 
     def _teacher(
         self, config: Config, context: RunContext, data: PlannedData
@@ -129,6 +144,7 @@ class SpecMaker:
             training=teacher.part(Training),
             data=data.spec,
             data_digest=data.digest,
+            score_scale=self._score_scale(data, blueprint, "teacher.checkpoint"),
             model=ModelSpec(source=source),
             context=context.model_copy(update={"config": own_config, "label": label}),
         )

@@ -24,8 +24,10 @@ from kdbench.tasks.encoding import Encoded, Encoder
 from kdbench.tasks.scoring import Answers, Array, answers_of, first_unlabeled
 from kdbench.training.devices import AUTOCAST, reseed
 from kdbench.training.evaluation import predict_once
+from kdbench.training.head_units import to_standard_units
 from kdbench.training.products import use_onednn_if_faster, uses_onednn
 from kdbench.training.reader import Reader
+from kdbench.training.score_scale import in_users_units
 from kdbench.training.spec import RunSpec, TeacherSpec
 from kdbench.training.teacher import LiveTeacher
 
@@ -92,17 +94,20 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
     # A fine-tuned teacher has its checkpoint's tokenizer, whose encodings are already stored.
     splits = _encode(blueprint, teacher.source.version, spec, data)
     arithmetic = "fp32 by oneDNN" if uses_onednn() else spec.context.hardware.precision
-    train, identity = splits["train"], (source.version, outputs, arithmetic)
+    units = [scale.model_dump()] if (scale := spec.score_scale) else []
+    train, identity = splits["train"], (source.version, outputs, arithmetic, *units)
 
     def load() -> Network:
         model = load_classifier(blueprint, folder, task.labels, spans=spans, trained_outputs=outputs)
+        if scale:
+            to_standard_units(model, scale)
         return _network(model, spec, device)
 
     live = LiveTeacher(load, train, _padded_length(spec), identity, store.cache)
 
     def logits(inputs: Encoded) -> Array:
         path = store.cache / "logits" / f"{digest_values(identity, inputs.key)[:32]}.npy"
-        return predict_once(lambda: live.reader.network, inputs, path)
+        return in_users_units(predict_once(lambda: live.reader.network, inputs, path), scale)
 
     unlabeled = None
     if (first := first_unlabeled(task, data.train, train)) < len(train):

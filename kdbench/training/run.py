@@ -20,10 +20,12 @@ from kdbench.training.curve import Curve
 from kdbench.training.devices import describe_hardware, library_versions
 from kdbench.training.evaluation import predict, score_splits, write_predictions
 from kdbench.training.fallbacks import lacked_its_cache, recorded_warnings, warn_if_cache_had_no_room
+from kdbench.training.head_units import to_users_units
 from kdbench.training.loop import Loop, Metrics, describe_metrics
 from kdbench.training.material import Material
 from kdbench.training.objective import formula
 from kdbench.training.participants import Model, Teacher
+from kdbench.training.score_scale import in_users_units
 from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
 
@@ -53,7 +55,8 @@ def _train(
     def evaluate(splits: Iterable[str] = data.dev_splits) -> Metrics:
         for name in splits:
             inputs, texts = student.splits[name], data.scored[name].values("texts")
-            answers[name] = answers_of(data.task, texts, inputs, predict(student.network, inputs))
+            logits = in_users_units(predict(student.network, inputs), spec.score_scale)
+            answers[name] = answers_of(data.task, texts, inputs, logits)
         return score_splits(data, answers)
 
     term_sources = spec.term_sources
@@ -89,6 +92,8 @@ def _train(
         log.info(
             f"  note: it gives every dev row the same answer. More {key}epochs or a higher {key}lr may help"
         )
+    if spec.score_scale:
+        to_users_units(student.network.model, spec.score_scale)
     guard()
     digests = _save(spec, folder, partial(_write_files, setup, folder, student, answers, loop.curve))
     return {
@@ -159,6 +164,8 @@ def _write_files(
 def _introduce(setup: Setup, loop: Loop, student: Model) -> None:
     spec, teacher, data = setup.spec, setup.teacher, setup.data
     log.info(f"  objective: {formula(spec.terms)}")
+    if spec.score_scale:
+        log.info(f"  the scores ({spec.score_scale}) are standardised for training, and so are the losses")
     by_layers: dict[str, list[str]] = {}
     for part in loop.step.objective.parts:
         if part.layers.student:
@@ -221,6 +228,7 @@ def _teacher_record(spec: RunSpec, teacher: Teacher | None, data: TaskData) -> d
 def _data_record(spec: RunSpec, data: Material, student: Model) -> dict[str, Any]:
     return {
         "labels": data.task.labels,
+        **({"score_scale": spec.score_scale.model_dump()} if spec.score_scale else {}),
         "rows": data.origins | {name: len(split) for name, split in data.scored.items()},
         "complete": {name: split.complete for name, split in data.splits.items()},
         "truncated": {name: inputs.truncated_share for name, inputs in student.splits.items()},

@@ -12,6 +12,7 @@ from kdbench.terms.base import Context
 from kdbench.training.cache.layout import NotCacheableError
 from kdbench.training.cache.source import CachedTeacher
 from kdbench.training.devices import use_hardware
+from kdbench.training.head_units import start_in_standard_units
 from kdbench.training.material import Material, load_material
 from kdbench.training.objective import Objective
 from kdbench.training.participants import Model, Teacher, load_student, load_teacher, student_blueprint
@@ -70,12 +71,20 @@ class Setup:
         return setup
 
     def load_student(self) -> Model:
-        return load_student(self.spec, self.teacher, self.data, self.device)
+        student = load_student(self.spec, self.teacher, self.data, self.device)
+        if scale := self.spec.score_scale:
+            scores = self.data.train.labels[: self.data.origins["train"]]
+            is_teachers = self.spec.model.source is None
+            start_in_standard_units(student.network, student.splits["train"], scores, scale, is_teachers)
+        return student
 
     def attach(self, student: Model) -> tuple[Step, Timeline]:
         spec, teacher, step = self.spec, self.teacher, build_step(self.spec.step)
         teachers_logits = teacher.unlabeled_logits if teacher else None
         labels = training_labels(self.data.task, self.data.train, student.splits["train"], teachers_logits)
+        raw_labels = None
+        if scale := spec.score_scale:
+            labels, raw_labels = torch.from_numpy(scale.standard(labels.numpy())), labels
         live, is_plain = teacher.live if teacher else None, spec.step is None
         # The other steps copy the student, swap its blocks or differentiate through its update.
         if is_plain and spec.context.speed.compile:
@@ -92,7 +101,9 @@ class Setup:
         step.attach(
             Cast(student.reader, live, self.objective, spec.training, labels, self.cached, vocabulary)
         )
-        return step, Timeline(step.training_rows(), labels, spec.training, spec.phases, self.device)
+        return step, Timeline(
+            step.training_rows(), labels, spec.training, spec.phases, self.device, raw_labels
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -14,6 +14,7 @@ from kdbench.schema import FirstToken, Schema
 from kdbench.tasks.config import DataSpec
 from kdbench.tasks.table.config import TableFile
 from kdbench.terms.catalog import ComponentSpec, TermSpec
+from kdbench.training.score_scale import ScoreScale
 from kdbench.training.settings import (
     AugmentOptions,
     CachePolicy,
@@ -100,6 +101,7 @@ class RunSpec(Schema):
     data_digest: str
     unlabeled: UnlabeledSpec | None = None
     augmentation: AugmentSpec | None = None
+    score_scale: ScoreScale | None = None  # None: the labels are trained on as they are
     model: ModelSpec
     teacher: TeacherSpec | None = None
     context: RunContext
@@ -124,6 +126,7 @@ class RunSpec(Schema):
             "span": task.span and task.span.model_dump(exclude_defaults=True),
             "unlabeled": self.unlabeled and self.unlabeled.digest,
             "augmentation": self.augmentation and self.augmentation.identity(),
+            "score_scale": self.score_scale and self.score_scale.model_dump(),
             **self.model.model_dump(include={"first_token"}, exclude_defaults=True),
         }
         return run_id(

@@ -45,9 +45,10 @@ class Timeline:
         training: Training,
         phases: Mapping[str, Phase],
         device: torch.device,
+        raw_labels: Tensor | None = None,
     ) -> None:
-        """`rows` are those to train on. `labels` are the whole training set's."""
-        self._rows, self._labels, self._device = rows, labels, device
+        """`rows` are those to train on. `labels` and `raw_labels` are the whole training set's."""
+        self._rows, self._labels, self._raw_labels, self._device = rows, labels, raw_labels, device
         self.phases: dict[str | None, Training] = {name: phase.of(training) for name, phase in phases.items()}
         self.phases[None] = training
         self.steps = {name: settings.total_steps(len(rows)) for name, settings in self.phases.items()}
@@ -62,7 +63,7 @@ class Timeline:
         return Moment(
             step=step,
             phase=phase,
-            batches=[Batch(rows, to_device(self._labels[rows], self._device)) for rows in self.rows_at(step)],
+            batches=list(map(self._batch, self.rows_at(step))),
             peak_lr=training.lr,
             lr_share=schedule(training.train, local, steps),
             epoch=epoch + 1,
@@ -70,6 +71,10 @@ class Timeline:
             starts_phase=local == 0,
             ends_epoch=position + 1 == self._steps_per_epoch or local + 1 == steps,
         )
+
+    def _batch(self, rows: Tensor) -> Batch:
+        raw_labels = None if self._raw_labels is None else to_device(self._raw_labels[rows], self._device)
+        return Batch(rows, to_device(self._labels[rows], self._device), raw_labels)
 
     def phase_at(self, step: int) -> str | None:
         return self._locate(step)[0]

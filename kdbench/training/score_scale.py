@@ -1,0 +1,70 @@
+"""The scale of a regression task's scores, where a head cannot learn them as they are.
+
+Such a run trains in standard units: its labels, and the logits of both models. All that it stores is in the
+user's units.
+"""
+
+from math import floor, fsum, log10, sqrt
+
+import numpy as np
+
+from kdbench.schema import Schema
+from kdbench.tasks.scoring import Array
+
+# Scores within these bounds, such as STS-B's or ratings up to 10, are trained on as they are.
+# The bounds decide run ids, so they never change.
+_LEAST_SPREAD, _MOST_SPREAD, _LARGEST_MEAN = 0.05, 6, 10
+MOST_SPREADS_FROM_ZERO = 30  # further out, dropout's noise on the mean drowns the differences
+
+_DIGITS = 3  # of the spread. Few, so that no machine's rounding can reach an id
+_FEWEST_LEVELS = 20  # of float32 within one standard deviation
+
+
+class ScoreScale(Schema):
+    """score = offset + spread * standard score"""
+
+    offset: float
+    spread: float
+
+    def standard(self, scores: Array) -> Array:
+        return ((scores.astype(np.float64) - self.offset) / self.spread).astype(np.float32)
+
+    def __str__(self) -> str:
+        return f"mean {self.offset:.12g}, standard deviation {self.spread:.12g}"
+
+
+def in_users_units(logits: Array, scale: ScoreScale | None) -> Array:
+    """Of a model within a run."""
+    return (scale.offset + scale.spread * logits.astype(np.float64)).astype(np.float32) if scale else logits
+
+
+def scale_of(scores: Array) -> ScoreScale | None:
+    """None for scores of an ordinary size."""
+    mean, spread = _moments(scores)
+    if spread == 0:
+        return ScoreScale(offset=mean, spread=1) if abs(mean) > _LARGEST_MEAN else None
+    if _LEAST_SPREAD <= spread <= _MOST_SPREAD and abs(mean) <= min(
+        _LARGEST_MEAN, MOST_SPREADS_FROM_ZERO * spread
+    ):
+        return None
+    decimals = _DIGITS - 1 - floor(log10(spread))
+    return ScoreScale(offset=round(mean, decimals) + 0.0, spread=round(spread, decimals))  # never -0.0
+
+
+def rounding_warning(scores: Array) -> str | None:
+    """For scores whose differences are lost beside their offset."""
+    mean, spread = _moments(scores)
+    step = float(np.spacing(np.float32(abs(mean))))
+    if abs(mean) <= _LARGEST_MEAN or spread >= _FEWEST_LEVELS * step:
+        return None
+    return (
+        f"task.train: the scores lie near {mean:.12g}, where labels and predictions, which are float32, "
+        f"come in steps of {step:.3g}. Their standard deviation is only {spread:.3g}, so much of it is "
+        f"rounding. Subtract {mean:.12g} from the scores in your files."
+    )
+
+
+def _moments(scores: Array) -> tuple[float, float]:
+    values = scores[np.isfinite(scores)].astype(np.float64)
+    mean = fsum(values) / len(values)
+    return mean, sqrt(fsum((values - mean) ** 2) / len(values))
