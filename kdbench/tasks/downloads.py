@@ -2,7 +2,9 @@
 
 import csv
 import math
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from kdbench.digests import digest_file, digest_values
@@ -12,6 +14,9 @@ from kdbench.tasks.config import FileLayout, TaskConfig
 from kdbench.tasks.rows import Row, RowSource
 
 BUNDLED = Path(__file__).parent / "bundled"
+
+_LONGEST_FIRST_LINE = 10_000
+_ALL_QUOTED = re.compile(r'"[^\t]*"(\t"[^\t]*")+')  # as R and some spreadsheets save a file again
 
 
 def file_source(task: TaskConfig, files: FileLayout, root: Path, split: str) -> RowSource:
@@ -47,6 +52,8 @@ def _rows(classes: tuple[str, ...], files: FileLayout, path: Path, labelled: boo
             value = None if label is None else parse(cells[label].strip())
         except ValueError as error:
             raise UserError(f"{path}, line {number}: {error}. Mend or remove that line.") from error
+        if labelled and not any(cells[position].strip() for position in texts):
+            raise UserError(f"{path}, line {number} has a label, but no text. Mend or remove that line.")
         rows += 1
         yield tuple(cells[position] for position in texts), value
     if not rows:
@@ -55,11 +62,16 @@ def _rows(classes: tuple[str, ...], files: FileLayout, path: Path, labelled: boo
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        # Many GLUE texts open a quote and never close it; a quote-aware reader would swallow rows.
-        reader = csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-        if path.suffix == ".csv":
-            reader = csv.reader(file, strict=True)
         try:
+            first = file.readline(_LONGEST_FIRST_LINE).strip()
+            file.seek(0)
+            if path.suffix == ".csv":
+                reader = csv.reader(file, delimiter=max(",;\t", key=first.count), strict=True)
+            elif _ALL_QUOTED.fullmatch(first):
+                reader = csv.reader(file, delimiter="\t", strict=True)
+            else:
+                # Many GLUE texts open a quote and never close it; a quote-aware reader would swallow rows.
+                reader = csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
             yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
         except UnicodeDecodeError as error:
             raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
@@ -87,6 +99,8 @@ def _label_parser(names: tuple[str, ...], spellings: tuple[str, ...]) -> Callabl
 
     def class_id(cell: str) -> float:
         if cell.lower() not in ids:
+            with suppress(ValueError, KeyError):  # such as 1.0
+                return ids[f"{float(cell):.17g}"]
             raise ValueError(f"the label {cell[:40]!r} is not one of {', '.join(spellings)}")
         return ids[cell.lower()]
 
