@@ -1,6 +1,6 @@
 # Your own data: task=table task.train=reviews.csv. What is null is worked out from the file.
 name: table
-train: null       # a CSV, TSV, JSON Lines, Parquet or xlsx file, or owner/name[:split] on the hub
+train: null       # a CSV, TSV, JSON, Parquet or xlsx file, a save_to_disk folder, or owner/name[:split] on the hub
 dev: null         # null: a fixed, stratified dev_share of train
 test: null        # scored once, and never selected on
 dev_share: 0.1
@@ -11,6 +11,7 @@ label: null
 
 kind: null        # classification or regression
 labels: null      # the classes, in id order
+combinations: false  # true: a cell with several labels is one class
 metrics: null
 
 encoding: utf-8

@@ -118,6 +118,10 @@ class Inputs:
         data = load_task(spec, self.cache_dir)
         self.rows_by_digest[data.digest] = data
         if spec.task.tables:
+            counts = (f"{len(split):,} {name}" for name, split in data.splits.items())
+            limits = [f"{key}={limit}" for key in ("max_train", "max_eval") if (limit := getattr(spec, key))]
+            under = f", with {' and '.join(limits)}" if limits else ""
+            self.remarks.notes.append(f"rows in use: {', '.join(counts)}{under}")
             self._warn_of_shared_rows("task.train", data.train, data)
         return data
 

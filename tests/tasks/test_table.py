@@ -3,7 +3,6 @@
 import csv
 import json
 from collections import Counter
-from types import SimpleNamespace
 
 import datasets
 import openpyxl
@@ -12,10 +11,7 @@ import pytest
 from pyarrow import parquet
 
 from kdbench.errors import UserError
-from kdbench.tasks.config import DataSpec
-from kdbench.tasks.data import load_task
-from kdbench.tasks.table.config import MAX_CLASSES, MAX_ROW_LENGTH, TableTask
-from kdbench.tasks.table.task import Remarks, table_task
+from kdbench.tasks.table.config import MAX_CLASSES, MAX_ROW_LENGTH
 from tests.support.tiny import reviews, write_csv
 
 ROWS = [
@@ -27,33 +23,6 @@ ROWS = [
     ("=1+1 café", "neg"),
 ]
 SCORES = [("a b", "0.5"), ("c, d", "-1.25"), ("e", "3"), ("f", "1000.5")]
-
-
-@pytest.fixture
-def read(tmp_path):
-    """With the file as its own dev, unless told otherwise, so that train is all of it."""
-
-    def read(path, **keys):
-        remarks = Remarks()
-        task = table_task(
-            TableTask(**{"name": "t", "train": str(path), "dev": str(path)} | keys), tmp_path, remarks
-        )
-        data = load_task(DataSpec(task=task), tmp_path)
-        labels = [task.labels[int(label)] if task.labels else label for label in data.train.labels.tolist()]
-        rows = [(*texts, label) for texts, label in zip(data.train.values("texts"), labels, strict=True)]
-        said = "\n".join([*remarks.notes, *remarks.warnings])
-        return SimpleNamespace(rows=rows, data=data, task=task, said=said, warnings=remarks.warnings)
-
-    return read
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def saved(content, name="rows.csv"):
-        (tmp_path / name).write_bytes(content.encode())
-        return tmp_path / name
-
-    return saved
 
 
 def workbook(path, rows):

@@ -1,13 +1,15 @@
 """Which columns hold the text and the label."""
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 from kdbench.errors import UserError
 from kdbench.tasks.table import names
 from kdbench.tasks.table.config import Columns, Location
 from kdbench.tasks.table.names import plain
 from kdbench.tasks.table.sheet import HEAD, Sheet, as_text
+
+_MOST_LIKELY_CLASSES = 200
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,20 @@ def choose_columns(sheet: Sheet, wish: Wish, location: Location) -> Columns:
     free = {key: name for key, name in by_name.items() if name not in (first, second, label)}
     if wish.labelled and label is None:
         label = free.pop(plain(wish.like.label), None) if wish.like and wish.like.label else None
-        label = label or _take_obvious(free, names.LABELS)
+        label = label or _take_label(free)
     texts = [name for name in (first, second) if name] if first else _take_texts(free, wish, second)
 
     rest = [name for key, name in free.items() if key not in names.ROW_NUMBERS]
     if not wish.labelled:
         rest = [name for name in rest if plain(name) not in names.LABELS]
+    elif label and not texts and len(rest) > 1:
+        rest = [name for name in rest if plain(name) not in names.SCORES]
     if len(rest) == (not texts) + (wish.labelled and label is None):  # nothing else is left for them
         rest.sort(key=lambda name: _total_length(sheet, name))
         texts, label = texts or [rest.pop()], label or (rest.pop() if wish.labelled else None)
+    elif wish.labelled and label is None and not any(key in free for key in names.LABELS):
+        found = [name for name in rest if names.names_a_label(plain(name))]
+        label = found[0] if len(found) == 1 else None
 
     count = len(wish.like.text) if wish.like else max(1, len(texts))
     if len(texts) != count or (wish.labelled and label is None):
@@ -76,6 +83,27 @@ def header_doubts(sheet: Sheet, wish: Wish) -> list[str]:
     return []
 
 
+def label_doubts(sheet: Sheet, wish: Wish, columns: Columns, location: Location) -> list[str]:
+    """A score was taken for its name alone, beside a column that looks like classes."""
+    if wish.label or wish.like or plain(columns.label or "") not in names.SCORES:
+        return []
+    taken, rows = ("", *columns.text, columns.label), 0
+    values: dict[int, set[str]] = {at: set() for at, name in enumerate(sheet.header) if name not in taken}
+    for _, cells in takewhile(lambda _: values, sheet.records()):  # all, since they may be sorted by class
+        rows += 1
+        for at, own in list(values.items()):
+            own.add(as_text(cells[at]))
+            if len(own) > _MOST_LIKELY_CLASSES:
+                del values[at]
+    rivals = [sheet.header[at] for at, own in values.items() if 1 < len(own - {""}) <= rows / 2]
+    return [
+        f"{sheet.name}: the label is taken from {columns.label!r}, but {name!r} looks like classes. "
+        f"Set {location.setting('label', name)} to learn those, or "
+        f"{location.setting('label', columns.label or '')} to end this warning."
+        for name in rivals[:1]
+    ]
+
+
 def position(sheet: Sheet, name: str) -> int:
     matches = [index for index, cell in enumerate(sheet.header) if cell == name]
     if len(matches) != 1:
@@ -92,6 +120,16 @@ def _take_texts(free: dict[str, str], wish: Wish, second: str | None) -> list[st
             return [free.pop(key) for key in keys]
     text = _take_obvious(free, names.TEXTS)
     return [name for name in (text, second) if name] if text else []
+
+
+def _take_label(free: dict[str, str]) -> str | None:
+    """A score is the label only where no other column is named like one."""
+    sure = [key for key in free if names.names_a_label(key)]
+    obvious = [key for key in names.LABELS if key in free]
+    if sure and "label" not in free and any(key in free for key in names.SCORES):
+        rivals = {*sure, *obvious} - set(names.SCORES)
+        return free.pop(sure[0]) if len(rivals) == 1 else None
+    return _take_obvious(free, names.LABELS)
 
 
 def _take_obvious(free: dict[str, str], obvious: tuple[str, ...]) -> str | None:

@@ -1,10 +1,12 @@
 """The keys of `task=table`, and a table as planning has understood it."""
 
 import codecs
+import shlex
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from kdbench.escaping import override
 from kdbench.schema import Metric, Name, Positive, Schema
 
 DecimalMark = Literal[".", ","]
@@ -55,6 +57,7 @@ class TableTask(Reading):
         Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_CLASSES), BeforeValidator(_spelled)]
         | None
     ) = None
+    combinations: bool = False  # True: a cell with several labels is one class
     metrics: tuple[Metric, ...] | None = None
     decimal: DecimalMark | None = None
     dev_share: DevShare = 0.1
@@ -76,6 +79,11 @@ class Location(Schema):
         """How the user spells an option: as a key in a run, as a flag elsewhere."""
         return f"task.{name}" if self.key.startswith("task.") else f"--{name.replace('_', '-')}"
 
+    def setting(self, name: str, value: str) -> str:
+        """An option with its value, as one word to paste into a shell."""
+        option = self.option(name)
+        return shlex.quote(f"{option}={value}") if option.startswith("--") else override(option, value)
+
 
 class Columns(Schema):
     text: tuple[str, ...]
@@ -86,3 +94,4 @@ class TableFile(Schema):
     location: Location
     columns: Columns
     decimal: DecimalMark = "."
+    totals: tuple[int, ...] = ()  # the numbers of the rows that sum the others up

@@ -4,10 +4,10 @@ import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from kdbench.errors import UserError
 from kdbench.tasks.table.config import MAX_ROW_LENGTH, Location
+from kdbench.tasks.table.files import ending, lines
 from kdbench.tasks.table.names import header_rank
 from kdbench.tasks.table.sheet import Record, Sheet, below_header, find_header, head, too_long
 
@@ -19,30 +19,11 @@ class _BadQuotesError(UserError):
     pass
 
 
-def lines(location: Location) -> Iterator[str]:
-    encoding = location.reading.encoding
-    with Path(location.name).open(encoding=encoding.replace("utf-8-sig", "utf-8"), newline="") as file:
-        try:
-            # With a limit, so that a file of one endless line is refused without being read.
-            for number, line in enumerate(iter(partial(file.readline, MAX_ROW_LENGTH + 3), ""), 1):
-                if len(line) > MAX_ROW_LENGTH + 2:
-                    raise too_long(f"{location.name}, line {number}")
-                if number == 1 and 3 * line.count("\0") > len(line):
-                    raise UnicodeError("UTF-16 without a byte-order mark")
-                yield line.removeprefix("\ufeff")
-        except UnicodeError as error:
-            option = location.option("encoding")
-            raise UserError(
-                f"{location.name} is not {encoding} text. Name its encoding, as in {option}=cp1252 "
-                f"(Excel on Windows) or {option}=utf-16, or save it as UTF-8."
-            ) from error
-
-
 def open_delimited(location: Location, wanted: Sequence[str]) -> Sheet:
     given, quotes = location.reading.delimiter, location.reading.quotes
     delimiter = given.replace("tab", "\t") if given else _find_delimiter(location, wanted)
     if quotes is None:
-        is_tsv = delimiter == "\t" or (delimiter == _NO_DELIMITER and location.name.lower().endswith(".tsv"))
+        is_tsv = delimiter == "\t" or (delimiter == _NO_DELIMITER and ending(location) == ".tsv")
         quotes = not is_tsv or _tsv_has_quoting(location)
     sheet = below_header(location.name, partial(_rows, location, delimiter, quotes), wanted, "line")
     return replace(sheet, delimiter=delimiter)

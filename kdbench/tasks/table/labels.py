@@ -8,7 +8,10 @@ from functools import lru_cache
 from pydantic import BaseModel, Field
 
 from kdbench.errors import UserError
+from kdbench.escaping import override
 from kdbench.tasks.table.config import MAX_CLASSES, DecimalMark
+
+NO_LABEL_NUMBERS = ("-1", "-9", "-99", "-100", "-999", "-9999")  # as data sets mark a missing label
 
 _LARGEST_SCORE = 1e38  # scores are float32
 _MOSTLY = 0.9
@@ -34,6 +37,11 @@ def parse_score(cell: str, decimal: DecimalMark) -> float | None:
     return score if abs(score) < _LARGEST_SCORE else None
 
 
+def is_score(cell: str) -> bool:
+    """Under either decimal mark."""
+    return parse_score(cell, ".") is not None or parse_score(cell, ",") is not None
+
+
 def class_name(cell: str) -> str:
     """Spreadsheets and pandas write the class 1 as 1.0."""
     return re.sub(r"^([+-]?\d+)[.,]00?$", r"\1", cell)
@@ -56,6 +64,9 @@ class LabelTally(BaseModel):
     misfits: dict[DecimalMark, tuple[int, str]] = Field(default_factory=dict)  # the first under each mark
     doubtful: tuple[int, str] | None = None  # the first such as 1,234, which is two numbers
     group_marks: str = ","  # those that may mark thousands in this file
+    placeholders: dict[str, tuple[int, int]] = Field(default_factory=dict)  # how many rows, and the first
+    has_other_negatives: bool = False
+    largest_other: float = 0  # in size, of the numbers that are no placeholders
 
     @property
     def is_mostly_numbers(self) -> bool:
@@ -63,6 +74,10 @@ class LabelTally(BaseModel):
         return self.numbers >= (0.5 if self.has_fractions else _MOSTLY) * self.different
 
     def add(self, cell: str, number: int) -> None:
+        is_placeholder = cell[0] == "-" and class_name(cell) in NO_LABEL_NUMBERS
+        if is_placeholder:
+            count, first = self.placeholders.get(class_name(cell), (0, number))
+            self.placeholders[class_name(cell)] = (count + 1, first)
         if cell in self.counts:
             self.counts[cell] += 1
             return
@@ -76,6 +91,9 @@ class LabelTally(BaseModel):
                 self.misfits.setdefault(mark, (number, cell))
             elif not score.is_integer():
                 self.has_fractions = True
+        if not is_placeholder and (score := scores[0] or scores[1]):
+            self.has_other_negatives |= score < 0
+            self.largest_other = max(self.largest_other, abs(score))
         self.numbers += scores != [None, None]
         if any(mark in cell for mark in self.group_marks) and None not in scores and self.doubtful is None:
             self.doubtful = (number, cell)
@@ -88,13 +106,14 @@ class LabelTally(BaseModel):
             number, cell = max(self.misfits[mark] for mark in marks)
             raise UserError(
                 f"{place} {number}: the label {cell[:40]!r} is not a number like the other scores. "
-                "Mend or empty that cell, or set task.kind=classification."
+                "Mend or empty that cell, or set task.kind=classification for classes."
             )
         if len(fitting) > 1 and self.doubtful:
             number, cell = self.doubtful
             raise UserError(
                 f"{place} {number}: the mark in {cell!r} may set off decimals or thousands. "
-                """Name the decimal mark: "task.decimal=','" or task.decimal=. """.rstrip()
+                f"Name the decimal mark with {override('task.decimal', ',')} or "
+                f"{override('task.decimal', '.')} (a point)."
             )
         return fitting[0]
 

@@ -29,6 +29,12 @@ LABELS = (
     "topic",
     "rating",
 )
+# Beside a label, these are likelier to be votes, stars or a model's confidence.
+SCORES = ("score", "rating")
+# These win over a score. A category, a topic or a target may as well describe what was scored.
+_SURE_LABELS = re.compile(
+    r"\w*labels?|(label|class)(id|name|text)s?|class(es)?|sentiments?|intents?|gold|groundtruth|y"
+)
 PAIRS = (
     ("text", "textpair"),
     ("text1", "text2"),
@@ -46,6 +52,11 @@ ROW_NUMBERS = ("", "id", "idx", "index", "unnamed:0")
 def plain(name: str) -> str:
     """Without letter case, spaces, underscores and hyphens."""
     return re.sub(r"[\s_\ufeff\u200b-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def names_a_label(key: str) -> bool:
+    """`key` is a plain name."""
+    return bool(_SURE_LABELS.fullmatch(key))
 
 
 def header_rank(cells: Sequence[str], wanted: Sequence[str]) -> int:

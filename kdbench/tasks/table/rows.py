@@ -1,9 +1,10 @@
 """A table's rows: surveyed once when planning, then read as a task's examples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -12,14 +13,15 @@ from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.files import write_text
 from kdbench.tasks.rows import Row, RowSource
-from kdbench.tasks.table.columns import Wish, choose_columns, header_doubts, position
+from kdbench.tasks.table.columns import Wish, choose_columns, header_doubts, label_doubts, position
 from kdbench.tasks.table.config import MAX_CLASSES, Columns, Location, TableFile
 from kdbench.tasks.table.formats import content_key, open_sheet
-from kdbench.tasks.table.labels import LabelTally, class_key, class_name, parse_score
+from kdbench.tasks.table.labels import LabelTally, class_key, class_name, is_score, parse_score
 from kdbench.tasks.table.names import LABELS, plain
 from kdbench.tasks.table.sheet import Sheet, as_text
+from kdbench.tasks.table.totals import Totals
 
-_FORMAT = 2  # of the cached surveys and rows: raise it when reading changes
+_FORMAT = 3  # of the cached surveys and rows: raise it when reading changes
 _EXAMPLES_NAMED = 5
 
 
@@ -31,6 +33,8 @@ class Survey(BaseModel):
     declared_classes: list[str] | None
     doubts: list[str] = Field(default_factory=list)
     kept: int = 0
+    last_kept: int = 0  # its number in the file
+    totals: list[int] = Field(default_factory=list)
     left_out: dict[str, tuple[int, list[int]]] = Field(
         default_factory=dict
     )  # by fault: how many, the first few
@@ -39,6 +43,15 @@ class Survey(BaseModel):
     @property
     def place(self) -> str:
         return f"{self.name}, {self.unit}"
+
+    @property
+    def rows(self) -> int:
+        """All those below the header that are not empty."""
+        return self.kept + sum(count for count, _ in self.left_out.values())
+
+    def leave_out(self, number: int, fault: str) -> None:
+        count, numbers = self.left_out.get(fault, (0, []))
+        self.left_out[fault] = (count + 1, [*numbers, number][:_EXAMPLES_NAMED])
 
     def warnings(self) -> Iterator[str]:
         yield from self.doubts
@@ -64,8 +77,9 @@ def table_source(file: TableFile, classes: tuple[str, ...] | None, cache_dir: Pa
         columns = file.columns
         sheet = open_sheet(file.location, [*columns.text, *filter(None, [columns.label])], cache_dir)
         label_of = ClassIds(classes).get if classes else lambda cell: parse_score(cell, file.decimal)
-        for number, texts, cell, fault in _examples(sheet, columns):
-            if fault is None:
+        totals = set(file.totals)
+        for number, _, texts, cell, fault in _examples(sheet, columns):
+            if fault is None and number not in totals:
                 label = label_of(cell) if cell else None
                 if cell and label is None:
                     raise UserError(f"{sheet.at(number)} has changed since planning. Run the command again.")
@@ -98,31 +112,32 @@ def _survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
         columns=columns,
         declared_classes=declared,
     )
-    tally, kept = found.tally, 0
+    tally, totals, kept = found.tally, Totals(), 0
     tally.group_marks = ",." if sheet.delimiter == ";" else ","
-    found.doubts += header_doubts(sheet, wish)
+    found.doubts += header_doubts(sheet, wish) + label_doubts(sheet, wish, columns, location)
     inner_ends: dict[str, int] = {}  # what follows the last delimiter on a text's inner lines, and where
-    for number, texts, label, fault in _examples(sheet, columns):
+    for number, cells, texts, label, fault in _examples(sheet, columns):
         if sheet.delimiter and len(inner_ends) < MAX_CLASSES:
             for line in (line for text in texts for line in text.split("\n")[:-1]):
                 if sheet.delimiter in line:
                     inner_ends.setdefault(line.rpartition(sheet.delimiter)[2][:100], number)
         if fault:
-            count, numbers = found.left_out.get(fault, (0, []))
-            found.left_out[fault] = (count + 1, [*numbers, number][:_EXAMPLES_NAMED])
-            continue
-        kept += 1
-        if label:
+            found.leave_out(number, fault)
+        elif not label:
+            kept += 1
+        elif not totals.holds(number, cells, label):
+            kept += 1
             tally.add(label, number)
             if tally.different > MAX_CLASSES and not tally.is_mostly_numbers:
                 raise too_many_classes(found)
-    found.kept = kept
+    found.kept, found.last_kept = kept, totals.last_example
+    _settle_totals(found, totals)
     if swallowed := [number for end, number in inner_ends.items() if end in tally.counts]:
         found.doubts.append(
             f"{sheet.at(min(swallowed))}: a quoted text holds lines that end like rows. If a stray quote "
             "has joined several rows into one, remove it."
         )
-    if not kept:
+    if not found.kept:
         what = "a text and a label" if columns.label else "a text"
         raise UserError(" ".join([f"{sheet.name} has no rows with {what}.", *found.warnings()]))
     name = columns.label
@@ -134,20 +149,37 @@ def _survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
     return found
 
 
+def _settle_totals(found: Survey, totals: Totals) -> None:
+    found.totals = totals.numbers(found.tally)
+    for number, (title, label) in totals.held.items():
+        if number in found.totals:
+            found.leave_out(number, "a total or the like")
+            continue
+        found.tally.add(label, number)
+        found.kept, found.last_kept = found.kept + 1, max(found.last_kept, number)
+        if number == max(totals.held) > totals.last_example and title != label and title[0].isupper():
+            found.doubts.append(
+                f"{found.place} {number}, {title!r}, is kept, since other rows have its label too. "
+                "If it sums them up, remove it."
+            )
+
+
 def too_many_classes(found: Survey) -> UserError:
     return UserError(
         f"{found.name}: the column {found.columns.label!r} has more classes than the limit of "
-        f"{MAX_CLASSES:,}. Name the right column with task.label, or set task.kind=regression for scores."
+        f"{MAX_CLASSES:,}. Name the right column with task.label, keep one label a row, "
+        "or set task.kind=regression for scores."
     )
 
 
 def _is_like_a_label(name: str, tally: LabelTally) -> bool:
-    is_score = any(parse_score(name, mark) is not None for mark in (".", ","))
-    return class_name(name) in tally.counts or (is_score and tally.is_mostly_numbers)
+    return class_name(name) in tally.counts or (is_score(name) and tally.is_mostly_numbers)
 
 
-def _examples(sheet: Sheet, columns: Columns) -> Iterator[tuple[int, tuple[str, ...], str, str | None]]:
-    """Each row's number, texts, label, and the fault for which it is left out."""
+def _examples(
+    sheet: Sheet, columns: Columns
+) -> Iterator[tuple[int, Sequence[Any], tuple[str, ...], str, str | None]]:
+    """Each row's number, cells, texts, label, and the fault for which it is left out."""
     text_at = [position(sheet, name) for name in columns.text]
     label_at = position(sheet, columns.label) if columns.label else None
     for number, cells in sheet.records():
@@ -156,4 +188,4 @@ def _examples(sheet: Sheet, columns: Columns) -> Iterator[tuple[int, tuple[str, 
         fault = "no text" if not all(texts) else "no label" if columns.label and not label else None
         if sheet.header_at and (texts, label or None) == (columns.text, columns.label):
             fault = "the header again"
-        yield number, texts, label, fault
+        yield number, cells, texts, label, fault

@@ -10,7 +10,8 @@ from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.table.columns import Wish
 from kdbench.tasks.table.config import MAX_CLASSES, Columns, Reading, TableFile, TableTask
 from kdbench.tasks.table.formats import locate_table
-from kdbench.tasks.table.labels import class_name
+from kdbench.tasks.table.label_checks import check_single_labels, class_doubts, score_doubts
+from kdbench.tasks.table.labels import NO_LABEL_NUMBERS, class_name
 from kdbench.tasks.table.rows import ClassIds, Survey, survey, too_many_classes
 
 _FEW_CLASSES = 20
@@ -30,13 +31,14 @@ class Remarks:
             *([f"label {columns.label!r}"] * bool(columns.label)),
         ]
         parts += [f"header on {found.unit} {found.header_at}"] * (found.header_at > 1)
-        self.notes.append(f"{key}: {found.kept:,} rows of {found.name}; {', '.join(parts)}")
+        rows = f"{found.kept:,}" if found.kept == found.rows else f"{found.kept:,} of the {found.rows:,}"
+        self.notes.append(f"{key}: {rows} rows of {found.name}; {', '.join(parts)}")
         self.warnings += found.warnings()
 
 
 def table_task(keys: TableTask, cache_dir: Path, remarks: Remarks) -> TaskConfig:
     if keys.train is None:
-        raise UserError("task.train is not set. Name your file, as in task=table task.train=reviews.csv.")
+        raise UserError("task.train is not set. Name your file, as task=table task.train=reviews.csv does.")
     locations = {
         split: locate_table(name, f"task.{split}", keys.reading)
         for split, name in (("train", keys.train), ("dev", keys.dev), ("test", keys.test))
@@ -48,12 +50,20 @@ def table_task(keys: TableTask, cache_dir: Path, remarks: Remarks) -> TaskConfig
         surveys[split] = survey(location, Wish(keys.text, keys.text_pair, keys.label, like=like), cache_dir)
         remarks.on(location.key, surveys[split])
 
-    classes = _classes(keys, surveys, remarks) if _has_classes(keys, surveys["train"]) else None
+    train = surveys["train"]
+    has_classes = _has_classes(keys, train)
+    remarks.warnings += check_single_labels(keys, train, has_classes)
+    classes = _classes(keys, surveys, remarks) if has_classes else None
+    if classes is None:
+        remarks.warnings += [doubt for found in surveys.values() for doubt in score_doubts(found)]
+    elif not (keys.labels or train.declared_classes):
+        remarks.warnings += class_doubts(train, classes)
     files = {
         split: TableFile(
             location=locations[split],
             columns=found.columns,
             decimal="." if classes else found.tally.decimal_mark(found.place, keys.decimal),
+            totals=tuple(found.totals),
         )
         for split, found in surveys.items()
     }
@@ -96,14 +106,15 @@ def _has_classes(keys: TableTask, train: Survey) -> bool:
     tally = train.tally
     if keys.labels and keys.kind == "regression":
         raise UserError("task.labels names classes, but task.kind=regression. Leave one of them out.")
-    if keys.kind or keys.labels or train.declared_classes or not tally.is_mostly_numbers:
+    if keys.kind or keys.labels or keys.combinations or train.declared_classes or not tally.is_mostly_numbers:
         return keys.kind != "regression"
     if tally.has_fractions:
         return False
     if _FEW_CLASSES < tally.different <= MAX_CLASSES and train.kept < _ROWS_PER_CLASS * tally.different:
         raise UserError(
             f"{train.name}: the column {train.columns.label!r} has {tally.different} different whole "
-            "numbers, which may be classes or scores. Set task.kind=classification or task.kind=regression."
+            "numbers, which may be classes or scores. Set task.kind=classification or "
+            "task.kind=regression to say which."
         )
     return True
 
@@ -131,6 +142,11 @@ def _classes(keys: TableTask, surveys: dict[str, Survey], remarks: Remarks) -> t
         respelt = []
         for cell, number in found.tally.first_seen.items():
             if (index := ids.get(cell)) is None:
+                if class_name(cell) in NO_LABEL_NUMBERS and not keys.labels:
+                    raise UserError(
+                        f"{found.place} {number}: {cell} is no class of {train.name}, and may stand for no "
+                        "label. Empty those cells to leave their rows out, or name a file that has labels."
+                    )
                 known = "task.labels" if keys.labels else f"{train.name}, so no model could learn it"
                 raise UserError(
                     f"{found.place} {number}: the class {cell[:40]!r} is not in {known}. Mend that label, "

@@ -1,0 +1,71 @@
+"""Rows that sum a table up, such as a closing Total, and so are no examples."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kdbench.tasks.table.labels import LabelTally, class_key
+from kdbench.tasks.table.sheet import as_text
+
+_WORDS = (
+    "totals?|sum|count|average|avg|mean|median|min(imum)?|max(imum)?|std|overall|summary|"
+    "gesamt(summe|ergebnis)?|summe|ergebnis|anzahl|mittelwert|durchschnitt|total général|somme|moyenne|"
+    "total general|suma|promedio|totale|totaal|razem|итого|всего|合计|总计|合計|합계"
+)
+_TITLE = re.compile(
+    rf"\W*((grand|overall|sub|row)[ -]?)?({_WORDS})"
+    r"( (number )?(of )?(all|rows|records|entries|items|examples|reviews|responses|count|score|rating)s?)?"
+    r"(\W+(n ?= ?)?\d[\d.,]* ?\w*)?\W*",
+    re.IGNORECASE,
+)
+_SUBTOTAL = re.compile(r"sub[ -]?total", re.IGNORECASE)
+_FIGURE = re.compile(r"\d")
+_LONGEST_CELL = 60
+_FEW_CLASSES = 20
+_MOST_HELD = 1000  # a table with more such rows is about those words
+
+
+@dataclass
+class Totals:
+    """Holds back the rows that may be totals, until the other rows' labels are known."""
+
+    held: dict[int, tuple[str, str]] = field(default_factory=dict)  # by number: the title and the label
+    last_example: int = 0
+
+    def holds(self, number: int, cells: Sequence[Any], label: str) -> bool:
+        if len(self.held) < _MOST_HELD and (title := _title(cells)):
+            self.held[number] = (title, label)
+            return True
+        self.last_example = number
+        return False
+
+    def numbers(self, others: LabelTally) -> list[int]:
+        """An example may be the word "average" too, but then other rows have its label."""
+        known = set(map(class_key, others.counts)) if self.held else set()
+        may_be_scores = others.is_mostly_numbers and (others.has_fractions or len(known) > _FEW_CLASSES)
+        repeats = Counter(label for _, label in self.held.values())
+
+        def is_total(number: int, title: str, label: str) -> bool:
+            if not known or class_key(label) in known:
+                return False
+            if title == label:  # the first column is the label's, or Total is a class
+                return number > self.last_example and repeats[label] == 1
+            # Amid scores, a word and a new number are an ordinary row.
+            return number > self.last_example or not may_be_scores or bool(_SUBTOTAL.match(title))
+
+        return [number for number, row in self.held.items() if is_total(number, *row)]
+
+
+def _title(cells: Sequence[Any]) -> str | None:
+    """The cell that says Total or the like, if all the others are figures."""
+    title = None
+    for cell in filter(None, map(as_text, cells)):
+        if len(cell) > _LONGEST_CELL:
+            return None
+        if title is None and _TITLE.fullmatch(cell):
+            title = cell
+        elif not _FIGURE.search(cell):
+            return None
+    return title
