@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Idle threads would otherwise spin on the core that the other worker needs.
+PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test test-slurm lint format
+.PHONY: install demo test test-fast test-slurm pytest lint format
 
 install: $(INSTALLED)
 
@@ -14,12 +16,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/python launch.py sweep=demo
 
-# Idle threads would otherwise spin on the core that the other worker needs.
-test: lint
-	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m 'not slurm'
+test: lint pytest
+
+pytest: install
+	$(PYTEST) -m 'not slurm'
+
+test-fast: install
+	$(PYTEST) -m 'not slurm and not slow'
 
 test-slurm: install
-	$(BIN)/pytest -m slurm tests/launchers
+	$(BIN)/pytest -m slurm tests/launchers/test_slurm.py
 
 lint: install
 	$(BIN)/ruff check .

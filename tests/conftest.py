@@ -113,8 +113,8 @@ def start(bench):
     import_training()
     launches = []
 
-    def start(*overrides):
-        launches.append(ForkedLaunch(bench, *overrides))
+    def start(*overrides, **options):
+        launches.append(ForkedLaunch(bench, *overrides, **options))
         return launches[-1]
 
     yield start

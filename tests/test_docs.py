@@ -34,6 +34,7 @@ def test_the_commands_are_found():
     assert len(LAUNCHES) > 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", LAUNCHES)
 def test_every_launch_can_be_planned(command, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)

@@ -4,7 +4,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.launching import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_wheel_runs_a_sweep_file_on_the_bundled_data(bench, tmp_path):

@@ -64,7 +64,7 @@ class Benchmark:
         """The cached step on the usual rows, and on ten times as many."""
         workloads = {f"{factor}x": self._workload(SST2, factor) for factor in (1, 10)}
         sides = {name: _live_and_cached(workload)["cached"] for name, workload in workloads.items()}
-        records = take_turns(sides, workloads["1x"].warm_up(self.steps), self.steps, "more rows")
+        records = self._take_turns(sides, workloads["1x"], "more rows")
         return {
             "rows": {name: own.spec.data.max_train for name, own in workloads.items()},
             **_figures(records),
@@ -115,8 +115,12 @@ class Benchmark:
         rows = factor * BATCH_SIZE * self.steps
         return make_workload(corpus, self.size, rows, self.data_dir, self.hardware, self.speed, folder)
 
+    def _take_turns(self, sides: dict[str, Side], workload: Workload, description: str) -> dict[str, Record]:
+        is_trial = self.size == "tiny"  # of the command itself, whose time would all go on imports
+        return take_turns(sides, workload.warm_up(self.steps), self.steps, description, fork=is_trial)
+
     def _compare(self, sides: dict[str, Side], workload: Workload, description: str) -> Figures:
-        figures = _figures(take_turns(sides, workload.warm_up(self.steps), self.steps, description))
+        figures = _figures(self._take_turns(sides, workload, description))
         check_losses(figures["loss"], _LOSS_TOLERANCE[self.hardware.precision])
         return figures
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -35,10 +36,15 @@ Side = Callable[[Iterator[int], Record], None]
 
 
 def take_turns(
-    sides: Mapping[str, Side], warm_up: Sequence[int], steps: int, description: str
+    sides: Mapping[str, Side], warm_up: Sequence[int], steps: int, description: str, fork: bool = False
 ) -> dict[str, Record]:
-    """First the batches `warm_up` untimed, then the first `steps` batches."""
-    context, pipes, processes = get_context("spawn"), {}, []
+    """First the batches `warm_up` untimed, then the first `steps` batches.
+
+    With `fork` the sides share one import of the libraries, which is quicker, but lowers their peaks.
+    """
+    context: Any = get_context("forkserver" if fork else "spawn")
+    context.set_forkserver_preload(["kdbench.bench.cases"])
+    pipes, processes = {}, []
     try:
         for name, side in sides.items():
             pipes[name], theirs = context.Pipe()

@@ -80,7 +80,14 @@ def score(task: TaskConfig, labels: Array, logits: Array) -> dict[str, float]:
     """Each of the task's metrics, as a fraction. A correlation with constant predictions counts as 0."""
     truth, predicted = labels.astype(np.float64), decode(logits).astype(np.float64)
     with warnings.catch_warnings(action="ignore"):
-        return {name: float(np.nan_to_num(_metrics()[name](truth, predicted))) for name in task.metrics}
+        return {name: float(np.nan_to_num(_metric(name)(truth, predicted))) for name in task.metrics}
+
+
+def _metric(name: Metric) -> Callable[[Array, Array], float]:
+    """Accuracy needs no library, which spares most jobs a second of imports."""
+    return (
+        (lambda labels, predicted: np.mean(labels == predicted)) if name == "accuracy" else _metrics()[name]
+    )
 
 
 @cache
@@ -90,7 +97,6 @@ def _metrics() -> dict[Metric, Callable[[Array, Array], float]]:
     from sklearn import metrics
 
     return {
-        "accuracy": metrics.accuracy_score,
         "f1": partial(metrics.f1_score, zero_division=0),
         "macro_f1": partial(metrics.f1_score, average="macro", zero_division=0),
         "matthews": metrics.matthews_corrcoef,

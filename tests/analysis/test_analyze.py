@@ -17,6 +17,8 @@ from kdbench.tasks.config import TaskConfig
 from tests.support import tiny
 from tests.support.reporting import report_of, rows_of
 
+pytestmark = pytest.mark.slow
+
 DIFFERENCES = [f"{kind}_{relation}" for kind in ("intra", "inter") for relation in ("euclidean", "cosine")]
 
 

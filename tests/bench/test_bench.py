@@ -15,6 +15,8 @@ SIDES = ["textbrewer_128", "textbrewer_longest", "live", "cached", "floor"]
 # The sides still get their work pickled, but share one import of the libraries in place of making five.
 SITE_CUSTOMIZE = """
 import multiprocessing
+
+pytestmark = pytest.mark.slow
 server = multiprocessing.get_context("forkserver")
 server.set_forkserver_preload(["kdbench.bench.cases", "textbrewer", "transformers.models.bert.modeling_bert"])
 multiprocessing.get_context = lambda method=None: server

@@ -7,13 +7,15 @@ import transformers
 from kdbench.sweep.library import Library
 from tests.support import tiny
 
+pytestmark = pytest.mark.slow
+
 PAPERS = "method=ckd,fsd,fcd,one_to_one,knn"
 
 
 def pair(tmp_path, family, **settings):
     teacher = tiny.save_encoder(tmp_path / "teacher", family, layers=4, **settings)
     student = tiny.save_encoder(tmp_path / "student", family, seed=1, layers=2, **settings)
-    return f"teacher.checkpoint={teacher}", f"student.checkpoint={student}", "max_train=32"
+    return f"teacher.checkpoint={teacher}", f"student.checkpoint={student}", "max_train=16", "max_eval=8"
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "mobilebert", "gpt2"])
@@ -54,7 +56,7 @@ def test_example_level_terms_work_across_tokenizers(bench, tmp_path):
 def test_every_method_that_suits_spans_trains_on_them(bench):
     methods = [name for name in Library.open().options("method") if name not in ("knn", "srrl", "minilm_v2")]
     bench.launch(
-        "-m", f"method={','.join(methods)}", "task=squad_v2", "max_train=8", "max_eval=4", "batch_size=8"
+        "-m", f"method={','.join(methods)}", "task=squad_v2", "max_train=8", "max_eval=2", "batch_size=8"
     )
     assert len({run.result["weights_digest"] for run in bench.students()}) == len(methods)
 

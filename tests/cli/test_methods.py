@@ -12,13 +12,16 @@ from tests.support import tiny
 from tests.support.launching import ROOT
 from tests.support.rigs import rig
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("every method")]
+
 METHODS = Library.open().options("method")
 EVERY = ("-m", "method=glob(*)", "relation_heads=8", "intermediate_epochs=1", "memory_size=5")
+SHORT = ("max_train=10", "max_eval=4", "batch_size=4", "max_length=12")
 
 
 @pytest.mark.parametrize("task", ["mrpc", "stsb"])
 def test_all_26_train_to_different_plain_models_despite_a_last_batch_of_one(bench, task):
-    bench.launch(*EVERY, f"task=glue/{task}", "max_train=33")
+    bench.launch(*EVERY, f"task=glue/{task}", "max_train=17", "max_eval=8")
     students, (teacher,) = bench.students(), bench.teachers()
     assert len(students) == len({run.result["weights_digest"] for run in students}) == 26
     assert len({frozenset(run.weights) for run in students}) == 1
@@ -35,7 +38,7 @@ def test_all_train_in_mixed_precision_with_pads_counted_and_accumulation(bench, 
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
     hardware = (f"hardware.device={device}", f"hardware.precision={precision}")
-    bench.launch(*EVERY, *hardware, "padding=include", "max_train=10", "batch_size=4", "train.accumulation=2")
+    bench.launch(*EVERY, *hardware, "padding=include", *SHORT, "train.accumulation=2")
     assert len(bench.students()) == 26
 
 

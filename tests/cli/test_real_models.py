@@ -8,6 +8,8 @@ from kdbench.models.loading import load_classifier
 from tests.support.hub import MINILM, published
 from tests.support.rigs import changed, snapshot
 
+pytestmark = pytest.mark.slow
+
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
@@ -17,9 +19,10 @@ def real(bench, real_data):
     return bench
 
 
-def test_the_published_sst2_teacher_gets_794_of_872_right(real):
-    published(MINILM), published(DISTILBERT)
-    run = real.train("preset=laptop", "teacher=distilbert_sst2", "train.max_steps=1", "max_train=32")
+def test_the_published_sst2_teacher_gets_794_of_872_right(real, toys):
+    published(DISTILBERT)
+    student = (f"student.checkpoint={toys.student}", "student.layers=null")
+    run = real.train("teacher=distilbert_sst2", *student, "train.max_steps=1", "max_train=4")
     assert run.result["teacher_metrics"]["dev"]["accuracy"] == 794 / 872
 
 
@@ -38,6 +41,7 @@ def test_real_roberta_and_gpt2_take_real_steps(real, checkpoint):
         "student=from_teacher",
         "student.layers=2",
         "train.dropout=0",
+        "keep=none",
     )
     run = real.train(
         "method=fcd", "task=glue/mrpc", *models, "max_train=4", "max_eval=4", "epochs=3", "teacher.epochs=1"

@@ -14,6 +14,8 @@ from tests.support.offline_wandb import offline_runs
 from tests.support.probes import adding
 from tests.support.reporting import markdown_rows, report_of, rows_of
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_sweep_ends_with_a_report_whose_means_are_the_stored_ones(bench):
     grid = (
@@ -69,15 +71,11 @@ def test_answers_to_questions_are_bootstrapped_too(bench):
     assert contrast.interval[0] <= contrast.difference <= contrast.interval[1]
 
 
-def test_a_report_during_a_sweep_shows_what_is_missing(bench, gate):
+def test_a_report_during_a_sweep_shows_what_is_missing(bench, start, gate):
     bench.launch("method=finetune")
-    with bench.process("-m", "method=finetune", "seed=1,2", *adding("Gate")) as sweep:
-        try:
-            until(gate.arrivals)
-            report = report_of(bench.output_dir)
-        finally:
-            gate.open()
-            sweep.communicate(timeout=100)
+    start("-m", "method=finetune", "seed=1,2", *adding("Gate"))
+    until(gate.arrivals)
+    report = report_of(bench.output_dir)
     assert sorted(row["state"] for row in rows_of(report, "flaws") if row["state"] != "collapsed") == [
         "running",
         "waiting",

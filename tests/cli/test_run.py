@@ -1,6 +1,7 @@
 """Whole launches: what they print, and what they leave in the store."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -127,6 +128,7 @@ def test_cfg_prints_the_config_without_training(bench):
     assert not bench.output_dir.exists()
 
 
+@pytest.mark.slow
 def test_help_lists_the_groups_without_importing_torch():
     command = [sys.executable, "-X", "importtime", str(ROOT / "launch.py"), "--help"]
     finished = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -141,7 +143,9 @@ def test_the_closing_table_doubts_a_teacher_at_chance_and_a_tiny_dev_set(bench, 
     assert "The teacher is not clearly better than the commonest label" in out
 
 
-def test_a_reader_that_leaves_early_does_not_stop_a_run(bench):
-    with bench.process("method=finetune", stderr=subprocess.DEVNULL) as launch:
-        launch.stdout.close()
-    assert (launch.returncode, len(bench.students())) == (0, 1)
+def test_a_reader_that_leaves_early_does_not_stop_a_run(bench, start):
+    reader, writer = os.pipe()
+    os.close(reader)
+    launch = start("method=finetune", stdout=writer)
+    os.close(writer)
+    assert (launch.wait(), len(bench.students())) == (0, 1)

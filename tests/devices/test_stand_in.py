@@ -19,6 +19,8 @@ from tests.support.accelerator import NAME
 from tests.support.launching import same_weights
 from tests.support.stand_in import in_its_process, on_stand_in, padded_there
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("stand-in")]
+
 # Three steps, of which the middle one is not logged and the last has one example.
 SHORT = ("max_train=9", "batch_size=4", "max_eval=4", "lr=1e-3")
 NO_DROPOUT = ("train.dropout=0", "teacher.train.dropout=0")

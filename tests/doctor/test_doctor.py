@@ -19,6 +19,8 @@ from kdbench.runs.claims import Claim
 from kdbench.sweep import inputs
 from kdbench.training.settings import Cluster, Hardware
 
+pytestmark = pytest.mark.slow
+
 CPU = torch.device("cpu")
 
 

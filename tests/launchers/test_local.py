@@ -21,6 +21,8 @@ from tests.support.crowding import HUNGRY
 from tests.support.launching import outcomes, processes_with, until
 from tests.support.probes import adding
 
+pytestmark = pytest.mark.slow
+
 LOCAL = ("-m", "hardware=local", "hardware.slots=2")
 KILLS = int(os.getenv("KILLS", "2"))  # more are asked for by hand
 

@@ -40,7 +40,7 @@ CORRECTED = {
 @pytest.fixture
 def released(tmp_path, monkeypatch, capsys):
     """The archive's files as the working folder, with a bench on its store."""
-    shutil.unpack_archive(HERE / "format1.tar.xz", tmp_path, filter="data")
+    shutil.unpack_archive(HERE / "format1.tar.xz", tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield Bench(tmp_path / "store", SHARED, capsys)
@@ -81,6 +81,7 @@ def test_new_seeds_are_averaged_with_the_stored_ones(released):
     assert sorted(seeds for seeds in with_new_seed if 3 in seeds) == [[0, 3], [1, 2, 3]]
 
 
+@pytest.mark.slow
 def test_every_command_opens_the_store(released):
     (table,) = (run for run in released.students() if run.result["task"].startswith(("table", "reviews")))
     moved = ("--data-dir", "data")
@@ -119,6 +120,7 @@ def test_every_kind_of_setting_keeps_its_ids():
     assert {own: pins.of_settings(shipped_library(), own) for own in pins.SETTINGS} == PINNED["settings"]
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("sweep files")
 @pytest.mark.usefixtures("released")
 def test_every_sweep_file_keeps_its_ids_unless_it_was_corrected():

@@ -13,6 +13,8 @@ from selenium.webdriver.common.by import By
 
 from tests.support.reporting import report_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def written(simulated, hostile, tmp_path):

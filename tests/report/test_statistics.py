@@ -64,6 +64,7 @@ def test_the_bootstrap_pairs_examples_and_like_seeds():
     assert low < -0.5 < 0.5 < high
 
 
+@pytest.mark.slow
 def test_without_a_true_difference_about_one_in_twenty_at_most_is_called(simulated):
     simulated.rows = 200
     for table in range(150):  # each its own table, so that Holm's correction does not help

@@ -16,6 +16,8 @@ from tests.support.mock_wandb import STALL, USER, Refusal, serving
 from tests.support.offline_wandb import offline_runs
 from tests.support.probes import adding
 
+pytestmark = pytest.mark.slow
+
 ONLINE = ("method=finetune", "wandb.mode=online")
 CURVE = [{"step": 1, "loss": 3}, {"step": 2, "loss": 2}, {"step": 2, "score": 0.5}, {"step": 3, "loss": 1}]
 

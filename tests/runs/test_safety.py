@@ -13,8 +13,10 @@ import torch
 
 from kdbench.runs.store import Store
 from tests.support.hub import MINILM, published
-from tests.support.launching import ROOT, outcomes
+from tests.support.launching import outcomes
 from tests.support.probes import adding
+
+pytestmark = pytest.mark.slow
 
 
 def with_weights(bench):
@@ -84,35 +86,28 @@ def test_status_names_states_and_causes_without_pytorch(bench):
     assert "holds no runs" in bench.call("status", bench.output_dir / "cache").err
 
 
-def test_after_prefetch_a_sweep_runs_with_the_hub_offline(tmp_path):
+def test_after_prefetch_a_sweep_runs_with_the_hub_offline(bench, tmp_path, monkeypatch):
     published(MINILM, weights=False)
-    overrides = [
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    bench.defaults = [
         "task=demo",
         "preset=laptop",
         "max_train=8",
         "max_eval=8",
         "epochs=1",
-        "wandb.mode=disabled",
-        "hardware.threads=1",
+        "teacher.epochs=1",
     ]
+    bench.defaults += ["wandb.mode=disabled", "hardware.threads=1"]
 
-    def call(command, **variables):
-        environment = (
-            os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "KDBENCH_HOME": str(tmp_path)} | variables
-        )
-        subprocess.run(
-            [sys.executable, "-m", "kdbench", command, *overrides],
-            env=environment,
-            cwd=ROOT,
-            check=True,
-            capture_output=True,
-        )
-        return set(tmp_path.glob("cache/tokens/*"))
-
-    tokenised = call("prefetch")
-    assert not (tmp_path / "runs").exists()
-    assert call("run", HF_HUB_OFFLINE="1") == tokenised
-    assert len(list(tmp_path.glob("runs/*/result.json"))) == 2
+    assert bench.call("prefetch", *bench.arguments()).status == 0
+    tokenised = set(bench.output_dir.glob("cache/tokens/*"))
+    assert tokenised
+    assert list(tmp_path.glob("hub/*/snapshots/*/model.safetensors"))
+    assert not (bench.output_dir / "runs").exists()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    bench.launch()
+    assert set(bench.output_dir.glob("cache/tokens/*")) == tokenised
+    assert len(list(bench.output_dir.glob("runs/*/result.json"))) == 2
 
 
 def test_under_force_an_old_score_cannot_beat_a_new_one(bench):

@@ -12,6 +12,8 @@ from tests.support import tiny
 from tests.support.hub import MINILM, published
 from tests.support.launching import ROOT
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("onnx")]
+
 
 def exported(bench, run, folder, *flags):
     finished = bench.call("export", run.folder, "--out", folder, *flags)

@@ -10,6 +10,8 @@ from safetensors.torch import save_file
 from kdbench.digests import digest_file
 from tests.support import tiny
 
+pytestmark = pytest.mark.slow
+
 PAIR = ("sentence1", "sentence2")
 NLI = {"entailment", "neutral", "contradiction"}
 # Each file's spellings, as GLUE's FAQ and its data files have them.

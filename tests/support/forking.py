@@ -12,9 +12,9 @@ from tests.support.launching import until
 
 
 class ForkedLaunch:
-    """`kdbench run` in a session of its own, with its output in a file."""
+    """`kdbench run` in a session of its own, with its output in a file, or on the descriptor `stdout`."""
 
-    def __init__(self, bench, *overrides):
+    def __init__(self, bench, *overrides, stdout=None):
         self._log = bench.output_dir.parent / f"launch-{os.urandom(4).hex()}.log"
         self._log.touch()
         self._status = None
@@ -25,6 +25,9 @@ class ForkedLaunch:
         try:
             os.setsid()
             sys.stdout = sys.stderr = self._log.open("a", buffering=1)
+            if stdout is not None:
+                os.dup2(stdout, 1)
+                sys.stdout = os.fdopen(1, "w")
             status = main(["run", *bench.arguments(*overrides)])
         except BaseException:
             traceback.print_exc()

@@ -2,8 +2,6 @@
 
 import copy
 import json
-import subprocess
-import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -123,17 +121,6 @@ class Bench:
 
     def plan(self, *overrides, config_dir=None):
         return plan(self.arguments(*overrides), open_library(config_dir and str(config_dir)))
-
-    def process(self, *overrides, stderr=subprocess.STDOUT):
-        command = [sys.executable, str(ROOT / "launch.py"), *self.arguments(*overrides)]
-        return subprocess.Popen(
-            command,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            text=True,
-            cwd=ROOT,
-            start_new_session=True,
-        )
 
     def runs(self, role):
         runs = [Run(path.parent) for path in self.output_dir.glob("runs/*/result.json")]

@@ -141,7 +141,7 @@ def _watched(function, argument):
     return FinishedThere(status, out.getvalue(), err.getvalue(), list(_steps), operators)
 
 
-def _one_after_another(sides, warm_up, steps, description):
+def _one_after_another(sides, warm_up, steps, description, fork):
     """The benchmark's sides in this process, since a new one would lack the backend."""
     from kdbench.bench import turns
 

@@ -9,6 +9,8 @@ from kdbench.sweep.library import Library
 from kdbench.sweep.plan import plan
 from tests.support.launching import ROOT
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("sweep files")]
+
 # For one task, the runs of each stage.
 COUNTS = {
     "ckd/grid": ("glue/sst2", [1200, 5]),

@@ -19,6 +19,7 @@ def student_id(bench, *overrides):
     return run.spec.id
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", ["teacher", "student", "method", "task", "hardware", "preset"])
 def test_every_shipped_file_resolves(group):
     options = Library.open().options(group)

@@ -14,6 +14,8 @@ from tests.support import tiny
 from tests.support.launching import outcomes
 from tests.support.probes import adding
 
+pytestmark = pytest.mark.slow
+
 SEARCH = """
 axes: {method: [finetune, kd]}
 stages:

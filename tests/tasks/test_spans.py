@@ -45,6 +45,7 @@ def test_reads_every_question(real_data, tmp_path, name, split, rows):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "openai-community/gpt2"]
 )

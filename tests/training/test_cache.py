@@ -26,9 +26,11 @@ from kdbench.training.cache.entry import Entry
 from kdbench.training.cache.filling import fill
 from kdbench.training.execute import execute
 from tests.support import tiny
-from tests.support.launching import same_weights
+from tests.support.launching import same_weights, until
 from tests.support.probes import adding
 from tests.support.rigs import set_up
+
+pytestmark = pytest.mark.slow
 
 ON = "cache.enabled=auto"
 CACHEABLE = sorted(set(Library.open().options("method")) - {"finetune", "theseus", "metadistil", "reptile"})
@@ -189,22 +191,20 @@ def test_a_damaged_entry_is_rebuilt_and_never_used(bench, ready, damage):
     assert path.read_bytes() == good
 
 
-def test_a_second_process_waits_for_the_one_that_fills_it(bench, ready, monkeypatch):
+def test_a_second_process_waits_for_the_one_that_fills_it(bench, start, ready, monkeypatch):
     others = []
 
     def fill_once_the_other_waits(*arguments):
-        others.append(bench.process(*ready, "method=fcd", "seed=0"))
-        assert any("Waiting for process" in line for line in others[0].stdout)
+        others.append(start(*ready, "method=fcd", "seed=0"))
+        until(lambda: "Waiting for process" in others[0].output)
         fill(*arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(source, "fill", fill_once_the_other_waits)
         assert "now cached" in bench.launch(*ready, "method=fcd", "seed=1").out
     (other,) = others
-    with other:
-        output = other.stdout.read()
-    assert other.returncode == 0, output
-    assert "the teacher's summaries are cached" in output
+    assert other.wait() == 0, other.output
+    assert "the teacher's summaries are cached" in other.output
     (waited,) = (run for run in bench.students() if run.result["seed"] == 0)
     assert same_weights(waited, bench.elsewhere("alone").train(*ready, "method=fcd"))
 

@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.launching import ROOT, Run, same_weights
+from tests.support.forking import ForkedLaunch
+from tests.support.launching import Run, same_weights
 from tests.support.probes import adding
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("resume")]
 
 # Three steps an epoch.
 RUN = ("method=ckd", "epochs=3", "lr=1e-3", "log.every=2", *adding("Projected"), *adding("Signal"))
@@ -29,12 +32,9 @@ def stop(bench, monkeypatch, *overrides, at, name="SIGTERM"):
     with monkeypatch.context() as patch:
         patch.setenv("STOP_AT", str(at))
         patch.setenv("STOP_WITH", name)
-        if name != "SIGKILL":
-            return bench.attempt(*overrides).status
-        patch.chdir(ROOT)
-        process = bench.process(*overrides)
-        process.communicate(timeout=300)
-        return process.returncode
+        return (
+            ForkedLaunch(bench, *overrides).wait() if name == "SIGKILL" else bench.attempt(*overrides).status
+        )
 
 
 def assert_ends_as_unbroken(bench, reference, *overrides, after):

@@ -95,6 +95,7 @@ def test_variable_length_attention_equals_the_masked(family):
     )
 
 
+@pytest.mark.slow
 def test_compiled_blocks_give_the_same_and_do_not_recompile_for_new_shapes():
     torch.compiler.reset()
     eager, counter = Network(tiny.classifier(**NO_DROPOUT)), CompileCounter()
