@@ -148,6 +148,7 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
     from kdbench.sweep.inputs import Inputs
     from kdbench.sweep.specs import SpecMaker
     from kdbench.sweep.stored_models import check_stored_checkpoints
+    from kdbench.sweep.task_keys import check_task_keys
     from kdbench.terms.catalog import allow_imports_from
 
     import_paths = (*library.user_folders, str(Path.cwd()))
@@ -162,6 +163,7 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
     ]
     check_stored_checkpoints(run.spec for stage in stages for run in stage.runs if run.is_pending)
     idle = idle_keys(points, [run for stage in stages for run in stage.runs])
+    idle += check_task_keys(points, [run.spec for stage in stages for run in stage.runs], not inputs.skipped)
     return Plan(
         name=_name(points, configs),
         command=shlex.join([*program, *(["-m"] if len(points) > 1 else []), *overrides]),
