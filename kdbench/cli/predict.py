@@ -12,6 +12,7 @@ from kdbench.errors import UserError
 from kdbench.runs.store import Store
 from kdbench.shipping.writers import check_output, write_table
 from kdbench.tasks.table.config import Reading
+from kdbench.tasks.table.files import is_from_excel
 from kdbench.tasks.table.formats import locate_table
 
 
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
     below = f", below the header on {sheet.unit} {sheet.header_at}" * (sheet.header_at > 1)
     print(f"Reading the text from {names}{below}", file=sys.stderr)
     try:
-        write_table(flags.out, predictions.header, predictions.batches())
+        write_table(flags.out, predictions.header, predictions.batches(), is_from_excel(location))
     except BrokenPipeError:  # as after `| head`
         return 0
     predictions.warn()

@@ -25,14 +25,15 @@ def check_output(path: Path) -> None:
         raise UserError(f"--out: cannot write {path}. Name a file that ends in {', '.join(_WRITERS)}.")
 
 
-def write_table(path: Path | None, header: Header, batches: Batches) -> None:
-    """Without a path, CSV goes to the standard output."""
+def write_table(path: Path | None, header: Header, batches: Batches, for_excel: bool = False) -> None:
+    """Without a path, CSV goes to the standard output. Excel needs a byte-order mark to read UTF-8."""
     if path is None:
         _print_table(header, batches)
         return
+    writers = _WRITERS | (_WRITERS_FOR_EXCEL if for_excel else {})
     try:
         with atomic(path) as temporary:
-            _WRITERS[path.suffix.lower()](temporary, header, batches)
+            writers[path.suffix.lower()](temporary, header, batches)
     except OSError as error:
         raise UserError(f"--out: cannot write {path} ({error.strerror}). Name another file.") from error
 
@@ -61,9 +62,9 @@ def _delimited(file: TextIO, delimiter: str, header: Header, batches: Batches) -
     csv.writer(file, delimiter=delimiter).writerows(rows)
 
 
-def _write_delimited(delimiter: str) -> Callable[[Path, Header, Batches], None]:
+def _write_delimited(delimiter: str, encoding: str = "utf-8") -> Callable[[Path, Header, Batches], None]:
     def write(path: Path, header: Header, batches: Batches) -> None:
-        with path.open("w", encoding="utf-8", newline="") as file:
+        with path.open("w", encoding=encoding, newline="") as file:
             _delimited(file, delimiter, header, batches)
 
     return write
@@ -131,3 +132,4 @@ _WRITERS: dict[str, Callable[[Path, Header, Batches], None]] = {
     ".parquet": _write_parquet,
     ".xlsx": _write_workbook,
 }
+_WRITERS_FOR_EXCEL = {".csv": _write_delimited(",", "utf-8-sig"), ".tsv": _write_delimited("\t", "utf-8-sig")}

@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import shutil
@@ -126,3 +127,14 @@ def test_parquet_keeps_its_types(bench, run, tmp_path):
     parquet.write_table(table, tmp_path / "in.parquet")
     predicted(bench, run, tmp_path / "in.parquet", "--out", tmp_path / "out.parquet")
     assert parquet.read_table(tmp_path / "out.parquet").select(table.column_names).equals(table)
+
+
+def test_only_a_table_from_excel_gets_a_byte_order_mark(bench, run, tmp_path):
+    excel = write_csv(tmp_path / "excel.csv", [["café"]], ["text"], "utf-8-sig")
+    (tmp_path / "plain.json.gz").write_bytes(gzip.compress(json.dumps([{"text": "café"}]).encode()))
+    written = []
+    for file in (excel, tmp_path / "plain.json.gz"):
+        assert bench.call("predict", run.folder, file, "--out", tmp_path / "out.csv").status == 0
+        written.append((tmp_path / "out.csv").read_text("utf-8"))
+    assert written[0] == "\ufeff" + written[1]
+    assert written[1].splitlines()[1].startswith("café,")

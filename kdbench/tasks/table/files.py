@@ -1,6 +1,7 @@
 """A table's file as bytes or text, unpacked on the way if it is compressed."""
 
 import bz2
+import codecs
 import gzip
 import lzma
 from collections.abc import Callable, Iterator
@@ -70,6 +71,15 @@ def lines(location: Location) -> Iterator[str]:
             if number == 1 and 3 * line.count("\0") > len(line):
                 raise UnicodeError("UTF-16 without a byte-order mark")
             yield line.removeprefix("\ufeff")
+
+
+def is_from_excel(location: Location) -> bool:
+    """A workbook, or text as Excel saves it: with a byte-order mark, or not in UTF-8."""
+    if location.split is not None:
+        return False
+    with open_bytes(location) as file:
+        has_mark = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
+    return has_mark or location.reading.encoding != "utf-8" or ending(location) == ".xlsx"
 
 
 @contextmanager
