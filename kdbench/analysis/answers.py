@@ -98,7 +98,7 @@ def _spelled(task: TaskConfig, answer: Any) -> str:
     if task.span:
         return (answer if isinstance(answer, str) else next(iter(answer), "")) or "(no answer)"
     if task.labels:
-        return task.labels[answer]
+        return task.labels[int(answer)]
     return f"{answer:.3g}" if 0 < abs(answer) < 0.1 else f"{answer:.2f}"
 
 

@@ -86,7 +86,8 @@ class Step:
 
         def evaluate(index: int) -> Evaluation:
             self.reseed(purpose, moment.step, index)
-            return self.objective(student, teacher, moment.batches[index], moment.phase, watch)
+            loss, values = self.objective(student, teacher, moment.batches[index], moment.phase, watch)
+            return loss, values
 
         means: dict[str, Tensor] = {}
         for index, batch in enumerate(moment.batches):
