@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
 
 class KdbenchSweeper(Sweeper):
+    def __init__(self, params: Any = None) -> None:
+        """Planning reads `params` from the config, so that a dry run and `prefetch` see them too."""
+
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self._setup = (hydra_context, task_function, config)
 

@@ -46,6 +46,8 @@ def for_omegaconf(value: Any) -> Any:
         return [for_omegaconf(item) for item in value]
     if isinstance(value, dict):
         return {key: for_omegaconf(item) for key, item in value.items()}
+    if value == "???":  # it marks a missing value, and has no escape
+        return "??${oc.select:none,?}"
     if isinstance(value, str | os.PathLike):
         return re.sub(r"(\\*)\$\{", lambda run: 2 * run[1] + "\\${", str(value))
     return value

@@ -9,6 +9,7 @@ from tempfile import mkdtemp
 from kdbench.cli.tables import plain_table, show
 from kdbench.console import counted, log
 from kdbench.files import write_json
+from kdbench.sweep.command_line import read_overrides
 from kdbench.sweep.library import Library
 from kdbench.sweep.plan import plan
 
@@ -25,7 +26,10 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--config-dir", "-cd", metavar="DIR")
     flags = parser.parse_intermixed_args(arguments)
     library = Library.open(flags.config_dir)
-    planned = plan([*flags.overrides, "dry_run=true"], library)
+    overrides = read_overrides(flags.overrides, library, multirun=True)
+    planned = plan([*overrides, "dry_run=true"], library)
+    for warning in planned.warnings:
+        log.warning(warning)
 
     from kdbench.doctor.trial import examine_sweep
     from kdbench.training.devices import library_versions
@@ -33,8 +37,8 @@ def main(arguments: Sequence[str]) -> int:
     home = planned.store.root / "doctor"
     home.mkdir(exist_ok=True)
     folder = Path(mkdtemp(dir=home))
-    findings = examine_sweep(planned, flags.overrides, library, folder)
-    record = {"overrides": flags.overrides, "versions": library_versions()}
+    findings = examine_sweep(planned, overrides, library, folder)
+    record = {"overrides": overrides, "versions": library_versions()}
     write_json(home / "report.json", record | {"findings": [finding.model_dump() for finding in findings]})
 
     rows = [[own.check, own.verdict.replace("failed", "FAILED"), own.detail] for own in findings]

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from kdbench.console import log
+from kdbench.sweep.command_line import read_overrides
 from kdbench.sweep.library import Library
 from kdbench.sweep.plan import plan
 
@@ -18,7 +19,10 @@ def main(arguments: Sequence[str]) -> int:
     )
     parser.add_argument("--config-dir", "-cd", metavar="DIR")
     flags = parser.parse_intermixed_args(arguments)
-    planned = plan([*flags.overrides, "dry_run=false"], Library.open(flags.config_dir))
+    library = Library.open(flags.config_dir)
+    planned = plan([*read_overrides(flags.overrides, library, multirun=True), "dry_run=false"], library)
+    for warning in planned.warnings:
+        log.warning(warning)
 
     from kdbench.sweep.prefetch import prefetch
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from hydra._internal.utils import _run_hydra, get_args_parser
 
 from kdbench.cli.comparison import comparison_tables
+from kdbench.cli.completion import complete
 from kdbench.cli.tables import by_cause, plain_table, show, show_results
 from kdbench.console import counted, log
 from kdbench.errors import UserError, first_line
@@ -15,6 +16,7 @@ from kdbench.launchers.jobs import run_job
 from kdbench.runs.tracking import sync_advice
 from kdbench.runs.wandb_folders import count_unsynced
 from kdbench.sweep.app import run_sweep
+from kdbench.sweep.command_line import likeliest_overrides, read_overrides
 from kdbench.sweep.library import Library, explained, set_up_hydra
 from kdbench.sweep.outline import expand
 from kdbench.sweep.sweeper import Outcome
@@ -28,18 +30,21 @@ def main(arguments: Sequence[str]) -> int:
         raise UserError(
             "--config-path and --experimental-rerun do not apply here. Add files with --config-dir."
         )
-    if flags.help or flags.hydra_help or flags.cfg or flags.info or flags.shell_completion:
+    if flags.shell_completion:
+        return complete(flags.overrides)
+    if flags.help or flags.hydra_help or flags.cfg or flags.info:
         return _ask_hydra(flags, parser)
     if flags.resolve or flags.package:
         raise UserError("--resolve and --package change what --cfg prints. Add --cfg job.")
-    outcome = run_sweep(flags.overrides, _library(flags), flags.multirun)
+    library = _library(flags)
+    outcome = run_sweep(read_overrides(flags.overrides, library, flags.multirun), library, flags.multirun)
     return _conclude(outcome) if outcome else 0
 
 
 def _ask_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     """The flags that only print."""
     set_up_hydra()
-    flags.multirun = False
+    flags.overrides, flags.multirun = likeliest_overrides(flags.overrides, flags.multirun), False
     if flags.cfg and _is_a_grid(flags):
         raise UserError("--cfg prints one run's config. Give each key one value, or use dry_run=true.")
     # A method's file names few of its terms' keys, but a run takes them all, with or without a +.

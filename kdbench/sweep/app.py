@@ -9,12 +9,14 @@ from typing import Any, cast
 from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
 
 from kdbench.errors import UserError
+from kdbench.escaping import override
 from kdbench.launchers.jobs import run_job
-from kdbench.sweep.axes import Axis, command_line_axes, is_for_hydra
+from kdbench.sweep.axes import PARAMS, command_line_axes, group_overrides, is_for_hydra, is_param
 from kdbench.sweep.library import Library, explained
+from kdbench.sweep.names import PATH_KEYS
+from kdbench.sweep.outline import expand
 from kdbench.sweep.sweeper import Outcome
 
 
@@ -22,18 +24,15 @@ def run_sweep(
     overrides: Sequence[str], library: Library, multirun: bool, launcher_of: Sequence[str] | None = None
 ) -> Outcome | None:
     """`launcher_of` are another sweep's overrides, whose launcher this one is to use."""
-    axes = command_line_axes(overrides, library)
-    master = _master_config(overrides if launcher_of is None else launcher_of, library)
+    master = library.master(master_overrides(overrides if launcher_of is None else launcher_of, library))
     if master.hydra.runtime.choices["hydra/sweeper"] != "kdbench":
         raise UserError(
             "hydra/sweeper: kdbench plans its own sweeps, teachers first. Leave that override out."
         )
-    if not (multirun or master.hydra.mode == RunMode.MULTIRUN or any(axis.key == "sweep" for axis in axes)):
-        for axis in axes:
-            if len(axis.values) > 1:
-                raise UserError(
-                    f"{axis}: several values make a sweep. Add -m, or write a list as {axis.key}=[a,b]."
-                )
+    if not (multirun or asks_for_sweep(overrides, library)):
+        _require_one_point(overrides, library, has_params=bool(master.hydra.sweeper.get("params")))
+    if "params" in master.hydra.sweeper:  # else Hydra would resolve them against this config
+        master.hydra.sweeper.params = None
 
     callbacks = Callbacks(master)
     callbacks.on_multirun_start(config=master, config_name=library.config_name)
@@ -46,13 +45,25 @@ def run_sweep(
     return outcome
 
 
-def _master_config(overrides: Sequence[str], library: Library) -> DictConfig:
-    """The config from which Hydra makes the launcher."""
-    groups = filter(_shapes_the_launcher, command_line_axes(overrides, library))
-    chosen = (axis.override(axis.values[0]) for axis in groups)
-    return library.compose([*filter(is_for_hydra, overrides), *chosen])
+def master_overrides(overrides: Sequence[str], library: Library) -> list[str]:
+    """For the config from which Hydra makes the launcher. The file of any group that is not swept counts."""
+    for_hydra = (word for word in overrides if is_for_hydra(word) and not is_param(word))
+    return [*for_hydra, *group_overrides(command_line_axes(overrides, library))]
 
 
-def _shapes_the_launcher(axis: Axis) -> bool:
-    """Any group's file may pick a launcher, and the launcher serves the whole sweep."""
-    return axis.is_group and len(axis.values) == 1 and axis.values[0] is not None
+def asks_for_sweep(overrides: Sequence[str], library: Library) -> bool:
+    """Without -m."""
+    if any(axis.key == "sweep" for axis in command_line_axes(overrides, library)):
+        return True
+    return bool(library.sections(master_overrides(overrides, library))["hydra"]["mode"] == RunMode.MULTIRUN)
+
+
+def _require_one_point(overrides: Sequence[str], library: Library, has_params: bool) -> None:
+    axes = command_line_axes(overrides, library)
+    if has_params:
+        axes += [axis for axis, _ in expand(overrides, library)[0].choices if axis.file == PARAMS]
+    for axis in axes:
+        if len(axis.values) > 1:
+            whole = ", and no one file has that name" if axis.key in PATH_KEYS else ""
+            as_list = "" if whole else f", or write a list as {override(axis.key, ['a', 'b'])}"
+            raise UserError(f"{axis}: several values make a sweep{whole}. Add -m{as_list}.")

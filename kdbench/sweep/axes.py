@@ -1,19 +1,24 @@
 """Overrides, from the command line or a sweep file, as axes: a key with the values that it takes."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString, RangeSweep
+from hydra.core.override_parser.types import Glob, Override, RangeSweep
 from hydra.errors import HydraException
 
 from kdbench.errors import UserError, first_line
+from kdbench.escaping import for_hydra
 from kdbench.sweep.library import Library
 
 MAX_POINTS = 200_000
+PARAMS = "hydra.sweeper.params"
+
+spell = for_hydra
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,10 @@ class Axis:
 
     def __str__(self) -> str:
         """As the user wrote it, for messages."""
-        values = ",".join(map(spell, self.values[:5])) + (",..." if len(self.values) > 5 else "")
-        return (f"{self.file}: " if self.file else "") + f"{self.prefix}{self.key}={values}"
+        word = f"{self.prefix}{self.key}"
+        if len(self.values) <= 5:
+            word = shlex.quote(f"{word}={','.join(map(spell, self.values))}")
+        return f"{self.file}: {word}" if self.file else word
 
 
 def too_many_points() -> UserError:
@@ -46,10 +53,35 @@ def is_for_hydra(override: str) -> bool:
     return override.lstrip("+~").startswith(("hydra.", "hydra/"))
 
 
+def is_param(override: str) -> bool:
+    return bool(re.match(rf"\+*{re.escape(PARAMS)}[.=]", override))
+
+
 def command_line_axes(overrides: Sequence[str], library: Library) -> list[Axis]:
-    """If a key is given twice the later one counts, as in Hydra."""
+    """As in Hydra, the later of two overrides of a key counts, and one beats `hydra.sweeper.params`."""
+    params = (axis for override in filter(is_param, overrides) for axis in _parse_params(override, library))
     axes = (_parse(override, library) for override in overrides if not is_for_hydra(override))
-    return list({axis.key: axis for axis in axes}.values())
+    return list({axis.key: axis for axis in (*params, *axes)}.values())
+
+
+def param_axes(params: Any, library: Library, inside: str = "") -> list[Axis]:
+    """Each entry of `hydra.sweeper.params` is read as the override `key=value`, as Hydra's sweeper does."""
+    if not isinstance(params, dict | None):
+        raise UserError(f"{PARAMS} should give each key its values, as in `lr: 2e-5,5e-5`.")
+    axes = []
+    for key, value in (params or {}).items():
+        if isinstance(value, dict):
+            axes += param_axes(value, library, f"{inside}{key}.")
+        else:
+            axes.append(_parse(f"{inside}{key}={value if isinstance(value, str) else spell(value)}", library))
+    return axes
+
+
+def group_overrides(axes: Sequence[Axis]) -> list[str]:
+    """Of the groups that are not swept, in the order in which a grid composes them."""
+    groups = (axis for axis in axes if axis.is_group and len(axis.values) == 1 and axis.values[0] is not None)
+    in_order = sorted(groups, key=lambda axis: axis.key not in ("sweep", "preset"))
+    return [axis.override(axis.values[0]) for axis in in_order]
 
 
 def file_axis(key: str, values: Any, file: str, library: Library) -> Axis:
@@ -64,22 +96,16 @@ def file_axis(key: str, values: Any, file: str, library: Library) -> Axis:
     return replace(axis, file=file)
 
 
-def spell(value: Any) -> str:
-    """A value in the grammar of overrides."""
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(spell, value))}]"
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{spell(item)}" for key, item in value.items()) + "}"
-    if not isinstance(value, str):
-        return "null" if value is None else repr(value).lower()
-    is_plain = re.fullmatch(r"(\.*/|[A-Za-z_])[\w./-]*", value, re.ASCII)
-    if is_plain and value.lower() not in ("null", "true", "false", "inf", "nan"):
-        return value
-    return QuotedString(value, Quote.double).with_quotes()
+def _parse_params(text: str, library: Library) -> list[Axis]:
+    override = grammar(text)
+    key = override.key_or_group.removeprefix(PARAMS).removeprefix(".")
+    if key and override.is_sweep_override():
+        return [_parse(f"{key}={text.partition('=')[2]}", library)]
+    return param_axes({key: override.value()} if key else override.value(), library)
 
 
 def _parse(text: str, library: Library) -> Axis:
-    override = _grammar(text)
+    override, text = grammar(text), shlex.quote(text)
     if override.is_delete():
         if re.fullmatch(r"terms\.\w+", override.key_or_group):
             return Axis(f"{override.key_or_group}.enabled", (False,), is_group=False)
@@ -104,7 +130,7 @@ def _parse(text: str, library: Library) -> Axis:
 
 
 def _parse_key(key: str, library: Library) -> Axis:
-    return _axis_of(_grammar(f"{key}=null"), library)
+    return _axis_of(grammar(f"{key}=null"), library)
 
 
 def _axis_of(override: Override, library: Library) -> Axis:
@@ -114,13 +140,13 @@ def _axis_of(override: Override, library: Library) -> Axis:
 
 
 @lru_cache(maxsize=256)  # Hydra takes milliseconds for one, and a launch reads each several times
-def _grammar(text: str) -> Override:
+def grammar(text: str) -> Override:
     try:
         return OverridesParser.create().parse_overrides([text])[0]
     except HydraException as error:
         raise UserError(
-            f"cannot read {text!r} ({first_line(error)}). Write key=value with no space around = or a comma, "
-            """and quote a value that has special characters: 'key="my (2).tsv"'."""
+            f"cannot read {shlex.quote(text)} ({first_line(error)}). Write key=value with no space around = "
+            """or a comma, and quote a value that has special characters: 'key="my (2).tsv"'."""
         ) from error
 
 

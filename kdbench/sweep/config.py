@@ -28,6 +28,11 @@ def _absolute(path: str) -> str:
     return str(Path(path).expanduser().resolve())
 
 
+def _as_text(name: Any) -> Any:
+    """YAML and Hydra read the class True as a switch."""
+    return str(name) if isinstance(name, bool) else name
+
+
 Folder = Annotated[Name, AfterValidator(_absolute)]
 
 
@@ -35,7 +40,7 @@ class TeacherConfig(Training):
     checkpoint: Name | None
     revision: Name | None
     finetune: bool
-    labels: tuple[str, ...] | None
+    labels: tuple[Annotated[str, BeforeValidator(_as_text)], ...] | None
     force: bool
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """The points of one grid: the product of its axes, each applied to the methods that have it."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -128,7 +129,7 @@ class Expansion:
     def _refuse_strays(self, tree: Tree, own: set[str], groups: tuple[Choice, ...]) -> None:
         for key in tree.keys() - own - knobs.FRAMEWORK_KEYS:
             if not knobs.owners_of(key, self.library):
-                files = " ".join(axis.override(name) for axis, name in groups)
+                files = shlex.join(axis.override(name) for axis, name in groups)
                 hint = knobs.suggestion(key, own, self.library)
                 raise UserError(f"{files}: a file sets {key}, but there is no such key.{hint}")
 

@@ -15,7 +15,7 @@ FRAMEWORK_KEYS = frozenset({*Config.model_fields, "sweep"})
 def references(value: Any) -> Iterator[str]:
     """The keys that a value, or anything inside it, interpolates."""
     if isinstance(value, str):
-        yield from re.findall(r"\$\{([\w.]+)\}", value)
+        yield from re.findall(r"(?<!\\)(?:\\\\)*\$\{([\w.]+)\}", value)
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from references(item)

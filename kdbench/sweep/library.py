@@ -1,6 +1,7 @@
 """The YAML files on Hydra's search path: which there are, and what they say alone and composed."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -21,6 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from kdbench.errors import UserError, did_you_mean
+from kdbench.escaping import override
 from kdbench.files import CONF
 from kdbench.sweep.arithmetic import register_arithmetic
 from kdbench.sweep.loader import ConfigLoader
@@ -39,7 +41,8 @@ class Library:
     def __init__(self, loader: ConfigLoaderImpl, config_name: str = "config") -> None:
         self.loader, self.config_name = loader, config_name
         self.options, self.read = cache(self._options), cache(self._read)  # Hydra takes 20 ms a file
-        self._composed: dict[tuple[str, ...], tuple[Tree, dict[str, Any]]] = {}
+        self._composed: dict[tuple[str, ...], tuple[Tree, Tree]] = {}
+        self._spare: dict[tuple[str, ...], DictConfig] = {}
 
     @classmethod
     def open(cls, config_dir: str | None = None, config_name: str = "config") -> "Library":
@@ -77,7 +80,8 @@ class Library:
             if not hint and group in ("teacher", "student"):
                 hint = f" To name a hub id or a folder, set {group}.checkpoint."
             raise UserError(
-                f"{group}={option}: there is no such {group}.{hint}\nChoose from {', '.join(options)}."
+                f"{override(group, option)}: there is no such {group}.{hint}\n"
+                f"Choose from {', '.join(options)}."
             )
 
     def _read(self, path: str) -> Tree:
@@ -110,19 +114,27 @@ class Library:
         return {method: set(self.read(f"method/{method}")) for method in self.options("method")}
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
-        with explained(" ".join(overrides)):
+        with explained(shlex.join(overrides)):
             config = self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
         # A single run's point has the groups of its launcher's config, so `tree` need not compose it again.
         tree = cast(Tree, OmegaConf.to_container(config))
-        tree.pop("sweep", None)
-        self._composed[tuple(overrides)] = tree, tree.pop("hydra")["runtime"]["choices"]
+        self._composed[tuple(overrides)] = tree, {key: tree.pop(key, None) for key in ("hydra", "sweep")}
         return config
 
     def tree(self, groups: Sequence[str]) -> tuple[Tree, dict[str, Any]]:
         """The unresolved config for a choice of groups, and every group's option. It takes 0.2 s, once."""
-        if tuple(groups) not in self._composed:
-            self.compose(groups)
-        return self._composed[tuple(groups)]
+        choices = self.sections(groups)["hydra"]["runtime"]["choices"]
+        return self._composed[tuple(groups)][0], choices
+
+    def sections(self, overrides: Sequence[str]) -> Tree:
+        """The unresolved `hydra` and `sweep` sections, which `tree` leaves out."""
+        if tuple(overrides) not in self._composed:
+            self._spare = {tuple(overrides): self.compose(overrides)}
+        return self._composed[tuple(overrides)][1]
+
+    def master(self, overrides: Sequence[str]) -> DictConfig:
+        """A config that the caller may change. The one that `sections` has just composed serves once."""
+        return self._spare.pop(tuple(overrides), None) or self.compose(overrides)
 
 
 def _merged(earlier: Tree, later: Tree) -> Tree:

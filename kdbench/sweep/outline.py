@@ -6,12 +6,13 @@ from itertools import chain
 from typing import Any
 
 from kdbench.errors import UserError, did_you_mean
-from kdbench.sweep.axes import Axis, command_line_axes
+from kdbench.escaping import override
+from kdbench.sweep.axes import PARAMS, Axis, command_line_axes, group_overrides, param_axes
 from kdbench.sweep.grid import AnyAxis, Expansion, Grid, combinations, plain_axes, untied
 from kdbench.sweep.library import Library, Tree
 from kdbench.sweep.points import Choice, Point
 from kdbench.sweep.size import Extent, require_within_limit
-from kdbench.sweep.sweep_file import Conditional, Section, read_axes, read_section, tied
+from kdbench.sweep.sweep_file import Conditional, Section, read_axes, read_options, read_section, tied
 
 SEARCH_SEED = 1000
 
@@ -101,12 +102,14 @@ class Outline:
         sweep, preset = (
             self.library.read(f"{key}/{names[key]}") if names.get(key) else {} for key in ("sweep", "preset")
         )
-        file, options = f"sweeps/{names.get('sweep')}.yaml", [axis for axis in given if axis.root == "sweep"]
+        file = f"sweeps/{names['sweep']}.yaml" if names.get("sweep") else "the command line"
+        options = read_options([axis for axis in given if axis.root == "sweep"])
         content = sweep.get("sweep") or {}
-        if isinstance(content, dict):
-            content = content | {axis.key.removeprefix("sweep."): axis.values[0] for axis in options}
-        section = read_section(content, file)
-        self.max_loss = self.max_loss if section.max_loss is None else section.max_loss
+        section = read_section(content | options if isinstance(content, dict) else content, file)
+        max_loss = options.get("max_loss", section.max_loss)
+        self.max_loss = self.max_loss if max_loss is None else max_loss
+        params = self._file_params(files, given, _set_by(preset))
+        given = [*params, *given] if options.get("grid", True) else given
         case_axis = _case_axis(section, given, file)
         given = [axis for axis in given if axis.root not in ("sweep", "case")]
 
@@ -133,6 +136,17 @@ class Outline:
                 yield _Case(_staged(grid, stages, overrides), section, prefix)
             else:
                 yield _Case(Extent([replace(grid, axes=_merged(grid.axes, overrides))]), section)
+
+    def _file_params(self, files: tuple[Choice, ...], given: list[Axis], in_preset: set[str]) -> list[Axis]:
+        """The axes that any chosen file sets in `hydra.sweeper.params`, unless they are replaced."""
+        chosen = [replace(axis, values=(name,)) for axis, name in files]
+        hydra = self.library.sections(group_overrides([*chosen, *given]))["hydra"]
+        axes = param_axes(hydra["sweeper"].get("params"), self.library)
+        for axis in axes:
+            if axis.root in ("sweep", "preset"):
+                raise UserError(f"{PARAMS}: a file cannot set {axis.key} there. Give it on the command line.")
+        taken = in_preset | {axis.key for axis in given}
+        return [replace(axis, file=PARAMS) for axis in axes if axis.key not in taken]
 
     def _add(self, case: _Case) -> None:
         section, grids = case.section, case.extent.grids
@@ -200,7 +214,8 @@ def _case_axis(section: Section, given: list[Axis], file: str) -> Axis | None:
         if str(name) not in section.cases:
             known = f"Choose from {', '.join(section.cases)}." if section.cases else "The sweep has no cases."
             raise UserError(
-                f"case={name}: there is no such case.{did_you_mean(str(name), section.cases)} {known}"
+                f"{override('case', name)}: there is no such case."
+                f"{did_you_mean(str(name), section.cases)} {known}"
             )
     names = tuple(map(str, wished.values if wished else section.cases))
     return Axis("case", names, is_group=False, file=file) if names else None

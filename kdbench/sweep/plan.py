@@ -13,13 +13,13 @@ from kdbench.runs.identity import sweep_id
 from kdbench.runs.store import Store
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.startup import import_training
-from kdbench.sweep.axes import spell
+from kdbench.sweep.axes import command_line_axes, spell
 from kdbench.sweep.config import Config
 from kdbench.sweep.grid import Expansion
-from kdbench.sweep.idle import idle_keys
+from kdbench.sweep.idle import PlannedPoint, idle_keys, idle_notes
 from kdbench.sweep.library import Library, Tree
 from kdbench.sweep.outline import Outline, Search, StageOutline
-from kdbench.sweep.points import Choice, Point
+from kdbench.sweep.points import Choice, Point, spelled
 from kdbench.sweep.validation import resolve
 from kdbench.training.settings import Cluster, Slots
 
@@ -38,6 +38,7 @@ class Stage:
     students: "list[PlannedRun]"
     members: dict[Search, list[tuple[Point, str]]]  # each point, with the run that it is judged by
     warnings: list[str]
+    points: list[PlannedPoint]
 
     @property
     def runs(self) -> "list[PlannedRun]":
@@ -69,17 +70,19 @@ class Planner:
 
         roster = Roster(self.store, self.launched, is_provisional)
         members: dict[Search, list[tuple[Point, str]]] = {search: [] for search in points}
+        planned = []
         for search, own in points.items():
             for point, config, tree in own:
                 with _naming(point):
                     student, teacher = self.maker.make(point, config, tree)
+                planned.append(PlannedPoint(point, config, student))
                 if outline.picks and not search.searched(point):
                     continue  # there is nothing to choose among
                 student = student.within(contest=f"{outline.name} {point.varied.get('case')}")
                 judged = teacher if outline.trains == "teacher" else student
                 roster.add(student if judged is student else None, teacher, point.varied, config)
                 members[search] += [(point, judged.id)] if judged else []
-        return Stage(outline, roster.teachers(), roster.students(), members, roster.warnings())
+        return Stage(outline, roster.teachers(), roster.students(), members, roster.warnings(), planned)
 
     def with_picks(self, outline: StageOutline, picks: Mapping[Search, Sequence[Choice]]) -> Stage:
         """Without the searches that lack a parent's pick."""
@@ -162,8 +165,10 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
         for index, stage in enumerate(outline.stages.values())  # all but the first are planned again
     ]
     check_stored_checkpoints(run.spec for stage in stages for run in stage.runs if run.is_pending)
-    idle = idle_keys(points, [run for stage in stages for run in stage.runs])
-    idle += check_task_keys(points, [run.spec for stage in stages for run in stage.runs], not inputs.skipped)
+    planned = [point for stage in stages for point in stage.points]
+    given, runs = command_line_axes(overrides, library), [run for stage in stages for run in stage.runs]
+    idle = idle_keys(given, planned, runs)
+    idle += check_task_keys(points, [run.spec for run in runs], not inputs.skipped)
     return Plan(
         name=_name(points, configs),
         command=shlex.join([*program, *(["-m"] if len(points) > 1 else []), *overrides]),
@@ -176,7 +181,7 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
         report=configs[0].report.enabled,
         wandb=configs[0].wandb,
         skipped=inputs.skipped,
-        notes=list(dict.fromkeys(inputs.remarks.notes)),
+        notes=[*dict.fromkeys(inputs.remarks.notes), *idle_notes(given, planned)],
         warnings=[*dict.fromkeys(inputs.remarks.warnings), *stages[0].warnings, *idle],
     )
 
@@ -212,7 +217,7 @@ def _naming(point: Point) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        settings = [f"{key}={spell(value)}" for key, value in point.varied.items()]
+        settings = [spelled({key: value}) for key, value in point.varied.items()]
         if all(setting in str(error) for setting in settings):
             raise
         raise UserError(f"{error}\nThis is at the point {' '.join(settings)}.") from error

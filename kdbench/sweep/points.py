@@ -1,5 +1,6 @@
 """A point of a sweep: one unresolved config, and the choices that gave it."""
 
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -27,4 +28,4 @@ class Point:
 
 
 def spelled(settings: dict[str, Any]) -> str:
-    return " ".join(f"{key}={spell(value)}" for key, value in settings.items())
+    return shlex.join(f"{key}={spell(value)}" for key, value in settings.items())

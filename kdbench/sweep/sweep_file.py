@@ -47,9 +47,23 @@ class Conditional:
         return self.branches.get(known.get(self.by) or "", self.branches.get("default"))
 
 
-def read_section(given: Any, file: str) -> Section:
+def read_options(axes: list[Axis]) -> Entries:
+    """The `sweep.` keys of the command line, checked alone so that no file is blamed for them."""
+    options = {axis.key.removeprefix("sweep."): axis.values[0] for axis in axes}
+    for key in options:
+        if key not in Section.model_fields:
+            hint = did_you_mean(f"sweep.{key}", ["sweep.grid", "sweep.max_loss"])
+            raise UserError(
+                f"there is no key sweep.{key}.{hint if '.' not in key else ''} The command line takes "
+                "sweep.grid and sweep.max_loss, and an axis as in -m lr=2e-5,5e-5."
+            )
+    section = _validated(options, "the command line")
+    return {key: getattr(section, key) for key in options}
+
+
+def _validated(given: Any, file: str) -> Section:
     try:
-        section = Section.model_validate(given or {})
+        return Section.model_validate(given or {})
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, ("sweep", *problem["loc"])))
@@ -63,6 +77,10 @@ def read_section(given: Any, file: str) -> Section:
                 f"{file}: {key} should give each key its values, as in `lr: [2e-5, 5e-5]`."
             ) from error
         raise UserError(f"{file}: {key} {problem['msg'].removeprefix('Input ')}.") from error
+
+
+def read_section(given: Any, file: str) -> Section:
+    section = _validated(given, file)
     names = list(section.stages)
     for position, name in enumerate(names):
         for parent in section.parents(name):

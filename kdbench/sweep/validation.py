@@ -1,16 +1,19 @@
 """Resolves a point and checks its values. A refusal names the key that the user gave."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from kdbench.errors import UserError, did_you_mean
+from kdbench.escaping import override
 from kdbench.sweep import interpolation
 from kdbench.sweep.axes import spell
 from kdbench.sweep.config import Config
 from kdbench.sweep.knobs import references
 from kdbench.sweep.library import Tree, explained
+from kdbench.sweep.names import TEXT_KEYS
 from kdbench.sweep.points import Point
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.table.config import TableTask
@@ -28,8 +31,15 @@ _PLAIN_WORDS |= dict.fromkeys(["model", "dict"], "should hold keys of its own")
 
 def resolve(point: Point) -> tuple[Config, Tree]:
     """The typed config, and the plain one, which has the method's knobs too."""
-    with explained(lambda: " ".join(point.overrides())):
-        resolved = interpolation.resolved(point.tree)
+    try:
+        with explained(lambda: shlex.join(point.overrides())):
+            resolved = interpolation.resolved(point.tree)
+    except UserError as error:
+        for axis, value in point.choices:
+            if axis.key in TEXT_KEYS and "${" in str(value) and f"full_key: {axis.key}" in str(error):
+                gist = str(error).partition("\n")[0]
+                raise UserError(f"{gist}\nIf that is its name, write {override(axis.key, value)}.") from error
+        raise
     framework = {key: value for key, value in resolved.items() if key in Config.model_fields}
     # Told apart here, so that a refusal speaks only of the keys that this kind of task has.
     if isinstance(task := framework.get("task"), dict):
@@ -77,8 +87,8 @@ def _explain(
     if isinstance(value, dict):
         return f"{key} {wish}."
     if knobs := _knobs_behind([*inside, *path], point):
-        return f"{' '.join(knobs)}: {key} {wish}, but is then {spell(value)}."
-    return f"{key}={spell(value)}: it {wish}."
+        return f"{shlex.join(knobs)}: {key} {wish}, but is then {spell(value)}."
+    return f"{override(key, value)}: it {wish}."
 
 
 def _locate(location: Sequence[int | str], values: Any) -> tuple[list[str], Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import gettempdir, mkdtemp
 from typing import TYPE_CHECKING, cast
 
 from hydra.core.plugins import Plugins
@@ -15,8 +15,10 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
 from kdbench.errors import UserError, first_line
+from kdbench.escaping import for_omegaconf
 from kdbench.launchers.jobs import Job, literal, override_for
 from kdbench.runs.tracking import group_name
+from kdbench.sweep.names import is_well_formed
 from kdbench.sweep.plan import Plan
 
 if TYPE_CHECKING:
@@ -53,7 +55,13 @@ def waves_of(
 ) -> Iterator[Waves]:
     folder = use_sweep_folder(planned, master)
     launcher = Plugins.instance().instantiate_launcher(context, task_function, master)
-    common = [*master.hydra.overrides.task, f"hydra.sweep.dir={literal(folder)}", "hydra.sweep.subdir=."]
+    # Hydra puts a job's folder into its config unescaped. A job keeps nothing there.
+    subdir = "." if is_well_formed(str(folder)) else literal(Path(gettempdir()))
+    common = [
+        *master.hydra.overrides.task,
+        f"hydra.sweep.dir={literal(folder)}",
+        f"hydra.sweep.subdir={subdir}",
+    ]
     # A folder of its own, since another launch of this sweep may differ in hardware or in `force`.
     (planned.store.cache / "jobs").mkdir(exist_ok=True)
     jobs = Path(mkdtemp(dir=planned.store.cache / "jobs"))
@@ -68,7 +76,7 @@ def waves_of(
 def use_sweep_folder(planned: Plan, master: DictConfig) -> Path:
     """Makes it Hydra's too, so that a launcher keeps its logs there."""
     folder = planned.store.sweep(planned.id)
-    OmegaConf.update(master, "hydra.sweep.dir", str(folder).replace("${", r"\${"))
+    OmegaConf.update(master, "hydra.sweep.dir", for_omegaconf(folder))
     return folder
 
 
