@@ -16,6 +16,7 @@ from kdbench.launchers.jobs import run_job
 from kdbench.runs.tracking import sync_advice
 from kdbench.runs.wandb_folders import count_unsynced
 from kdbench.sweep.app import run_sweep
+from kdbench.sweep.axes import command_line_axes, is_param
 from kdbench.sweep.command_line import likeliest_overrides, read_overrides
 from kdbench.sweep.library import Library, explained, set_up_hydra
 from kdbench.sweep.outline import expand
@@ -47,6 +48,10 @@ def _ask_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> in
     flags.overrides, flags.multirun = likeliest_overrides(flags.overrides, flags.multirun), False
     if flags.cfg and _is_a_grid(flags):
         raise UserError("--cfg prints one run's config. Give each key one value, or use dry_run=true.")
+    if params := list(filter(is_param, flags.overrides)):
+        axes = command_line_axes(params, _library(flags))
+        others = [word for word in flags.overrides if word not in params]
+        flags.overrides = [*(axis.override(axis.values[0]) for axis in axes), *others]
     # A method's file names few of its terms' keys, but a run takes them all, with or without a +.
     flags.overrides = [
         f"++{text.lstrip('+')}" if text.lstrip("+").startswith("terms.") else text for text in flags.overrides

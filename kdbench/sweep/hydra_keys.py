@@ -55,6 +55,9 @@ def check_hydra_keys(overrides: Sequence[str], library: Library) -> list[str]:
                 f"hydra.sweeper.{key}: kdbench's sweeper takes only {PARAMS}. To limit the runs at once, set "
                 "hardware.slots or hardware.max_parallel."
             )
+    if hydra["runtime"]["choices"]["hydra/launcher"] in ("basic", "kdbench_local"):
+        for key in sorted(hydra["launcher"].keys() - {"_target_"}):
+            raise UserError(f"hydra.launcher.{key}: only a cluster's launcher has keys. Add hardware=slurm.")
     idle: dict[str, str] = {}
     for key in (key for key, default in _FOLDERS.items() if _at(hydra, key) != default):
         folder, store = _folders(key, library.compose(chosen), axes)

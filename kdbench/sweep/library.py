@@ -1,7 +1,9 @@
 """The YAML files on Hydra's search path: which there are, and what they say alone and composed."""
 
+import os
 import re
 import shlex
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -115,7 +117,14 @@ class Library:
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         with explained(shlex.join(overrides)):
-            config = self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
+            try:
+                config = self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
+            except KeyError as error:
+                if not _is_from_environment(error):
+                    raise
+                raise UserError(
+                    f"hydra.job.env_copy names {error}, which is not set. Export it first."
+                ) from error
         # A single run's point has the groups of its launcher's config, so `tree` need not compose it again.
         tree = cast(Tree, OmegaConf.to_container(config))
         self._composed[tuple(overrides)] = tree, {key: tree.pop(key, None) for key in ("hydra", "sweep")}
@@ -135,6 +144,11 @@ class Library:
     def master(self, overrides: Sequence[str]) -> DictConfig:
         """A config that the caller may change. The one that `sections` has just composed serves once."""
         return self._spare.pop(tuple(overrides), None) or self.compose(overrides)
+
+
+def _is_from_environment(error: KeyError) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_locals.get("self") is os.environ
 
 
 def _merged(earlier: Tree, later: Tree) -> Tree:

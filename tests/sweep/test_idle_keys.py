@@ -63,6 +63,8 @@ def test_a_data_folder_that_is_not_read_is_noted(bench):
         ("+hydra.sweeper.max_batch_size=2", "takes only hydra.sweeper.params"),
         ("+hydra.sweeper.params.lr='1e-4,2e-4'", "Add -m"),
         ("+hydra.sweeper.params.lamda=1", "there is no key lamda"),
+        ("+hydra.launcher.nodes=2", "Add hardware=slurm"),
+        ("hydra.job.env_copy=[KDBENCH_UNSET]", "names 'KDBENCH_UNSET', which is not set"),
         ("hydra.sweeper.params=3", "should give each key its values"),
         ("sweep.max_los=0.1", "Error: there is no key sweep.max_los. Did you mean sweep.max_loss?"),
         ("sweep.axes.lr=1", "Error: there is no key sweep.axes.lr. The command line takes"),
