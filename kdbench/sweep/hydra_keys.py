@@ -55,7 +55,7 @@ def check_hydra_keys(overrides: Sequence[str], library: Library) -> list[str]:
                 f"hydra.sweeper.{key}: kdbench's sweeper takes only {PARAMS}. To limit the runs at once, set "
                 "hardware.slots or hardware.max_parallel."
             )
-    if hydra["runtime"]["choices"]["hydra/launcher"] in ("basic", "kdbench_local"):
+    if str(hydra["launcher"].get("_target_")).endswith((".BasicLauncher", ".KdbenchLocalLauncher")):
         for key in sorted(hydra["launcher"].keys() - {"_target_"}):
             raise UserError(f"hydra.launcher.{key}: only a cluster's launcher has keys. Add hardware=slurm.")
     idle: dict[str, str] = {}
