@@ -1,19 +1,25 @@
 """What can be known of a model without its weights: its config and its tokenizer."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
+import torch
 import transformers
+from torch import nn
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError, first_line
 from kdbench.features import ModelShape
-from kdbench.models.families import FAMILIES, family_of
+from kdbench.models.families import FAMILIES, family_of, is_decoder, misreads_token_types
 from kdbench.models.sources import ModelSource
 from kdbench.schema import LayerChoice, LayerPick
 
 _PROBE = ("Naïve CAFÉ owners don't  pay $3.50!", "A second, Unrelated text: 東京.")
+_POSITIONS = ".position_embeddings"
+_SIZES = ("num_hidden_layers", "hidden_size")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +31,57 @@ class Blueprint:
     @property
     def max_length(self) -> int:
         """The most tokens that an input may have."""
-        family = family_of(self.config)
-        positions = getattr(self.config, "max_position_embeddings", None) or self.tokenizer.model_max_length
-        return int(positions) - (family.first_position(self.config) if family else 0)
+        if self.counts_positions_from is not None:
+            return int(self.config.max_position_embeddings) - self.counts_positions_from - 1
+        stated = (getattr(self.config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
+        return int(next((limit for limit in stated if limit and limit > 0), self.tokenizer.model_max_length))
+
+    @cached_property
+    def counts_positions_from(self) -> int | None:
+        """The id that a model of RoBERTa's kind takes for the pad. Its positions start after that number."""
+        if family := family_of(self.config):
+            return family.first_position(self.config) - 1 if family.first_position(self.config) else None
+        tables = (module for name, module in self.skeleton.named_modules() if name.endswith(_POSITIONS))
+        return next((getattr(table, "padding_idx", None) for table in tables), None)
+
+    @cached_property
+    def skeleton(self) -> nn.Module:
+        """The classifier with no memory behind its weights."""
+        kind: Any = transformers.AutoModelForSequenceClassification
+        with torch.device("meta"), torch.random.fork_rng([]):
+            model: nn.Module = kind.from_config(copy.deepcopy(self.config))
+        return model
+
+    @cached_property
+    def misread_tokens(self) -> dict[int, str]:
+        """The tokenizer's ids that the model would crash on or take for a pad, each with the cause."""
+        size, pad, ids = getattr(self.config, "vocab_size", None), self.counts_positions_from, self._ids
+        causes = {
+            token: f"has id {token}, but the model has only {size} embeddings. Call resize_token_embeddings "
+            "and save the model again, or save its own tokenizer with it"
+            for token in ids
+            if size and token >= size
+        }
+        if pad in ids and pad is not None and pad != self.tokenizer.pad_token_id:
+            causes[pad] = (
+                f"has id {pad}, which the model takes for the pad and gives no position. Save the "
+                "model's own tokenizer with it"
+            )
+        return causes
+
+    @property
+    def _ids(self) -> set[int]:
+        return set(self.tokenizer.get_vocab().values())
+
+    @cached_property
+    def for_saving(self) -> "Blueprint":
+        """Its tokenizer gives no token types that training withholds, lest transformers pass them on."""
+        names = self.tokenizer.model_input_names
+        if "token_type_ids" not in names or not misreads_token_types(self.config):
+            return self
+        tokenizer, kept = copy.deepcopy(self.tokenizer), [name for name in names if name != "token_type_ids"]
+        tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = kept
+        return replace(self, tokenizer=tokenizer)
 
     @cached_property
     def tokenization(self) -> str:
@@ -128,18 +182,40 @@ def read_blueprint(source: ModelSource, key: str) -> Blueprint:
         raise UserError(f"{key}: {source.checkpoint} has no tokenizer files. Save its tokenizer there too.")
     if config._attn_implementation not in (None, "eager", "sdpa"):
         config._attn_implementation = None  # a config.json may ask for a kernel from the hub
-    if (family := family_of(config)) and family.causal:
+    _require_text_classifier(config, f"{key}: {source.checkpoint} is a {config.model_type} model")
+    if is_decoder(config):
         if tokenizer.pad_token_id is None:
             tokenizer.pad_token = tokenizer.eos_token
         config.pad_token_id, config.use_cache, tokenizer.padding_side = tokenizer.pad_token_id, False, "right"
     if tokenizer.pad_token_id is None:
-        raise UserError(f"{key}: the tokenizer of {source.checkpoint} has no pad token. Name an encoder.")
-    if (
-        type(config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
-        or config.is_encoder_decoder
-    ):
-        raise UserError(f"{key}: {source.checkpoint} is a {config.model_type} model. Name a text encoder.")
-    return Blueprint(source, config, tokenizer)
+        raise UserError(f"{key}: the tokenizer of {source.checkpoint} has no pad token. Save it with one.")
+    blueprint = Blueprint(source, config, tokenizer)
+    if family_of(config) is None:
+        _inspect(blueprint, f"{key}: {source.checkpoint} is a {config.model_type} model")
+    return blueprint
+
+
+def _require_text_classifier(config: PreTrainedConfig, subject: str) -> None:
+    if type(config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        raise UserError(f"{subject}, for which transformers has no text classifier. Name a text encoder.")
+    if config.is_encoder_decoder:
+        raise UserError(f"{subject}, which has both an encoder and a decoder. Name a text encoder.")
+    if not all(isinstance(getattr(config, name, None), int) for name in _SIZES):
+        raise UserError(f"{subject}, which is not one stack of layers over text. Name a text encoder.")
+    if not hasattr(config, "num_attention_heads"):
+        raise UserError(f"{subject}, which has no attention, and so no mask to keep pads out. Name another.")
+
+
+def _inspect(blueprint: Blueprint, subject: str) -> None:
+    try:
+        model = blueprint.skeleton
+    except Exception as error:  # a missing library, or a config that the model does not accept
+        cause = first_line(error).rstrip(".")
+        raise UserError(f"{subject}, which transformers cannot build ({cause}). Name another.") from error
+    if getattr(getattr(model, "sequence_summary", None), "summary_type", "first") != "first":
+        raise UserError(
+            f"{subject} whose head reads a row's last position, where kdbench puts pads. Name another."
+        )
 
 
 def _picked(count: int, depth: int, pick: LayerPick) -> tuple[int, ...]:

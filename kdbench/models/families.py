@@ -1,11 +1,15 @@
-"""What kdbench knows of each architecture. Any other encoder runs padded, and whole."""
+"""What kdbench knows of each architecture. Any other model runs padded, and whole."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
+import transformers
 from torch import Tensor
 from transformers import PreTrainedConfig
+from transformers.models.auto import modeling_auto
 
 
 @dataclass(frozen=True)
@@ -73,5 +77,30 @@ def family_of(config: PreTrainedConfig) -> Family | None:
 
 
 def takes_token_types(config: PreTrainedConfig) -> bool:
-    """A BERT tokenizer may serve a model that has none."""
-    return bool(getattr(config, "type_vocab_size", 0))
+    """A BERT tokenizer may serve a model that has none, or one type for all tokens."""
+    if (count := getattr(config, "type_vocab_size", None)) is not None:
+        return bool(count > 1)
+    return config.model_type not in FAMILIES and _names_token_types(type(config))
+
+
+def misreads_token_types(config: PreTrainedConfig) -> bool:
+    """Whether token types, which it gets none of here, would change its logits or crash it elsewhere."""
+    ignores = getattr(config, "type_vocab_size", None) == 0 or not _names_token_types(type(config))
+    return not (ignores or takes_token_types(config))
+
+
+@cache
+def _names_token_types(config_class: type[PreTrainedConfig]) -> bool:
+    """The base model counts too, since a classifier may hand it arguments that it does not name."""
+    classifier = transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[config_class]
+    kinds = (classifier, transformers.MODEL_MAPPING.get(config_class, None))
+    forwards = (kind.forward for kind in kinds if hasattr(kind, "forward"))
+    return any("token_type_ids" in inspect.signature(forward).parameters for forward in forwards)
+
+
+def is_decoder(config: PreTrainedConfig) -> bool:
+    """Whether it is of a kind that only generates text. Its head reads the last token that is no pad."""
+    return (
+        config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        and config.model_type not in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    )

@@ -1,18 +1,29 @@
-"""Checks that a ready teacher's head was trained, and matches its outputs to the task's classes."""
+"""A model's head: which parameters it is, and how its outputs match a task's classes or scores."""
 
 import re
 from contextlib import ExitStack
-from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from kdbench.errors import UserError, first_line
+from kdbench.errors import UserError
+from kdbench.escaping import override
 from kdbench.models.blueprint import Blueprint
 
-_FINE_TUNE_IT = "Set teacher.finetune=true to train it on the task, or name a fine-tuned teacher.checkpoint."
+FINE_TUNE_IT = "Set teacher.finetune=true to train it on the task, or name a fine-tuned teacher.checkpoint."
+# Where sentence-transformers records what follows a cross-encoder's logit: from version 4, and before it.
+_SETTINGS, _ACTIVATION, _OLD_ACTIVATION = (
+    "sentence_transformers",
+    "activation_fn",
+    "sbert_ce_default_activation_function",
+)
+
+
+def head_parameters(model: PreTrainedModel) -> dict[str, nn.Parameter]:
+    """Those outside the base model."""
+    body = {id(parameter) for parameter in model.base_model.parameters()}
+    return {name: parameter for name, parameter in model.named_parameters() if id(parameter) not in body}
 
 
 def output_layer(model: PreTrainedModel) -> nn.Linear:
@@ -30,7 +41,7 @@ def output_layer(model: PreTrainedModel) -> nn.Linear:
 
 
 def _last_to_run(model: PreTrainedModel, layers: list[nn.Linear]) -> nn.Linear:
-    """For a head with as many outputs as it is wide."""
+    """For a head with as many outputs as it is wide, or with layers after a sigmoid."""
     called: list[nn.Linear] = []
     modes = {module: module.training for module in model.modules()}
     with ExitStack() as hooks, torch.no_grad():
@@ -42,9 +53,57 @@ def _last_to_run(model: PreTrainedModel, layers: list[nn.Linear]) -> nn.Linear:
     return called[-1]
 
 
+def reorder_outputs(model: PreTrainedModel, order: tuple[int, ...]) -> None:
+    for parameter in output_layer(model).parameters():
+        parameter.data = parameter.data[list(order)]
+
+
+def split_logit(model: PreTrainedModel) -> None:
+    """Turns the one logit z into two, -z/2 and z/2, whose softmax is 1 - sigmoid(z) and sigmoid(z)."""
+    layer = output_layer(model)
+    for parameter in layer.parameters():
+        parameter.data = torch.cat([-parameter.data, parameter.data]) / 2
+    layer.out_features = model.num_labels = 2
+
+
+def append_sigmoid(model: PreTrainedModel, low: float, high: float) -> None:
+    """Makes the one logit z a score, low + (high - low) sigmoid(z). Transformers could not load that head."""
+    layer = output_layer(model)
+    stretch = nn.Linear(1, 1, device="meta")  # which draws no random number
+    stretch.weight = nn.Parameter(torch.tensor([[high - low]], dtype=torch.float32))
+    stretch.bias = nn.Parameter(torch.tensor([low], dtype=torch.float32))
+    name = next(name for name, module in model.named_modules() if module is layer)
+    model.set_submodule(name, nn.Sequential(layer, nn.Sigmoid(), stretch).train(layer.training))
+
+
+def approximate_sigmoid(model: PreTrainedModel, low: float, high: float) -> None:
+    """As `append_sigmoid` within the stock head: the sigmoid's tangent at 0, for a student to start from."""
+    layer = output_layer(model)
+    for parameter in layer.parameters():
+        parameter.data *= (high - low) / 4
+    if layer.bias is not None:
+        layer.bias.data += (low + high) / 2
+
+
+def has_sigmoid(config: PreTrainedConfig) -> bool:
+    """Whether the config says that each output is read through a sigmoid."""
+    if config.problem_type:  # the latest training set it, while an activation may be inherited
+        return config.problem_type == "multi_label_classification"
+    activation = (getattr(config, _SETTINGS, None) or {}).get(_ACTIVATION)
+    return str(activation or getattr(config, _OLD_ACTIVATION, None)).endswith(".Sigmoid")
+
+
+def forget_sigmoid(config: PreTrainedConfig) -> None:
+    """So that sentence-transformers reads a model that we train as its logits are."""
+    if _ACTIVATION in (getattr(config, _SETTINGS, None) or {}):
+        getattr(config, _SETTINGS)[_ACTIVATION] = "torch.nn.modules.linear.Identity"
+    if getattr(config, _OLD_ACTIVATION, None):
+        setattr(config, _OLD_ACTIVATION, "torch.nn.modules.linear.Identity")
+
+
 def untrained_head(checkpoint: str, evidence: str) -> UserError:
     return UserError(
-        f"teacher.checkpoint: {checkpoint} has no trained head for this task ({evidence}). {_FINE_TUNE_IT}"
+        f"teacher.checkpoint: {checkpoint} has no trained head for this task ({evidence}). {FINE_TUNE_IT}"
     )
 
 
@@ -55,25 +114,47 @@ def check_span_head(blueprint: Blueprint) -> None:
 def output_order(
     blueprint: Blueprint, classes: tuple[str, ...] | None, given: tuple[str, ...] | None
 ) -> tuple[int, ...]:
-    """For each of the task's classes, which of the head's outputs it is. `given` is `teacher.labels`."""
+    """For each of the task's classes, which of the head's outputs it is. `given` is `teacher.labels`.
+
+    One logit counts as two outputs, as `split_logit` makes them.
+    """
     config, name = blueprint.config, blueprint.source.checkpoint
     _require_saved_as(blueprint, "ForSequenceClassification")
-    names = given or _output_names(config)
-    if config.num_labels != len(classes or ["score"]):
+    own = _output_names(config)
+    if len(own) > 1 and has_sigmoid(config):
+        raise UserError(
+            f"teacher.checkpoint: {name} is a multi-label model. Each of its outputs ({', '.join(own[:10])}) "
+            f"is a separate yes or no, while a row of the task has one label. {FINE_TUNE_IT}"
+        )
+    if len(own) == 1 and classes and len(classes) == 2:
+        if config.problem_type == "regression":
+            raise UserError(
+                f"teacher.checkpoint: {name} was trained to give a score, not the odds of a class, but the "
+                f"task has 2 classes ({', '.join(classes)}). {FINE_TUNE_IT}"
+            )
+        own = _sides_of_logit(given[0] if given else own[0], classes)
+        if given and len(given) == 1 and _plain(given[0]) == _plain(own[1]):
+            given = own
+    if len(own) != len(classes or ["score"]):
         wanted = f"{len(classes)} classes ({', '.join(classes)})" if classes else "one score"
         raise UserError(
-            f"teacher.checkpoint: {name} has {config.num_labels} outputs "
-            f"({', '.join(_output_names(config)[:10])}), but the task has {wanted}. {_FINE_TUNE_IT}"
+            f"teacher.checkpoint: {name} has {len(own)} output{'s' * (len(own) > 1)} "
+            f"({', '.join(own[:10])}), but the task has {wanted}. {FINE_TUNE_IT}"
         )
     if classes is None:
+        if given and len(given) > 1:
+            raise UserError("teacher.labels names classes, but the task has scores. Set teacher.labels=null.")
         return (0,)
-    if order := _match(names, classes):
+    if order := _match(given or own, classes):
         return order
-    example = f"teacher.labels=[{','.join(classes)}]"
+    example = override("teacher.labels", classes)
     if given:
-        raise UserError(f"teacher.labels={list(given)} must name each of the task's classes once: {example}.")
+        raise UserError(
+            f"teacher.labels names {', '.join(given)}, but must name each of the task's classes once: "
+            f"{example}."
+        )
     raise UserError(
-        f"teacher.checkpoint: the classes of {name} are {', '.join(names)}, but the task's are "
+        f"teacher.checkpoint: the classes of {name} are {', '.join(own)}, but the task's are "
         f"{', '.join(classes)}. If they are the same classes, name them in the order of its outputs, "
         f"such as {example}. Otherwise name a teacher for this task."
     )
@@ -84,22 +165,14 @@ def order_by_name(config: PreTrainedConfig, classes: tuple[str, ...] | None) -> 
     return _match(_output_names(config), classes) if classes else None
 
 
-def check_head_weights(folder: Path, checkpoint: str) -> None:
-    """Refuses a pre-trained body that was saved with a fresh head. Reads only a few bias vectors."""
-    trained: dict[str, bool] = {}
-    for path in folder.glob("model*.safetensors"):
-        try:
-            with safe_open(path, "pt") as file:
-                biases = [name for name in list(file.keys()) if name.endswith(".bias")]
-                trained |= {name: bool(file.get_tensor(name).any()) for name in biases}
-        except SafetensorError as error:
-            raise UserError(
-                f"teacher.checkpoint: {path} is damaged ({first_line(error)}). Save it again."
-            ) from error
-    head = [moved for name, moved in trained.items() if "classifier" in name.partition(".")[0]]
-    # Biases start at exactly zero, and one step of training moves them.
-    if head and not any(head) and any(trained.values()):
-        raise untrained_head(checkpoint, "its classifier's biases are all still zero")
+def _sides_of_logit(name: str, classes: tuple[str, ...]) -> tuple[str, ...]:
+    """The class of a low logit, then that of a high one: the one that it is named for, or else the second.
+
+    A class such as `not_entailment` or `unrelated`, which negates the other, is the low one.
+    """
+    first, second = map(_plain, classes)
+    negates = re.fullmatch(rf"(not|non|no|un|in|ir)_?{re.escape(first)}", second)
+    return classes[::-1] if _plain(name) == first or (negates and _plain(name) != second) else classes
 
 
 def _require_saved_as(blueprint: Blueprint, ending: str) -> None:
@@ -114,7 +187,12 @@ def _output_names(config: PreTrainedConfig) -> tuple[str, ...]:
 
 
 def _match(names: tuple[str, ...], classes: tuple[str, ...]) -> tuple[int, ...] | None:
-    theirs, ours = (
-        [re.sub(r"[\s_-]+", "_", name.strip().lower()) for name in side] for side in (names, classes)
-    )
-    return tuple(theirs.index(name) for name in ours) if sorted(theirs) == sorted(ours) else None
+    """By the exact names first, since two classes may differ in nothing but their case."""
+    for theirs, ours in ((names, classes), (tuple(map(_plain, names)), tuple(map(_plain, classes)))):
+        if sorted(theirs) == sorted(ours) and len(set(ours)) == len(ours):
+            return tuple(theirs.index(name) for name in ours)
+    return None
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())

@@ -16,9 +16,9 @@ from transformers import (
 from kdbench.errors import UserError, first_line
 from kdbench.models.blueprint import Blueprint
 from kdbench.models.families import family_of
-from kdbench.models.heads import order_by_name, output_layer, untrained_head
+from kdbench.models.heads import forget_sigmoid, order_by_name, reorder_outputs, split_logit, untrained_head
 
-_PARAMETER_COUNTS: dict[tuple[str, bool], int] = {}
+_PARAMETER_COUNTS: dict[tuple[str, bool], tuple[int, int]] = {}
 
 
 def load_classifier(
@@ -38,9 +38,9 @@ def load_classifier(
     """
     config = copy.deepcopy(blueprint.config)
     order = trained_outputs or order_by_name(config, classes)
-    config.id2label = dict(enumerate(output_names(classes, spans)))
-    config.label2id = {name: index for index, name in config.id2label.items()}
-    config.problem_type = None if spans else "single_label_classification" if classes else "regression"
+    splits_logit = len(trained_outputs or ()) == 2 and config.num_labels == 1
+    if not splits_logit:
+        _describe_outputs(config, classes, spans)
     if dropout is not None:
         for name, value in config.to_dict().items():
             if ("dropout" in name or name.endswith("pdrop")) and type(value) in (int, float):
@@ -51,8 +51,11 @@ def load_classifier(
     model, fresh = load_weights(kind, config, folder, name)
     if trained_outputs and fresh:
         raise untrained_head(name, f"{fresh[0]} is not among its weights")
+    if splits_logit:
+        split_logit(model)
+        _describe_outputs(model.config, classes, spans)
     if order:
-        _reorder_outputs(model, order)
+        reorder_outputs(model, order)
     if blocks and family:
         kept = list(model.base_model.get_submodule(family.blocks).children())
         model.base_model.set_submodule(family.blocks, nn.ModuleList(kept[block - 1] for block in blocks))
@@ -60,15 +63,24 @@ def load_classifier(
     return model
 
 
-def count_parameters(blueprint: Blueprint, spans: bool) -> int:
+def _describe_outputs(config: PreTrainedConfig, classes: tuple[str, ...] | None, spans: bool) -> None:
+    config.id2label = dict(enumerate(output_names(classes, spans)))
+    config.label2id = {name: index for index, name in config.id2label.items()}
+    config.problem_type = None if spans else "single_label_classification" if classes else "regression"
+    forget_sigmoid(config)
+
+
+def count_parameters(blueprint: Blueprint, spans: bool, embeddings: bool = True) -> int:
     """Of a model that was saved with its head, without loading it."""
     kind: Any = AutoModelForQuestionAnswering if spans else AutoModelForSequenceClassification
     # By content, since each fine-tuned teacher has a blueprint of its own.
     if (key := (blueprint.config.to_json_string(), spans)) not in _PARAMETER_COUNTS:
         with torch.device("meta"):
             model = kind.from_config(copy.deepcopy(blueprint.config))
-        _PARAMETER_COUNTS[key] = sum(parameter.numel() for parameter in model.parameters())
-    return _PARAMETER_COUNTS[key]
+        tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
+        _PARAMETER_COUNTS[key] = model.num_parameters(), sum(table.numel() for table in tables)
+    total, in_tables = _PARAMETER_COUNTS[key]
+    return total if embeddings else total - in_tables
 
 
 def output_names(classes: tuple[str, ...] | None, spans: bool) -> tuple[str, ...]:
@@ -93,14 +105,17 @@ def load_weights(
     except Exception as error:  # each weight format has errors of its own
         raise UserError(f"cannot load the weights of {name} from {folder}: {first_line(error)}") from error
     fresh = sorted({*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])})
+    # A masked language model is saved without the pooler, which some base models hold.
+    body = {id(tensor) for tensor in model.base_model.state_dict(keep_vars=True).values()}
+    tensors = model.state_dict(keep_vars=True)
     for key in fresh:
-        if key.startswith(f"{model.base_model_prefix}.") and "pooler" not in key:
+        if id(tensors.get(key)) in body and "pooler" not in key:
+            remedy = (
+                "It has pruned attention heads, which transformers no longer loads. Name an unpruned model."
+                if getattr(config, "pruned_heads", None)
+                else "Save the model again with save_pretrained."
+            )
             raise UserError(
-                f"the weights of {name} do not fit its config.json: {key} is missing or misshapen."
+                f"the weights of {name} do not fit its config.json: {key} is missing or misshapen. {remedy}"
             )
     return model, fresh
-
-
-def _reorder_outputs(model: PreTrainedModel, order: tuple[int, ...]) -> None:
-    for parameter in output_layer(model).parameters():
-        parameter.data = parameter.data[list(order)]

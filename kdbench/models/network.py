@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
+from kdbench.errors import UserError
 from kdbench.features import ModelShape, Tokens
 from kdbench.models.activations import QKV, Activations, at_least_fp32
 from kdbench.models.attention import NAME as OWN_ATTENTION
@@ -88,6 +89,7 @@ class Network(nn.Module):
 
         `count_padding` lets terms see the pad positions too.
         """
+        self._require_known(tokens)
         autocast = torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None)
         with autocast, self._capturing(attention) as qkv:
             sentence_at = self._sentence_at(tokens)
@@ -99,6 +101,15 @@ class Network(nn.Module):
             real = to_device(tokens.mask, self.device).unsqueeze(1)
             activations.logits = at_least_fp32(activations.logits).where(real, NEVER)
         return replace(activations, qkv=qkv, heads=self.shape.heads, sentence_at=sentence_at)
+
+    def _require_known(self, tokens: Tokens) -> None:
+        """For texts that planning did not see. On a GPU, an id without an embedding breaks the process."""
+        size = getattr(self.model.config, "vocab_size", None)
+        if size and tokens.ids.is_cpu and (highest := int(tokens.ids.max())) >= size:
+            raise UserError(
+                f"a text has the token with id {highest}, but the model has only {size} embeddings. Its "
+                "tokenizer got new tokens without resize_token_embeddings. Remove them from the text."
+            )
 
     def _sentence_at(self, tokens: Tokens) -> Tensor | None:
         """In a causal model the last token that is no pad, as transformers finds it."""
@@ -139,9 +150,8 @@ class Network(nn.Module):
             input_ids=tokens.ids, token_type_ids=tokens.types, attention_mask=tokens.mask
         )
         mask = inputs["attention_mask"]
-        output = self.model(
-            **inputs | {"attention_mask": self._padded_mask(mask)}, output_hidden_states=states
-        )
+        inputs["attention_mask"] = self._padded_mask(mask)
+        output = self.model(**inputs, output_hidden_states=states, return_dict=True)
         slots = torch.arange(mask.numel(), device=self.device).view_as(mask)
         real = mask if count_padding else None
         logits = (
@@ -171,7 +181,7 @@ class Network(nn.Module):
         may_cut = not (states or self.marks_spans or self._is_compiled) and family.tail is not None
         apart = self._bounds(tokens) if is_varlen else self._packed_mask(packing, family)
         with self._finishing_only(read if may_cut else None) as cuts, self._block_inputs(states) as layers:
-            output = self.model.base_model(**inputs, **apart)
+            output = self.model.base_model(**inputs, **apart, return_dict=True)
         last = output.last_hidden_state.flatten(0, 1)  # [R·T, D], or [B, D] if cut
         if self.marks_spans:
             logits = span_head(self.model, last)[slots.where(mask, 0)].mT

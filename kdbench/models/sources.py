@@ -16,6 +16,7 @@ from kdbench.schema import Schema
 _SETTINGS = ("config.json", "tokenizer*", "vocab*", "merges.txt", "*_tokens*.json", "*.model")
 # In order of preference. transformers opens the second kind with `weights_only`.
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")
+_ADAPTER = "adapter_config.json"
 
 
 class ModelSource(Schema):
@@ -30,6 +31,7 @@ def pin(checkpoint: str, revision: str | None, key: str) -> ModelSource:
     folder = Path(checkpoint).expanduser()
     if folder.is_dir():
         if not (folder / "config.json").is_file() or not weight_files(folder):
+            _refuse_adapter(folder, checkpoint, key)
             raise UserError(
                 f"{key}: {folder} has no config.json with model.safetensors or pytorch_model.bin. "
                 "Name a folder written by save_pretrained."
@@ -39,6 +41,8 @@ def pin(checkpoint: str, revision: str | None, key: str) -> ModelSource:
         raise UserError(f"{key}: {checkpoint} is not a folder. Name a model's folder, or a hub id.")
     folder = _download(checkpoint, revision, _SETTINGS, key)
     if not (folder / "config.json").is_file():
+        with suppress(UnavailableError):
+            _refuse_adapter(_download(checkpoint, revision, (_ADAPTER,), key), checkpoint, key)
         raise UnavailableError(f"{key}: {checkpoint} has no config.json. Name a transformers model.")
     return ModelSource(checkpoint=checkpoint, folder=folder, version=folder.name, on_hub=True)
 
@@ -61,6 +65,10 @@ def fetch(source: ModelSource, key: str) -> Path:
         folder = _download(source.checkpoint, source.version, (*_SETTINGS, weights), key)
         if weight_files(folder):
             return folder
+    with suppress(UnavailableError):
+        _refuse_adapter(
+            _download(source.checkpoint, source.version, (_ADAPTER,), key), source.checkpoint, key
+        )
     raise UnavailableError(
         f"{key}: cannot get PyTorch weights for {source.checkpoint}. Check the connection, or name a folder."
     )
@@ -84,6 +92,16 @@ def model_files(folder: Path) -> set[Path]:
 
 def weight_files(folder: Path) -> list[Path]:
     return next((files for pattern in _WEIGHTS if (files := sorted(folder.glob(pattern)))), [])
+
+
+def _refuse_adapter(folder: Path, checkpoint: str, key: str) -> None:
+    if (folder / _ADAPTER).is_file():
+        raise UserError(
+            f"{key}: {checkpoint} is a PEFT adapter, not a whole model. To merge it into its base model, run "
+            f"peft.AutoPeftModelForSequenceClassification.from_pretrained({checkpoint!r}, num_labels=N)"
+            '.merge_and_unload().save_pretrained("merged"), where N counts its outputs. Save the tokenizer '
+            f"there too, and set {key}=merged."
+        )
 
 
 def _download(checkpoint: str, revision: str | None, patterns: tuple[str, ...], key: str) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 from kdbench.console import counted
 from kdbench.errors import UserError, did_you_mean, first_line
 from kdbench.models.blueprint import Blueprint, Candidate
+from kdbench.models.families import takes_token_types
 from kdbench.schema import TaskKind
 from kdbench.sweep.config import Config, TermConfig
 from kdbench.sweep.points import Point
@@ -25,6 +26,10 @@ def plan_terms(
 ) -> tuple[dict[str, TermSpec], dict[str, Term]]:
     """`known` gathers the plan's terms, since the points of a grid share most of theirs."""
     specs, built, phases, known = {}, {}, config.method.phases, {} if known is None else known
+    for name in config.method.optional:
+        if name not in config.terms:
+            hint = did_you_mean(name, config.terms) or f" Choose from {', '.join(config.terms)}."
+            raise UserError(f"method.optional: {config.method.name} has no term {name}.{hint}")
     for name, term in config.terms.items():
         if term.enabled:
             if (key := (name, repr(vars(term) | term.options), kind)) not in known:
@@ -84,6 +89,18 @@ def check_length(blueprint: Blueprint, max_length: int, key: str) -> None:
             f"{key}={max_length}: {blueprint.source.checkpoint} reads {blueprint.max_length} tokens at most. "
             f"Lower {key}."
         )
+
+
+def check_token_types(blueprint: Blueprint, texts: int, key: str) -> None:
+    """`texts` is how many a row has."""
+    known = getattr(blueprint.config, "type_vocab_size", None)
+    if known and takes_token_types(blueprint.config):
+        highest = max(blueprint.tokenizer(*["a"] * texts).get("token_type_ids") or [0])
+        if highest >= known:
+            raise UserError(
+                f"{key}: the tokenizer of {blueprint.source.checkpoint} gives {highest + 1} token types, but "
+                f"the model has {known}. Save the model's own tokenizer with it."
+            )
 
 
 def check_same_windows(student: Blueprint, teacher: Blueprint) -> None:

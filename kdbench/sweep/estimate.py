@@ -191,11 +191,11 @@ def _trained(spec: RunSpec) -> _Size:
 def _size(source: ModelSource, layers: int | None, spans: bool) -> _Size:
     blueprint = read_blueprint(source, "student.checkpoint")
     config = copy.deepcopy(blueprint.config)
-    config.num_hidden_layers = layers or config.num_hidden_layers
-    parameters = count_parameters(replace(blueprint, config=config), spans)
-    width = getattr(config, "embedding_size", config.hidden_size)
+    if layers:
+        config.num_hidden_layers = layers
+    cut = replace(blueprint, config=config)
     return _Size(
-        parameters, parameters - width * (config.vocab_size + blueprint.max_length), config.num_hidden_layers
+        count_parameters(cut, spans), count_parameters(cut, spans, embeddings=False), config.num_hidden_layers
     )
 
 

@@ -1,4 +1,4 @@
-"""The last checks before launch: those that need weights, or concern the machine that will train."""
+"""The last checks before launch: those that concern the machine that will train."""
 
 from typing import Any, cast
 
@@ -9,25 +9,11 @@ from kdbench.errors import UserError
 from kdbench.launchers.sbatch import Sbatch
 from kdbench.launchers.slots import divide_machine
 from kdbench.launchers.slurm_request import request, students_per_job
-from kdbench.models.heads import check_head_weights
-from kdbench.models.sources import ModelSource, fetch, weight_files
+from kdbench.models.sources import ModelSource, fetch
 from kdbench.runs.tracking import choose_mode
 from kdbench.sweep.plan import Plan
 from kdbench.sweep.waves import use_sweep_folder
 from kdbench.training.devices import choose_device
-
-
-def check_ready_teachers(plan: Plan) -> list[str]:
-    """Gives the checks that a dry run skips, since it fetches no weights."""
-    skipped = []
-    teachers = (run.spec.teacher for run in plan.pending)
-    for source in dict.fromkeys(teacher.source for teacher in teachers if teacher and teacher.outputs):
-        folder = source.folder if plan.dry_run else fetch(source, "teacher.checkpoint")
-        if weight_files(folder):
-            check_head_weights(folder, source.checkpoint)
-        else:
-            skipped.append(f"the head's weights of {source.checkpoint} (a dry run fetches no weights)")
-    return skipped
 
 
 def check_launcher(plan: Plan, master: DictConfig) -> None:
@@ -70,6 +56,7 @@ def prepare_launch(plan: Plan) -> None:
     if any(spec.context.wandb.mode == "online" for spec in specs):
         choose_mode("online", plan.store.root)
     sources: dict[ModelSource, str] = {spec.model.source: spec.role for spec in specs if spec.model.source}
+    sources |= {spec.teacher.source: "teacher" for spec in specs if spec.teacher and not spec.teacher.run}
     for source, role in sources.items():
         fetch(source, f"{role}.checkpoint")
     for source in {spec.augmentation.source for spec in specs if spec.augmentation}:

@@ -9,7 +9,6 @@ from typing import Any
 from kdbench.errors import UserError
 from kdbench.models.blueprint import Blueprint, Candidate
 from kdbench.models.families import family_of
-from kdbench.models.heads import check_span_head, output_order
 from kdbench.runs.store import Store
 from kdbench.sweep.axes import spell
 from kdbench.sweep.checks import (
@@ -26,6 +25,7 @@ from kdbench.sweep.inputs import Inputs, PlannedData
 from kdbench.sweep.library import Tree
 from kdbench.sweep.namesakes import Namesakes
 from kdbench.sweep.points import Point
+from kdbench.sweep.ready_teachers import plan_ready_teacher
 from kdbench.terms.catalog import BUILT_IN, TermSpec
 from kdbench.training.head_units import check_offset
 from kdbench.training.score_scale import ScoreScale, rounding_warning, scale_of
@@ -63,6 +63,11 @@ class SpecMaker:
         is_taught = unlabeled or step.needs_teacher or any(need.teacher for need in needs.values())
         if is_taught or config.student_is_cut_from_teacher:
             teacher, teacher_run, teacher_blueprint = self._teacher(config, context, data)
+        if teacher and teacher.sigmoid and step.trains_teacher:
+            raise UserError(
+                f"method={config.method.name} trains the teacher too, which needs a head without a sigmoid. "
+                "Set teacher.finetune=true, or choose another method."
+            )
         model, blueprint = self._student(config, teacher_blueprint)
         if blueprint and task.span:
             blueprint.require_spans("student.checkpoint")
@@ -126,13 +131,10 @@ class SpecMaker:
         if blueprint and task.span:
             blueprint.require_spans("teacher.checkpoint")
         if not teacher.finetune:
-            outputs: tuple[int, ...] | None = None
-            if blueprint and task.span:
-                check_span_head(blueprint)
-                outputs = (0, 1)
-            elif blueprint and data.has_known_labels:
-                outputs = output_order(blueprint, task.labels, teacher.labels)
-            return TeacherSpec(source=source, outputs=outputs), None, blueprint
+            if blueprint is None or not data.has_known_labels:
+                return TeacherSpec(source=source), None, blueprint
+            ready = plan_ready_teacher(blueprint, data, teacher.labels, self.inputs.remarks.notes)
+            return ready, None, blueprint
         if blueprint:
             check_length(blueprint, teacher.max_length, "teacher.max_length")
         own_config = {key: context.config[key] for key in _SHARED_WITH_TEACHER}

@@ -49,17 +49,19 @@ def sweep(
     # These import torch, which planning puts off until the config has passed.
     from kdbench.sweep.describe import describe, describe_stage
     from kdbench.sweep.estimate import disk_warnings
-    from kdbench.sweep.preflight import check_launcher, check_ready_teachers, prepare_launch
+    from kdbench.sweep.model_checks import check_models
+    from kdbench.sweep.preflight import check_launcher, prepare_launch
 
-    unchecked = check_ready_teachers(planned)
     check_launcher(planned, master)
-    for line in (*describe(planned), *(f"Skipped check: {check}" for check in unchecked)):
+    for line in describe(planned):
         log.info(line)
     for warning in (*planned.warnings, *disk_warnings(planned)):
         log.warning(warning)
+    if not planned.dry_run:
+        prepare_launch(planned)
+    check_models(planned)
     if planned.dry_run:
         return None
-    prepare_launch(planned)
     progress = _Progress(planned)
     with waves_of(planned, context, task_function, master) as waves:
         for index, stage in enumerate(planned.stages):

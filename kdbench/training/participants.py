@@ -12,8 +12,10 @@ from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.features import ModelShape
+from kdbench.models.agreement import check_agreement
 from kdbench.models.blueprint import Blueprint, read_blueprint
 from kdbench.models.first_token import average_into_first_token
+from kdbench.models.heads import append_sigmoid, approximate_sigmoid
 from kdbench.models.integrity import find_damage
 from kdbench.models.loading import count_parameters, load_classifier, output_names
 from kdbench.models.network import Network
@@ -95,10 +97,12 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
     splits = _encode(blueprint, teacher.source.version, spec, data)
     arithmetic = "fp32 by oneDNN" if uses_onednn() else spec.context.hardware.precision
     units = [scale.model_dump()] if (scale := spec.score_scale) else []
-    train, identity = splits["train"], (source.version, outputs, arithmetic, *units)
+    train, identity = splits["train"], (source.version, outputs, arithmetic, *units, *(teacher.sigmoid or ()))
 
     def load() -> Network:
         model = load_classifier(blueprint, folder, task.labels, spans=spans, trained_outputs=outputs)
+        if teacher.sigmoid:
+            append_sigmoid(model, *teacher.sigmoid)
         if scale:
             to_standard_units(model, scale)
         return _network(model, spec, device)
@@ -116,6 +120,9 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
         name: answers_of(task, split.values("texts"), splits[name], logits(splits[name]))
         for name, split in data.scored.items()
     }
+    if not (teacher.run or spans):  # the launch saw only a sample, and none of a very large teacher
+        labels = data.scored["dev"].labels
+        check_agreement(source.checkpoint, answers["dev"]["logits"], labels, task.labels, outputs)
     return Teacher(
         blueprint, live, teacher.source, folder, outputs, weights_digest(folder), answers, unlabeled, spans
     )
@@ -146,6 +153,8 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
         blocks=spec.model.blocks,
         dropout=spec.training.train.dropout,
     )
+    if spec.model.source is None and spec.teacher and spec.teacher.sigmoid:
+        approximate_sigmoid(classifier, *spec.teacher.sigmoid)
     choice = spec.model.first_token
     may_average = choice == "mean" or (choice == "auto" and spec.model.blocks and not data.task.span)
     if may_average and average_into_first_token(classifier, blueprint, only_if_sink=choice == "auto"):
@@ -153,7 +162,7 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
         log.info(f"  the student's first token starts by attending evenly in the last block: {why}")
     splits = _encode(blueprint, source.version, spec, data)
     reader = Reader(_network(classifier, spec, device), splits["train"], _padded_length(spec))
-    return Model(blueprint, reader, splits, splits["train"].vocabulary())
+    return Model(blueprint.for_saving, reader, splits, splits["train"].vocabulary())
 
 
 def _encode(blueprint: Blueprint, tokenizer_key: str, spec: RunSpec, data: TaskData) -> dict[str, Encoded]:

@@ -42,9 +42,13 @@ class TeacherSpec(Schema):
     source: ModelSource
     run: str | None = None  # the run that fine-tunes `source`. None: it is used as it is
     outputs: tuple[int, ...] | None = None  # of a ready teacher: which output is each class
+    sigmoid: tuple[float, float] | None = None  # of a ready teacher: the scores that its sigmoid spans
 
     def identity(self) -> dict[str, Any]:
-        return {"run": self.run} if self.run else {"model": self.source.version, "outputs": self.outputs}
+        if self.run:
+            return {"run": self.run}
+        sigmoid = {"sigmoid": self.sigmoid} if self.sigmoid else {}
+        return {"model": self.source.version, "outputs": self.outputs, **sigmoid}
 
 
 class UnlabeledSpec(Schema):
