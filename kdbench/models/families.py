@@ -80,20 +80,20 @@ def takes_token_types(config: PreTrainedConfig) -> bool:
     """A BERT tokenizer may serve a model that has none, or one type for all tokens."""
     if (count := getattr(config, "type_vocab_size", None)) is not None:
         return bool(count > 1)
-    return config.model_type not in FAMILIES and _names_token_types(type(config))
+    return config.model_type not in FAMILIES and _names_token_types(config.model_type)
 
 
 def misreads_token_types(config: PreTrainedConfig) -> bool:
     """Whether token types, which it gets none of here, would change its logits or crash it elsewhere."""
-    ignores = getattr(config, "type_vocab_size", None) == 0 or not _names_token_types(type(config))
+    ignores = getattr(config, "type_vocab_size", None) == 0 or not _names_token_types(config.model_type)
     return not (ignores or takes_token_types(config))
 
 
 @cache
-def _names_token_types(config_class: type[PreTrainedConfig]) -> bool:
+def _names_token_types(model_type: str) -> bool:
     """The base model counts too, since a classifier may hand it arguments that it does not name."""
-    classifier = transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[config_class]
-    kinds = (classifier, transformers.MODEL_MAPPING.get(config_class, None))
+    mappings: Any = (transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, transformers.MODEL_MAPPING)
+    kinds = (mapping.get(transformers.CONFIG_MAPPING[model_type], None) for mapping in mappings)
     forwards = (kind.forward for kind in kinds if hasattr(kind, "forward"))
     return any("token_type_ids" in inspect.signature(forward).parameters for forward in forwards)
 

@@ -173,7 +173,7 @@ def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, spans: b
 def _misfits(blueprint: Blueprint, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
     """Of one output that ranks the rows well, but not on the scale that it is read on."""
     name = blueprint.source.checkpoint
-    if blueprint.config.num_labels > 1 or not beats_chance(logits[:, -1:], labels):
+    if blueprint.config.num_labels != 1 or not beats_chance(logits[:, -1:], labels):
         return
     if task.labels and len(set(logits.argmax(1))) == 1:
         yield (
