@@ -24,7 +24,7 @@ def save_classifier(model: PreTrainedModel, blueprint: Blueprint, folder: Path, 
 
 def save_standalone_tokenizer(blueprint: Blueprint, folder: Path, max_length: int, spans: bool) -> None:
     """Its tokenizer.json cuts and pads by itself, since runtimes outside Python read no other file."""
-    tokenizer = _as_trained(blueprint.tokenizer, max_length)
+    tokenizer = _as_trained(blueprint.for_saving.tokenizer, max_length)
     # A context's first window is its start, whichever end the tokenizer would keep.
     side = "right" if spans else tokenizer.truncation_side
     tokenizer.truncation_side = tokenizer.init_kwargs["truncation_side"] = side

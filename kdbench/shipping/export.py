@@ -61,7 +61,7 @@ def _write_graphs(run: Finished, folder: Path, int8: bool) -> dict[str, Path]:
     plain, small = (folder / file for file in _GRAPHS.values())
     plain.parent.mkdir()
     log.info("Exporting to ONNX")
-    has_types = "token_type_ids" in run.blueprint.tokenizer("a")
+    has_types = "token_type_ids" in run.blueprint.for_saving.tokenizer("a")
     write_onnx(run.network.model, has_types, run.task.span is not None, plain)
     if int8:
         write_int8(plain, small)

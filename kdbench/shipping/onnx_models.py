@@ -92,12 +92,12 @@ class OnnxModel:
             "session.intra_op.allow_spinning", "0"
         )  # would slow those timed next
         self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self._inputs = [given.name for given in self._session.get_inputs()]
 
     def __call__(self, tokens: Tokens) -> Array:
         """As `training.evaluation.predict` lays logits out."""
-        outputs = self._session.run(
-            None, {name: value.numpy() for name, value in model_inputs(tokens).items()}
-        )
+        inputs = model_inputs(tokens)  # an older run's tokenizer may add types that the model never read
+        outputs = self._session.run(None, {name: inputs[name].numpy() for name in self._inputs})
         return np.asarray(outputs[0] if len(outputs) == 1 else np.stack(outputs, -1)[tokens.mask.numpy()])
 
 

@@ -102,3 +102,14 @@ def test_both_ways_to_load_the_tokenizer_give_the_tokens_of_training(tmp_path, o
     sides = map(list, zip(*texts, strict=True))
     batch = transformers.AutoTokenizer.from_pretrained(out)(*sides, truncation=True, padding=True)
     assert [batch[name] for name in ("input_ids", "token_type_ids", "attention_mask")] == expected
+
+
+def test_the_tokenizer_gives_no_token_types_that_training_withheld(tmp_path):
+    tiny.config("gpt2").save_pretrained(folder := save_tokenizer(tmp_path / "model"))
+    save_standalone_tokenizer(
+        read_blueprint(local_source(folder, "model"), "RUN"), tmp_path / "out", 12, False
+    )
+    assert set(transformers.AutoTokenizer.from_pretrained(tmp_path / "out")("good")) == {
+        "input_ids",
+        "attention_mask",
+    }

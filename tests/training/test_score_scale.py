@@ -148,3 +148,19 @@ def test_knns_bins_are_in_the_users_units():
     term, mask, rows = IntraClassKnn(bin_width=0.2), torch.ones(4, 3, dtype=torch.bool), torch.arange(4)
     binned = term.compare(*states, mask, Batch(rows, standard, torch.from_numpy(scores)))
     assert binned == term.compare(*states, mask, Batch(rows, torch.tensor([0, 2, 2, 1])))
+
+
+def test_a_sigmoid_teacher_spans_the_scores_in_standard_units_too(bench, tmp_path):
+    activation = {"activation_fn": "torch.nn.modules.activation.Sigmoid"}
+    teacher = tiny.save_fine_tuned(
+        tmp_path / "teacher", ["score"], layers=1, sentence_transformers=activation
+    )
+    (planned,) = bench.plan(
+        *table(tmp_path, 3000, 1000), "teacher=ready", f"teacher.checkpoint={teacher}"
+    ).students
+    with Setup.of(planned.spec) as setup:
+        rows, (low, high) = torch.arange(8), planned.spec.teacher.sigmoid
+        tokens, taught = setup.teacher.live.inputs.tokens(rows), setup.teacher.live.reader.read(rows).logits
+    plain = transformers.AutoModelForSequenceClassification.from_pretrained(teacher)
+    scores = low + (high - low) * plain(tokens.ids, tokens.mask.long()).logits.detach().sigmoid()
+    assert_close(taught, torch.from_numpy(planned.spec.score_scale.standard(scores.numpy())))
