@@ -16,6 +16,7 @@ from kdbench.bench.textbrewer_side import textbrewer_loop
 from kdbench.bench.turns import Record, Side, take_turns
 from kdbench.bench.workload import BATCH_SIZE, MAX_LENGTH, SST2, Corpus, Size, Workload, make_workload
 from kdbench.errors import UserError
+from kdbench.launchers.jobs import literal
 from kdbench.runs.shelf import Shelf
 from kdbench.training.settings import Hardware, Speed
 
@@ -78,11 +79,11 @@ class Benchmark:
         common = [
             *SWEEP,
             "teacher=ready",
-            f"teacher.checkpoint='{spec.teacher.source.folder}'",
+            f"teacher.checkpoint={literal(spec.teacher.source.folder)}",
             "teacher.labels=[negative,positive]",
-            f"student.checkpoint='{spec.model.source.folder}'",
+            f"student.checkpoint={literal(spec.model.source.folder)}",
             "student.layers=null",
-            f"data_dir='{spec.data.data_dir}'",
+            f"data_dir={literal(Path(str(spec.data.data_dir)))}",
             f"max_train={spec.data.max_train}",
             f"max_eval={spec.data.max_eval}",
             "wandb.mode=disabled",
@@ -94,7 +95,7 @@ class Benchmark:
         ]
         for name in ("live", "cached"):
             store = self.folder / f"sweep-{name}"
-            own = [f"output_dir='{store}'", f"cache.enabled={name == 'cached'}"]
+            own = [f"output_dir={literal(store)}", f"cache.enabled={name == 'cached'}"]
             started = time.perf_counter()
             done = subprocess.run(
                 [sys.executable, "-m", "kdbench", "run", "-m", *common, *own], capture_output=True, text=True

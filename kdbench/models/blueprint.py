@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError, first_line
+from kdbench.escaping import override
 from kdbench.features import ModelShape
 from kdbench.models.families import FAMILIES, family_of, is_decoder, misreads_token_types
 from kdbench.models.sources import ModelSource
@@ -115,12 +116,12 @@ class Blueprint:
             layers = max(1, depth // 2)
         if (layers if isinstance(layers, int) else max(layers)) > depth:
             raise UserError(
-                f"student.layers={layers if isinstance(layers, int) else list(layers)}: {name} has only "
+                f"{override('student.layers', layers)}: {name} has only "
                 f"{depth} layers. Give a count up to {depth}, a list such as [1,{depth}], or null for all."
             )
         blocks = _picked(layers, depth, pick) if isinstance(layers, int) else layers
         if len(set(blocks)) < len(blocks):
-            raise UserError(f"student.layers={list(blocks)} names a layer twice. Name each one once.")
+            raise UserError(f"{override('student.layers', blocks)} names a layer twice. Name each one once.")
         if blocks == tuple(range(1, depth + 1)):
             return None
         self.require_family("student.layers", "Set student.layers=null to keep it whole.")

@@ -1,17 +1,17 @@
 """The command that trains one stored run again, for when its files are damaged or gone."""
 
-import re
 import shlex
 from pathlib import Path
 
+from kdbench.escaping import for_hydra, for_omegaconf
 from kdbench.runs.store import Result, Store
 
 
 def restore_command(store: Store, result: Result) -> str:
     """It names the store, which may have moved or come from the environment, and keeps the weights."""
-    words, changes = shlex.split(result["command"]), {"output_dir": _quoted(str(store.root))}
+    words, changes = shlex.split(result["command"]), {"output_dir": for_hydra(for_omegaconf(store.root))}
     if data_dir := result["data"].get("data_dir"):
-        changes["data_dir"] = _quoted(data_dir)
+        changes["data_dir"] = for_hydra(for_omegaconf(data_dir))
     if result["role"] == "teacher":  # its command is its first student's, whose result then stands
         changes["teacher.force"] = "true"
     else:
@@ -21,10 +21,3 @@ def restore_command(store: Store, result: Result) -> str:
     folder = result.get("working_dir")  # the command's paths may be relative
     is_elsewhere = folder and Path(folder).is_dir() and Path(folder) != Path.cwd()
     return f"cd {shlex.quote(str(folder))} && {command}" if is_elsewhere else command
-
-
-def _quoted(path: str) -> str:
-    """In the grammar of overrides."""
-    if re.fullmatch(r"/[\w./-]*", path, re.ASCII):
-        return path
-    return '"' + path.replace('"', r"\"").replace("${", r"\${") + '"'

@@ -6,6 +6,7 @@ from typing import Any
 
 from kdbench.console import counted
 from kdbench.errors import UserError, did_you_mean, first_line
+from kdbench.escaping import override
 from kdbench.models.blueprint import Blueprint, Candidate
 from kdbench.models.families import takes_token_types
 from kdbench.schema import TaskKind
@@ -86,8 +87,8 @@ def plan_step(config: Config, point: Point) -> ComponentSpec | None:
 def check_length(blueprint: Blueprint, max_length: int, key: str) -> None:
     if max_length > blueprint.max_length:
         raise UserError(
-            f"{key}={max_length}: {blueprint.source.checkpoint} reads {blueprint.max_length} tokens at most. "
-            f"Lower {key}."
+            f"{override(key, max_length)}: {blueprint.source.checkpoint} reads {blueprint.max_length} tokens "
+            f"at most. Lower {key}."
         )
 
 

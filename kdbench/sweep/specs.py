@@ -10,7 +10,6 @@ from kdbench.errors import UserError
 from kdbench.models.blueprint import Blueprint, Candidate
 from kdbench.models.families import family_of
 from kdbench.runs.store import Store
-from kdbench.sweep.axes import spell
 from kdbench.sweep.checks import (
     PlannedTerms,
     check_length,
@@ -24,7 +23,7 @@ from kdbench.sweep.config import Config
 from kdbench.sweep.inputs import Inputs, PlannedData
 from kdbench.sweep.library import Tree
 from kdbench.sweep.namesakes import Namesakes
-from kdbench.sweep.points import Point
+from kdbench.sweep.points import Point, spelled
 from kdbench.sweep.ready_teachers import plan_ready_teacher
 from kdbench.terms.catalog import BUILT_IN, TermSpec
 from kdbench.training.head_units import check_offset
@@ -196,6 +195,6 @@ class SpecMaker:
 
 def label_of(method: str, task: str, settings: dict[str, Any]) -> str:
     varied = (
-        f"{key}={spell(value)}" for key, value in settings.items() if key not in ("method", "task", "case")
+        spelled({key: value}) for key, value in settings.items() if key not in ("method", "task", "case")
     )
     return " ".join([settings.get("case", method), task, *varied])

@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from kdbench.escaping import override
 from kdbench.sweep.axes import grammar
 from kdbench.sweep.names import TEXT_KEYS
+from tests.support.launching import ROOT
 from tests.support.pasting import overrides_in, unpasteable
 
 PIECES = [*"\\\\\"'}$a ,[]()é\n1.?=/-*~!`;", "${", "True", "null", "07"]
@@ -100,3 +101,13 @@ def faults_in(source):
 )
 def test_the_walk_finds_what_cannot_be_pasted(source):
     assert list(faults_in(source))
+
+
+@pytest.mark.slow
+def test_every_message_in_the_source():
+    faults = {
+        str(path.relative_to(ROOT)): found
+        for path in ROOT.glob("kdbench/**/*.py")
+        if (found := sorted(faults_in(path.read_text("utf-8"))))
+    }
+    assert not faults

@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from kdbench.cli import main
 from kdbench.sweep.library import Library
 from kdbench.sweep.plan import plan
+from tests.support.pasting import assert_pasteable
 
 ROOT = Path(__file__).parents[2]
 
@@ -96,7 +97,9 @@ class Bench:
         """Any kdbench command."""
         self.capture.readouterr()
         status = main(list(map(str, words)))
-        return Finished(status, *self.capture.readouterr())
+        finished = Finished(status, *self.capture.readouterr())
+        assert_pasteable(finished.out + finished.err)
+        return finished
 
     def launch(self, *overrides):
         finished = self.attempt(*overrides)
