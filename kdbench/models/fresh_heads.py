@@ -5,7 +5,7 @@ from transformers import PreTrainedModel
 
 from kdbench.models.heads import head_parameters
 
-# In standard deviations of a random head, which gets that far in under 1% of draws.
+# In standard deviations of a random head, which gets that far in about 1% of draws.
 _ALIGNED = 3.0
 _GROWN = 1.5  # times the size at which weights are drawn
 
