@@ -63,7 +63,7 @@ def split_logit(model: PreTrainedModel) -> None:
     layer = output_layer(model)
     for parameter in layer.parameters():
         parameter.data = torch.cat([-parameter.data, parameter.data]) / 2
-    layer.out_features = vars(model)["num_labels"] = 2
+    layer.out_features = 2
 
 
 def append_sigmoid(model: PreTrainedModel, low: float, high: float) -> None:
