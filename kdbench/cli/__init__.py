@@ -15,6 +15,7 @@ _COMMANDS = {
     "run": "train one student or, with -m or sweep=NAME, a sweep",
     "status": "show the runs by state, and why any failed",
     "report": "write tables, tests and figures from the stored runs",
+    "collect": "append the stored runs to a CSV file, to pool and report them elsewhere",
     "analyze": "compare students with their teacher by the papers' diagnostics",
     "dashboard": "save a W&B workspace for a sweep",
     "doctor": "check a machine or a cluster before a sweep",

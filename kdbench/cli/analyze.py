@@ -14,10 +14,12 @@ from kdbench.cli.flags import (
     add_table,
     open_run,
 )
+from kdbench.cli.report_flags import add_names, display_names, warn_of_unused
 from kdbench.cli.tables import show_table
 from kdbench.console import log
 from kdbench.errors import UserError
 from kdbench.report.entries import Entry, StoredRuns, read_entry
+from kdbench.report.names import DisplayNames
 from kdbench.report.status import manifests
 from kdbench.runs.analyses import Analysis
 from kdbench.runs.store import RunFolder, Store
@@ -27,7 +29,7 @@ _MOST_ROWS = 4096  # the heat map and the Gram matrices grow with the square
 
 def main(arguments: Sequence[str]) -> int:
     flags = _parser().parse_args(arguments)
-    store = Store(flags.output_dir)
+    store, names = Store(flags.output_dir), display_names(flags)
     found = {run[1].path: run for run in map(store.find, flags.runs)}
     entries = {folder.path.name: _entry(folder) for _, folder, _ in found.values()}
     if len(entries) < len(found):
@@ -49,9 +51,9 @@ def main(arguments: Sequence[str]) -> int:
         except OSError as error:
             log.warning(f"cannot write {run.folder.analysis} ({error.strerror}), so reports will lack it.")
     home = runs[0].store
-    page = _write(
-        StoredRuns(home, manifests(home)[0], entries), analyses, flags.out or home.root / "analysis"
-    )
+    reading = StoredRuns(home, manifests(home)[0], entries)
+    page = _write(reading, analyses, names, flags.out or home.root / "analysis")
+    warn_of_unused(names)
     log.info(f"\nThe figures are in {page}. `kdbench report` now includes them.")
     return 0
 
@@ -63,12 +65,12 @@ def _entry(folder: RunFolder) -> Entry:
         raise UserError(f"{folder.path} is damaged: {error}") from error
 
 
-def _write(reading: StoredRuns, analyses: dict[str, Analysis], folder: Path) -> Path:
+def _write(reading: StoredRuns, analyses: dict[str, Analysis], names: DisplayNames, folder: Path) -> Path:
     from kdbench.report.contents import analysis_of
     from kdbench.report.study import Study
     from kdbench.report.writing import write_document
 
-    document = analysis_of(Study.of(reading), analyses)
+    document = analysis_of(Study.of(reading, names), analyses)
     for table in document.tables:
         if table.name != "disagreements":
             show_table(table)
@@ -96,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--top", type=_between(0, 1000), default=10, metavar="N", help="disagreements to list (default: 10)"
     )
+    add_names(parser)
     add_device(parser)
     add_data_dir(parser)
     add_table(parser)

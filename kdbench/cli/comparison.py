@@ -15,6 +15,7 @@ from rich.text import Text
 from kdbench.console import counted
 from kdbench.report.entries import is_collapsed
 from kdbench.report.entries import shown as spelled
+from kdbench.runs.completeness import incomplete_splits
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, Store, dev_score
 
@@ -83,7 +84,7 @@ def _table(task: str, caption: str, teachers: list[Row], students: list[Row], ma
 
 def _student_row(result: Result, manifest: Manifest) -> Row:
     row = _settings(manifest, result["id"]) | {"run": result["id"], "method": result["method"]}
-    row |= _size(result["model"]["layers"], result["parameters"]) | _scores(result["metrics"])
+    row |= _size(result["model"]["layers"], result["parameters"]) | _scores(result["metrics"], result)
     if (theirs := result.get("teacher_metrics", {}).get("dev", {}).get(result["primary_metric"], 0)) > 0:
         row["of teacher"] = f"{dev_score(result) / theirs:.1%}"
     minutes, seconds = divmod(round(result["train_seconds"]), 60)
@@ -96,7 +97,7 @@ def _teacher_row(result: Result, manifest: Manifest) -> Row:
         key: value for key, value in _settings(manifest, result["id"]).items() if key.startswith("teacher")
     }
     row = own | {"run": teacher["run"] or "(ready)", "method": "teacher"}
-    return row | _size(teacher["layers"], teacher["parameters"]) | _scores(result["teacher_metrics"])
+    return row | _size(teacher["layers"], teacher["parameters"]) | _scores(result["teacher_metrics"], result)
 
 
 def _teacher_name(result: Result) -> str:
@@ -111,9 +112,10 @@ def _size(layers: int, parameters: int) -> Row:
     return {"layers": str(layers), "params": f"{parameters / 1e6:.1f}M"}
 
 
-def _scores(metrics: Metrics) -> Row:
+def _scores(metrics: Metrics, result: Result) -> Row:
+    mark = "*" * bool(incomplete_splits(result))
     return {
-        f"{split.removeprefix('dev').strip('_')} {name}".strip(): f"{100 * value:.2f}"
+        f"{split.removeprefix('dev').strip('_')} {name}".strip(): f"{100 * value:.2f}{mark}"
         for split in metrics
         for name, value in metrics[split].items()
     }
@@ -124,9 +126,10 @@ def _caption(results: list[Result]) -> str:
         return " or ".join(f"{count:,}" for count in sorted({result["rows"][split] for result in results}))
 
     caption = f"Scores x 100 on {rows('dev')} dev rows, after training on {rows('train')}."
-    is_public = any("official_rows" in result["data"]["task"] for result in results)
-    if is_public and not all(all(result["complete"].values()) for result in results):
-        caption += " Not comparable with published scores."
+    if splits := dict.fromkeys(split for result in results for split in incomplete_splits(result)):
+        caption += (
+            f" * Incomplete official splits: {', '.join(splits)}. Not comparable with published scores."
+        )
     return caption
 
 

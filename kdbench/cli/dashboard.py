@@ -67,6 +67,7 @@ def _own_entity(api: Any) -> str:
 def _stored_config(reading: StoredRuns) -> TrackingConfig:
     for entry in reading.entries.values():
         with suppress(KeyError):  # a teacher's config has none
+            assert entry.folder  # it is a store's
             return TrackingConfig(**yaml.safe_load(entry.folder.config.read_bytes())["wandb"])
     return TrackingConfig()
 

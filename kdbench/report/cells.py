@@ -12,6 +12,7 @@ from typing import Any, Literal
 from kdbench.digests import digest_values
 from kdbench.report.entries import Entry, Facts, StoredRuns, shown
 from kdbench.report.places import Place, Places
+from kdbench.runs.completeness import incomplete_splits
 from kdbench.runs.identity import first_parts
 
 Scale = tuple[int | None, int | None]  # max_train, max_eval
@@ -28,12 +29,15 @@ class Column:
     metric: str = ""
     digest: str = ""
     scale: Scale = (None, None)
+    incomplete: tuple[str, ...] = ()  # of the official splits
 
     @classmethod
     def of(cls, entry: Entry) -> "Column":
         result, data = entry.result, entry.result["data"]
         scale = (data.get("max_train"), data.get("max_eval"))
-        return cls(result["task"], result["primary_metric"], result["data_digest"], scale)
+        return cls(
+            result["task"], result["primary_metric"], result["data_digest"], scale, incomplete_splits(result)
+        )
 
 
 @dataclass(eq=False)
@@ -47,6 +51,7 @@ class Cell:
     absent: dict[str, str] = field(default_factory=dict)  # the states of its runs without a result
     teacher: "Cell | None" = None
     label: str = ""  # tells it from the others in its column
+    display: str = ""  # its name, as the user wants it shown
 
     @property
     def result(self) -> dict[str, Any]:
@@ -217,7 +222,7 @@ def _with_absent(reading: StoredRuns, places: Places, students: list[Cell]) -> l
             continue
         keys = [*(place.sweep.seedless_ids.get(run) for place in held), *(place.point for place in held)]
         if (home := next(filter(None, map(siblings.get, keys)), None)) is None:
-            home = _empty_cell(held[0], reading.store.run(run).failure() or {}, neighbours, columns)
+            home = _empty_cell(held[0], reading.failure(run), neighbours, columns)
             siblings |= dict.fromkeys(filter(None, keys), home)
             added.append(home)
         home.absent[run] = state.state

@@ -35,14 +35,14 @@ def report_of(study: Study, contrasts: Contrasts, analyses: Mapping[str, Analysi
         notes=list(_caveats(study)),
         findings=[line for board in boards for line in findings(board, contrasts)]
         or ["No student has finished."],
-        tables=[score_table(board, contrasts) for board in boards],
+        tables=[score_table(study, board, contrasts) for board in boards],
     )
     sections = [
         _with_figures(results, score_figures(study, contrasts)),
         Section("Differences", [_TESTS], [contrast_table(board, contrasts) for board in boards]),
         Section("Failed and missing", tables=[flaw_table(study)], findings=study.reading.problems[:100]),
         Section("Details", tables=[detail_table(study, board) for board in boards]),
-        _with_figures(Section("Knobs"), knob_figures(study, styles)),
+        _with_figures(Section("Knobs"), knob_figures(study, contrasts, styles)),
         _with_figures(Section("Two knobs"), heat_figures(study), MOST_FIGURES // 2),
         _with_figures(Section("Training"), curve_figures(study, styles)),
         _with_figures(Section("Speed"), latency_figures(study, _timings(study, analyses), styles)),
@@ -60,7 +60,7 @@ def analysis_of(study: Study, analyses: Mapping[str, Analysis]) -> Document:
 
 
 def _styles(study: Study) -> Styles:
-    return styles_for(cell.name for cell in study.cells if cell.role != "teacher")
+    return styles_for(cell.display for cell in study.cells if cell.role != "teacher")
 
 
 def _diagnostics(study: Study, analyses: Mapping[str, Analysis]) -> list[Section]:
@@ -93,6 +93,11 @@ def _caveats(study: Study) -> Iterator[str]:
         yield "The points of searches are left out of these tables. They were picked on the same dev rows."
     if any(cell.facts.get("select") == "best" for cell in students):
         yield "Runs with select=best chose their epoch on the dev rows, so their dev scores are optimistic."
+    if any(not (entry.folder or entry.answers) for cell in students for entry in cell.entries):
+        yield (
+            "Some runs come from a file, without their predictions. They have the t-test over seeds but no "
+            "bootstrap over the dev rows, so they support no claim. A report beside their store has both."
+        )
     if students and all("teacher" in cell.result for cell in students):
         yield "There is no undistilled student to compare with. method=finetune trains one."
 
@@ -105,6 +110,7 @@ def _timings(study: Study, analyses: Mapping[str, Analysis]) -> Timings:
             key, theirs = model_key(study.reading.entries[run].result), found.insides.cost["teacher"]
             timings[key] = found.insides.cost["student"].milliseconds
             timings[*key[:2], len(found.insides.layer_cka[0]) - 1, theirs.parameters] = theirs.milliseconds
-    for sweep in study.reading.sweeps:
-        timings |= read_timings(study.reading.store, sweep.id)
+    if store := study.reading.store:
+        for sweep in study.reading.sweeps:
+            timings |= read_timings(store, sweep.id)
     return timings

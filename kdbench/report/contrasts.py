@@ -7,7 +7,6 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
 
 from kdbench.errors import UserError, did_you_mean
 from kdbench.report.bootstrap import Array, Resamples, difference_interval
@@ -66,6 +65,31 @@ def contrasts_of(study: Study, wish: str | None) -> Contrasts:
     return found
 
 
+def baseline_beside(study: Study, contrasts: Contrasts, cells: list[Cell]) -> Cell | None:
+    """The result to draw as a line across a figure of `cells`, which is not one of them.
+
+    It is the best of the baselines that fit their models: those of the tests, or else the default ones.
+    """
+    shared = {(cell.column, cell.result["parameters"]) for cell in cells}
+    teachers = {cell.facts["teacher weights"] for cell in cells} | {""}
+    alike = [
+        cell
+        for cell in study.cells
+        if cell.is_result
+        and shared == {(cell.column, cell.result["parameters"])}
+        and cell.facts["teacher weights"] in teachers
+    ]
+    tested = {contrast.baseline for contrast in contrasts.values()}
+    for candidates in (
+        [contrasts[cell].baseline for cell in cells if cell in contrasts and len(shared) == 1],
+        [cell for cell in alike if cell in tested],
+        *([cell for cell in alike if cell.result["method"] == method] for method in DEFAULT_BASELINES),
+    ):
+        if others := set(candidates).difference(cells):
+            return max(others, key=lambda cell: (cell.mean, cell.label))
+    return None
+
+
 def _rows_named(board: Board, wish: str) -> list[Row]:
     rows = [row for row in board.rows if row.first.is_result]
 
@@ -73,7 +97,7 @@ def _rows_named(board: Board, wish: str) -> list[Row]:
         return (entry.id for cell in row.cells.values() for entry in cell.entries)
 
     return (
-        [row for row in rows if wish in (row.label, row.name, row.first.name)]
+        [row for row in rows if wish in (row.label, row.plain_label, row.name, row.first.name)]
         or [row for row in rows if wish == row.first.result["method"]]
         or [row for row in rows if len(wish) >= 4 and any(run.startswith(wish) for run in ids(row))]
     )
@@ -128,7 +152,7 @@ def _tested(pairs: list[Contrast]) -> Contrasts:
     for own in grouped(wanted, lambda pair: pair.cell.column).values():
         scorer = _Scorer()
         for pair in own:
-            with suppress(OSError, KeyError, ValueError, pa.ArrowException):  # reading has named the run
+            with suppress(OSError, KeyError, ValueError, pa.ArrowException):  # its verdict says so
                 found[pair.cell] = replace(found[pair.cell], interval=scorer.interval(pair))
     return found
 
@@ -149,10 +173,7 @@ class _Scorer:
 
     def _scored(self, cell: Cell) -> Array:
         if cell not in self._scores:
-            tables = [
-                parquet.ParquetFile(entry.folder.predictions("dev")).read(["label", "prediction"])
-                for entry in cell.entries
-            ]
+            tables = [entry.dev_answers() for entry in cell.entries]
             metric, span = cell.column.metric, cell.result["data"]["task"].get("span")
             if span is None:
                 labels = tables[0]["label"].to_numpy()

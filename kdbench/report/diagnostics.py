@@ -22,6 +22,8 @@ _LAST_POINTS = 5  # each is of one batch, and the very last may be of a few exam
 def stored_analyses(study: Study) -> dict[str, Analysis]:
     found = {}
     for run, entry in study.reading.entries.items():
+        if entry.folder is None:
+            continue
         try:
             found[run] = Analysis.model_validate_json(entry.folder.analysis.read_bytes())
         except FileNotFoundError:
@@ -65,7 +67,7 @@ def _named(study: Study, analyses: Mapping[str, Analysis]) -> Iterator[Analysed]
             entry for entry in cell.entries if entry.id in left and study.reading.entries[entry.id] is entry
         ]
         for entry in own:
-            label = "teacher: " * (cell.role == "teacher") + (cell.label or f"{cell.name} {entry.id[:8]}")
+            label = "teacher: " * (cell.role == "teacher") + (cell.label or f"{cell.display} {entry.id[:8]}")
             seed = f" seed={entry.seed}" * (len(own) > 1)
             yield Analysed(study.titles[cell.column], label, label + seed, left.pop(entry.id))
     for run, found in left.items():

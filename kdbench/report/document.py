@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kdbench.report.figures.canvas import Figure
+from kdbench.runs.completeness import unmarked
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Document:
         for parts in (self.tables, self.figures):
             taken: dict[str, int] = {}
             for part in parts:
-                name = slug(part.name)
+                name = slug(unmarked(part.name))
                 taken[name] = taken.get(name, 0) + 1
                 part.name = name if taken[name] == 1 else f"{name}--{taken[name]}"
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, FiniteFloat
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError, first_line
+from kdbench.report.answers import COLUMNS, unpacked
 from kdbench.report.status import RunState, manifests, run_states, why_empty
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, RunFolder, Store, dev_score
@@ -65,18 +66,22 @@ class _Reported(BaseModel):
     finished: str
 
 
+REPORTED_KEYS = tuple(_Reported.model_fields)
+
+
 @dataclass(frozen=True)
 class Entry:
     """A finished run."""
 
-    folder: RunFolder
+    folder: RunFolder | None  # None for a row of a file
     result: Result
     facts: Facts  # all that is known to determine it, but the seed
     is_collapsed: bool | None  # it gives every dev row one answer. None: its predictions cannot be read
+    answers: str | None = None  # those that its row carries, packed
 
     @property
     def id(self) -> str:
-        return self.folder.path.name
+        return self.folder.path.name if self.folder else str(self.result["id"])
 
     @property
     def seed(self) -> int:
@@ -86,10 +91,18 @@ class Entry:
     def score(self) -> float:
         return dev_score(self.result)
 
+    def dev_answers(self) -> pa.Table:
+        """Each dev row's label and prediction."""
+        if self.folder:
+            return parquet.ParquetFile(self.folder.predictions("dev")).read(COLUMNS)
+        if self.answers is None:
+            raise KeyError(f"the row of run {self.id} carries no predictions")
+        return unpacked(self.answers)
+
     def curve(self) -> list[dict[str, float]]:
         """Empty if it cannot be read."""
         try:
-            lines = self.folder.curve.read_bytes().splitlines()
+            lines = self.folder.curve.read_bytes().splitlines() if self.folder else []
             records = [{key: float(value) for key, value in json.loads(line).items()} for line in lines]
         except (OSError, ValueError, TypeError, AttributeError):
             return []
@@ -98,11 +111,14 @@ class Entry:
 
 @dataclass
 class StoredRuns:
-    store: Store
+    store: Store | None  # None if all come from files
     sweeps: list[Manifest]  # the oldest first
     entries: dict[str, Entry] = field(default_factory=dict)
     absent: dict[str, RunState] = field(default_factory=dict)  # the runs without a usable result
     problems: list[str] = field(default_factory=list)  # files that could not be read
+
+    def failure(self, run: str) -> dict[str, Any]:
+        return (self.store and self.store.run(run).failure()) or {}
 
     def of_sweep(self, sweep: Manifest) -> "StoredRuns":
         own = {run for stage in sweep.stages for run in stage.runs}
@@ -159,7 +175,8 @@ def _of_task(
 
 
 def named_sweeps(sweeps: list[Manifest], name: str) -> list[Manifest]:
-    if found := [sweep for sweep in sweeps if name and (sweep.name == name or sweep.id.startswith(name))]:
+    stored = name.replace("/", "_")
+    if found := [sweep for sweep in sweeps if name and (sweep.name == stored or sweep.id.startswith(name))]:
         return found
     latest = ", ".join(f"{sweep.id} ({sweep.name})" for sweep in sweeps[:-6:-1])
     raise UserError(

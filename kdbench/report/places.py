@@ -1,5 +1,6 @@
 """Where each run stands in the sweeps that hold it."""
 
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,13 @@ class Place:
     sweep: Manifest
     stage: int
     settings: dict[str, Any]
+
+    @property
+    def sweep_name(self) -> str:
+        """As `sweep=` spells it, where there was a file. The manifest's name has no slashes."""
+        words = (word.lstrip("+").partition("=") for word in shlex.split(self.sweep.command))
+        files = (value for key, _, value in words if key == "sweep" and "," not in value and value != "null")
+        return str(self.settings.get("sweep") or next(files, self.sweep.name))
 
     @property
     def is_trial(self) -> bool:

@@ -17,13 +17,14 @@ _AVERAGES = {"GLUE average": GLUE, "GLUE average without WNLI": GLUE - {"glue/wn
 _MOST_NAMED = 5
 
 
-def score_table(board: Board, contrasts: Contrasts) -> Table:
+def score_table(study: Study, board: Board, contrasts: Contrasts) -> Table:
     def record(row: Row) -> Record:
         kind = "teacher: " if row.first.role == "teacher" else ""
         fields: Record = {"method": f"{kind}{row.label}{' (undistilled)' * row.is_undistilled}"}
         for column, title in board.columns.items():
             cell = row.cells.get(column)
-            heading = title if column.metric in title else f"{title} {column.metric}"
+            metric = study.names(column.metric)
+            heading = title if f", {metric})" in title or not metric else f"{title} {metric}"
             fields[heading] = _score(cell, contrasts.get(cell)) if cell else ""
         fields |= {name: points(row.average(tasks)) for name, tasks in _AVERAGES.items()}
         shares = [row.cells[column].share_kept if column in row.cells else None for column in board.columns]
@@ -36,6 +37,8 @@ def score_table(board: Board, contrasts: Contrasts) -> Table:
     if any(contrasts[cell].p_holm is not None for cell in board.cells if cell in contrasts):
         baselines = _baseline_names(board, contrasts)
         caption += f" Bold is better than {baselines} and † worse, where both tests support that."
+    if any(column.incomplete for column in board.columns):
+        caption += " Scores from incomplete official splits cannot be compared with published ones."
     caption += " “Of teacher” is the share of the teacher's score, averaged over the tasks."
     return Table.of("scores", caption, records)
 
@@ -54,7 +57,7 @@ def _score(cell: Cell, contrast: Contrast | None) -> Value:
 def _baseline_names(board: Board, contrasts: Contrasts) -> str:
     baselines = [contrasts[cell].baseline for cell in board.cells if cell in contrasts]
     labels = list(dict.fromkeys(cell.label for cell in baselines))
-    return labels[0] if len(labels) == 1 else f"the most alike {baselines[0].name}"
+    return labels[0] if len(labels) == 1 else f"the most alike {baselines[0].display}"
 
 
 def findings(board: Board, contrasts: Contrasts) -> Iterator[str]:
@@ -134,7 +137,8 @@ def detail_table(study: Study, board: Board) -> Table:
     def record(cell: Cell) -> Record:
         result, spread = cell.result, Spread.of(cell.scores)
         others = (
-            f"{'' if split == 'dev' else f'{split} '}{name} {100 * metric_spread(cell, split, name).mean:.2f}"
+            f"{'' if split == 'dev' else f'{split} '}{study.names(name)} "
+            f"{100 * metric_spread(cell, split, name).mean:.2f}"
             for split, metrics in result["metrics"].items()
             for name in metrics
             if (split, name) != ("dev", cell.column.metric)
@@ -150,7 +154,7 @@ def detail_table(study: Study, board: Board) -> Table:
             "other metrics": ", ".join(others),
             "parameters": Value(f"{result['parameters'] / 1e6:.1f}M", result["parameters"]),
             "training, s": number(seconds or None, ",.0f"),
-            "settings": " ".join(f"{key}={cell.facts[key]}" for key in keys if key in cell.facts),
+            "settings": study.settings(cell, keys),
             "command": Value(cell.command, is_code=True),
         }
 
@@ -166,9 +170,7 @@ def flaw_table(study: Study) -> Table:
     reading = study.reading
 
     def described(run: str) -> str:
-        known = (
-            reading.entries[run].result if run in reading.entries else reading.store.run(run).failure() or {}
-        )
+        known = reading.entries[run].result if run in reading.entries else reading.failure(run)
         settings: dict[str, object] = {
             key: known[key] for key in ("role", "method", "task", "seed") if key in known
         }
@@ -194,8 +196,8 @@ def run_table(study: Study) -> Table:
             "run": entry.id,
             "kind": "search" if cell.role == "trial" else "result",
             "task": study.titles[cell.column],
-            "method": cell.name,
-            "settings": " ".join(f"{key}={cell.facts[key]}" for key in study.swept if key in cell.facts),
+            "method": cell.display,
+            "settings": study.settings(cell, study.swept),
             "seed": number(entry.seed, "d"),
             "score": Value(points(entry.score).text, entry.score, "collapsed" * bool(entry.is_collapsed)),
             "command": Value(entry.result["command"], is_code=True),

@@ -1,5 +1,6 @@
 """Lays cells out as methods by tasks, and names each row by what sets it apart."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +10,14 @@ from typing import TypeVar
 
 from kdbench.report.cells import NO_KNOBS, Cell, Column, Scale, gather
 from kdbench.report.entries import StoredRuns
+from kdbench.report.names import DisplayNames
 from kdbench.report.places import Places
+from kdbench.runs.completeness import marked
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
+
+_KEY = re.compile(r"(?<= )[^\s=]+(?==)")  # of a setting in a row's name
 
 GLUE = {f"glue/{task}" for task in ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli")}
 
@@ -31,7 +36,8 @@ class Row:
     name: str  # with the settings that tell it from its namesakes
     models: dict[str, str]  # its student and teacher, where the board has several
     cells: dict[Column, Cell] = field(default_factory=dict)
-    label: str = ""  # its name, with its models if another row has that name too
+    plain_label: str = ""  # its name, with its models if another row has that name too
+    label: str = ""  # the same, as it is shown
 
     @property
     def first(self) -> Cell:
@@ -71,7 +77,9 @@ class Board:
     def title(self) -> str:
         limits = zip(("training", "dev"), self.scale, strict=True)
         words = " and ".join(f"{limit:,} {split}" for split, limit in limits if limit)
-        return f"at most {words} rows" if words else "all rows"
+        if words:
+            return f"at most {words} rows"
+        return "all rows at hand" if any(column.incomplete for column in self.columns) else "all rows"
 
     @property
     def cells(self) -> list[Cell]:
@@ -83,11 +91,22 @@ class Study:
     reading: StoredRuns
     places: Places
     cells: list[Cell]
+    names: DisplayNames
 
     @classmethod
-    def of(cls, reading: StoredRuns) -> "Study":
-        places = Places(reading.sweeps)
-        return cls(reading, places, gather(reading, places))
+    def of(cls, reading: StoredRuns, names: DisplayNames | None = None) -> "Study":
+        places, names = Places(reading.sweeps), names or DisplayNames()
+        cells = gather(reading, places)
+        displays = names.distinct(cell.name for cell in cells)
+        for cell in cells:
+            cell.display = displays[cell.name]
+        return cls(reading, places, cells, names)
+
+    def score_axis(self, column: Column) -> str:
+        return f"dev {self.names(column.metric)} × 100"
+
+    def settings(self, cell: Cell, keys: Iterable[str]) -> str:
+        return " ".join(f"{self.names(key)}={cell.facts[key]}" for key in keys if key in cell.facts)
 
     @cached_property
     def swept(self) -> list[str]:
@@ -103,18 +122,21 @@ class Study:
 
     @cached_property
     def titles(self) -> dict[Column, str]:
-        """Each column's task, with what tells it from others of that name."""
+        """Each column's task, with what tells it from others of that name, and a mark if its data are cut."""
         columns = list(dict.fromkeys(cell.column for cell in self.cells))
         tasks, sizes = Counter(c.task for c in columns), Counter((c.task, c.scale[0]) for c in columns)
 
-        def title(column: Column) -> str:
-            if tasks[column.task] == 1:
-                return column.task
-            if sizes[column.task, column.scale[0]] > 1:
-                return f"{column.task} ({column.digest[:6]}, {column.metric})"
-            return f"{column.task} ({f'{column.scale[0]:,}' if column.scale[0] else 'all'} rows)"
+        displays = self.names.distinct(tasks)
 
-        return {column: title(column) for column in columns}
+        def title(column: Column) -> str:
+            task = displays[column.task]
+            if tasks[column.task] == 1:
+                return task
+            if sizes[column.task, column.scale[0]] > 1:
+                return f"{task} ({column.digest[:6]}, {self.names(column.metric)})"
+            return f"{task} ({f'{column.scale[0]:,}' if column.scale[0] else 'all'} rows)"
+
+        return {column: marked(title(column), column.incomplete) for column in columns}
 
     @cached_property
     def _fixed_axes(self) -> list[str]:
@@ -154,10 +176,20 @@ class Study:
         for namesakes in grouped(rows.values(), lambda row: row.name).values():
             for row in namesakes:
                 models = [f"{role} {model}" for role, model in row.models.items() if model and namesakes[1:]]
-                row.label = f"{row.name} ({', '.join(models)})" if models else row.name
-                for cell in row.cells.values():
-                    cell.label = row.label
+                row.plain_label = f"{row.name} ({', '.join(models)})" if models else row.name
+        self._label(list(rows.values()))
         return list(rows.values())
+
+    def _label(self, rows: list[Row]) -> None:
+        """A display name for a whole row wins over those for its parts."""
+        whole = self.names.distinct(row.plain_label for row in rows)
+        for row in rows:
+            first, row.label = row.first, whole[row.plain_label]
+            if row.plain_label in (row.label, first.name):
+                rest = row.plain_label.removeprefix(first.name)
+                row.label = first.display + _KEY.sub(lambda key: self.names(key[0]), rest)
+            for cell in row.cells.values():
+                cell.label = row.label
 
 
 def _latest(board: Board) -> str:

@@ -21,6 +21,7 @@ _MOST_FIGURES = 40
 def log_summary(report: Report, sweep: Manifest, config: TrackingConfig) -> None:
     """Once for each state of the sweep, so that a launch that trained nothing logs nothing."""
     reading = report.study.reading
+    assert reading.store  # a sweep that has just ended has one
     folder = reading.store.sweep(sweep.id)
     finished = {run: entry.result["finished"] for run, entry in reading.entries.items()}
     marker, state = folder / "summarised.txt", digest_values(finished, config.model_dump(exclude={"mode"}))

@@ -11,10 +11,11 @@ from kdbench.report.contrasts import Contrasts, contrasts_of
 from kdbench.report.diagnostics import stored_analyses
 from kdbench.report.document import Document
 from kdbench.report.entries import StoredRuns
-from kdbench.report.formats.latex import as_latex
+from kdbench.report.formats.latex import as_latex, as_tabular
 from kdbench.report.formats.markdown import as_markdown
 from kdbench.report.formats.page import as_page
 from kdbench.report.formats.spreadsheet import as_csv
+from kdbench.report.names import DisplayNames
 from kdbench.report.study import Study
 
 
@@ -25,8 +26,10 @@ class Report:
     document: Document
 
     @classmethod
-    def of(cls, reading: StoredRuns, baseline: str | None = None) -> "Report":
-        study = Study.of(reading)
+    def of(
+        cls, reading: StoredRuns, baseline: str | None = None, names: DisplayNames | None = None
+    ) -> "Report":
+        study = Study.of(reading, names)
         contrasts = contrasts_of(study, baseline)
         return cls(study, contrasts, report_of(study, contrasts, stored_analyses(study)))
 
@@ -42,6 +45,8 @@ def write_document(document: Document, folder: Path, page: str, stem: str, more:
     try:
         for name, text in texts.items():
             write_text(folder / name, text)
+        tables = {f"{own.name}.tex": as_tabular(own).encode() for own in document.tables if own.is_for_print}
+        _write_set(tables, folder / "tables", stem)
         pictures = _write_figures(document, folder / "figures", stem)
         write_text(folder / page, as_page(document, pictures))
     except OSError as error:
@@ -52,16 +57,18 @@ def write_document(document: Document, folder: Path, page: str, stem: str, more:
 
 
 def _write_figures(document: Document, folder: Path, stem: str) -> dict[str, bytes]:
-    """Gives the SVGs. Of the files that were there before, only this document's outdated ones go."""
-    pictures, written = {}, []
-    for figure in document.figures:
-        files = figure.rendered("svg", "pdf")
-        pictures[figure.name] = files["svg"]
-        for file_type, content in files.items():
-            written.append(f"{figure.name}.{file_type}")
-            write_bytes(folder / written[-1], content)
+    """Gives the SVGs."""
+    rendered = {figure.name: figure.rendered("svg", "pdf") for figure in document.figures}
+    files = {f"{name}.{end}": content for name, own in rendered.items() for end, content in own.items()}
+    _write_set(files, folder, stem)
+    return {name: own["svg"] for name, own in rendered.items()}
+
+
+def _write_set(files: Mapping[str, bytes], folder: Path, stem: str) -> None:
+    """Of the files that were there before, only this document's outdated ones go."""
+    for name, content in files.items():
+        write_bytes(folder / name, content)
     listing = folder / f".{stem}.txt"
-    for name in set(listing.read_text("utf-8").split() if listing.exists() else ()) - set(written):
+    for name in set(listing.read_text("utf-8").split() if listing.exists() else ()) - set(files):
         (folder / Path(name).name).unlink(missing_ok=True)
-    write_text(listing, "\n".join(written))
-    return pictures
+    write_text(listing, "\n".join(files))

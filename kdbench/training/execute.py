@@ -15,7 +15,9 @@ from kdbench.console import log, show_messages
 from kdbench.errors import OUT_OF_MEMORY, UserError, first_line, storage_problem
 from kdbench.files import write_text
 from kdbench.runs.claims import ClaimedError, require_held
+from kdbench.runs.completeness import incomplete_splits
 from kdbench.runs.keeping import keep_the_best
+from kdbench.runs.provenance import source_commit
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, dev_score, now
 from kdbench.runs.tracking import Tracker, flatten, plain_key
@@ -82,7 +84,8 @@ def _attempt(spec: RunSpec, folder: RunFolder, guard: Callable[[], None]) -> Res
     tracker = Tracker(context.wandb, context.output_dir, folder.path, **_tracked_as(spec))
     summary = None
     try:
-        result = train(spec, folder, tracker, guard)
+        commit = source_commit()  # now, since the checkout may move on while this trains
+        result = train(spec, folder, tracker, guard) | {"commit": commit}
         save_with_room(Store(context.output_dir), folder, partial(folder.finish, result))
         summary = _summary(result)
     finally:
@@ -108,8 +111,10 @@ def _tracked_as(spec: RunSpec) -> dict[str, Any]:
 def _summary(result: Result) -> Result:
     """The selected model's scores take the place of the last epoch's."""
     teacher = {"teacher": result["teacher_metrics"]} if "teacher_metrics" in result else {}
-    score = dev_score(result)
-    return {**result["metrics"], **teacher, "score": score} | {key: result[key] for key in _SUMMARY_KEYS}
+    summary = {**result["metrics"], **teacher, "score": dev_score(result)}
+    if splits := incomplete_splits(result):
+        summary["incomplete_splits"] = ", ".join(splits)
+    return summary | {key: result[key] for key in _SUMMARY_KEYS}
 
 
 def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:

@@ -80,7 +80,9 @@ def test_a_report_during_a_sweep_shows_what_is_missing(bench, start, gate):
         "running",
         "waiting",
     ]
-    assert "2 missing" in "".join(row["glue/sst2 accuracy"] for row in rows_of(report))
+    assert "2 missing" in "".join(
+        row["glue/sst2 [incomplete train, dev] accuracy"] for row in rows_of(report)
+    )
 
 
 def test_a_seed_that_fails_in_a_later_launch_is_counted_in_its_cell(bench, monkeypatch):
@@ -88,7 +90,7 @@ def test_a_seed_that_fails_in_a_later_launch_is_counted_in_its_cell(bench, monke
     monkeypatch.setattr("kdbench.training.execute.train", lambda *_: 1 / 0)
     bench.attempt("method=finetune", "seed=3")
     (row,) = rows_of(report_of(bench.output_dir))
-    assert "1 failed" in row["glue/sst2 accuracy"].partition("(2)")[2]
+    assert "1 failed" in row["glue/sst2 [incomplete train, dev] accuracy"].partition("(2)")[2]
 
 
 def test_a_wrong_folder_or_name_says_so(bench, tmp_path):

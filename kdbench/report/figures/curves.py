@@ -23,7 +23,7 @@ def curve_figures(study: Study, styles: Styles) -> Iterator[Figure]:
         students = (cell for cell in board.cells if cell.is_result)
         for column, cells in grouped(students, lambda cell: cell.column).items():
             title, chosen = board.columns[column], _leading(cells)
-            is_named = all(cell.label == cell.name for cell in chosen)
+            is_named = all(cell.label == cell.display for cell in chosen)
             own_styles = styles if is_named else styles_for(cell.label for cell in chosen)
             curves = {cell.label: mean_curves(cell) for cell in chosen}
             users = Counter(key for own in curves.values() for key in own if key.startswith("terms/"))
@@ -32,10 +32,12 @@ def curve_figures(study: Study, styles: Styles) -> Iterator[Figure]:
             )
             for key in (f"dev/{column.metric}", *(key for key, count in users.items() if count > 1)):
                 if lines := {label: own[key] for label, own in curves.items() if key in own}:
-                    what = key.replace("terms/", "the term ").replace("/", " ")
+                    kind, _, name = key.partition("/")
+                    shown = f"{kind}/{study.names(name)}"
+                    what = f"{'the term' if kind == 'terms' else kind} {study.names(name)}"
                     caption = f"{title}: {what} in training, as means over seeds.{cut}"
                     yield Figure(
-                        f"curve {title} {key}", caption, partial(_draw, title, key, lines, own_styles)
+                        f"curve {title} {key}", caption, partial(_draw, title, shown, lines, own_styles)
                     )
             for label, own in curves.items():
                 if lines := {key.removeprefix("terms/"): own[key] for key in own if users[key] == 1}:
@@ -75,6 +77,6 @@ def _draw(title: str, key: str, lines: dict[str, Line], styles: Styles, axes: Ax
     positive = [value for line in lines.values() for _, value in line if value > 0]
     if is_term and positive and max(positive) > 30 * min(positive):
         use_log_y(axes)
-    unit = f"{key.removeprefix('terms/')}, unweighted" if is_term else f"{key.replace('/', ' ')} × 100"
+    unit = f"{key.removeprefix('terms/')}, unweighted" if is_term else f"{key.replace('/', ' ', 1)} × 100"
     name_axes(axes, title, "epoch", unit)
     add_legend(axes)

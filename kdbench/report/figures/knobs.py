@@ -9,10 +9,23 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from kdbench.report.cells import Cell
-from kdbench.report.figures.canvas import Figure, Styles, add_legend, heat_map, name_axes, short, styles_for
+from kdbench.report.contrasts import Contrasts, baseline_beside
+from kdbench.report.figures.canvas import (
+    MUTED,
+    Figure,
+    Styles,
+    add_legend,
+    heat_map,
+    name_axes,
+    short,
+    styles_for,
+)
+from kdbench.report.statistics import Spread
 from kdbench.report.study import Study, grouped
+from kdbench.runs.completeness import marked
 
 Grids = dict[str, list[Cell]]  # by method or case
+Labels = tuple[str, str, str]  # the title, and those of the x and y axes
 
 _SETTING = ("student", "teacher weights", "lr", "epochs", "batch_size", "max_length", "augment")
 
@@ -27,8 +40,11 @@ def _grids(study: Study) -> Iterator[tuple[str, Grids]]:
         return cell.column.task if "max_train" in swept else study.titles[cell.column]
 
     for title, own in grouped(cells, task_of).items():
+        if "max_train" in swept:
+            incomplete = dict.fromkeys(split for cell in own for split in cell.column.incomplete)
+            title = marked(study.names(title), tuple(incomplete))
         grids = {}
-        for name, namesakes in grouped(own, lambda cell: cell.name).items():
+        for name, namesakes in grouped(own, lambda cell: cell.display).items():
             alike = grouped(namesakes, lambda cell: (cell.role, *map(cell.facts.get, fixed))).values()
             varied = [grid for grid in alike if len(grid) > 1]
             keys = [key for key in fixed if len({grid[0].facts.get(key) for grid in varied}) > 1]
@@ -50,26 +66,51 @@ def _are_numbers(values: list[str]) -> bool:
         return False
 
 
-def knob_figures(study: Study, styles: Styles) -> Iterator[Figure]:
+def knob_figures(study: Study, contrasts: Contrasts, styles: Styles) -> Iterator[Figure]:
     by_task = list(_grids(study))
     for knob in study.swept:
         for title, grids in by_task:
             if varied := {name: cells for name, cells in grids.items() if len(_values(cells, knob)) > 1}:
-                is_alone = all(len(cells) == len(_values(cells, knob)) for cells in varied.values())
-                others = [
-                    other
-                    for other in study.swept
-                    if other != knob and any(len(_values(cells, other)) > 1 for cells in varied.values())
-                ]
-                caption = f"{title}: score against {knob}, as means over seeds."
-                caption += " A line joins the best points at each value." * (not is_alone)
-                caption += f" Also varying: {', '.join(others)}." * bool(others)
-                yield Figure(
-                    f"knob {knob} {title}", caption, partial(_draw_knob, title, knob, varied, styles)
-                )
+                drawn = [cell for cells in varied.values() for cell in cells]
+                baseline = baseline_beside(study, contrasts, drawn)
+                labels = title, study.names(knob), study.score_axis(drawn[0].column)
+                caption = _knob_caption(study, title, knob, varied, baseline)
+                draw = partial(_draw_knob, labels, knob, varied, baseline, styles)
+                yield Figure(f"knob {knob} {title}", caption, draw)
 
 
-def _draw_knob(title: str, knob: str, grids: Grids, styles: Styles, axes: Axes) -> None:
+def _knob_caption(study: Study, title: str, knob: str, grids: Grids, baseline: Cell | None) -> str:
+    is_alone = all(len(cells) == len(_values(cells, knob)) for cells in grids.values())
+    others = [
+        study.names(other)
+        for other in study.swept
+        if other != knob and any(len(_values(cells, other)) > 1 for cells in grids.values())
+    ]
+    has_spread = any(len(cell.entries) > 1 for cells in grids.values() for cell in cells)
+    spread = "as means ± one standard deviation over seeds" if has_spread else "with one seed a point"
+    caption = f"{title}: score against {study.names(knob)}, {spread}."
+    caption += " A line joins the best points at each value." * (not is_alone)
+    if baseline:
+        band = ", and its band one standard deviation" * (len(baseline.entries) > 1)
+        caption += f" The dashed line is {baseline.label}{band}."
+    return caption + f" Also varying: {', '.join(others)}." * bool(others)
+
+
+def _in_points(cell: Cell) -> Spread:
+    return Spread.of([100 * score for score in cell.scores])
+
+
+def _draw_baseline(baseline: Cell, axes: Axes) -> None:
+    spread = _in_points(baseline)
+    axes.axhline(spread.mean, color=MUTED, linestyle="--", linewidth=1, gid=baseline.label)
+    if spread.deviation:
+        band = spread.mean - spread.deviation, spread.mean + spread.deviation
+        axes.axhspan(*band, color=MUTED, alpha=0.12, linewidth=0)
+
+
+def _draw_knob(
+    labels: Labels, knob: str, grids: Grids, baseline: Cell | None, styles: Styles, axes: Axes
+) -> None:
     values = _values((cell for cells in grids.values() for cell in cells), knob)
     is_numeric = _are_numbers(values)
     styles = styles if styles.keys() >= grids.keys() else styles_for(grids)
@@ -77,9 +118,17 @@ def _draw_knob(title: str, knob: str, grids: Grids, styles: Styles, axes: Axes) 
     for name, cells in grids.items():
         by_value = grouped((cell for cell in cells if knob in cell.facts), lambda cell: cell.facts[knob])
         points = [(at[value], 100 * cell.mean) for value, own in by_value.items() for cell in own]
-        axes.plot(*zip(*points, strict=True), ".", color=styles[name]["color"], alpha=0.3)
-        best = sorted((at[value], max(100 * cell.mean for cell in own)) for value, own in by_value.items())
-        axes.plot(*zip(*best, strict=True), gid=name, linestyle="-" if is_numeric else "", **styles[name])
+        colour = styles[name]["color"]
+        axes.plot(*zip(*points, strict=True), ".", color=colour, alpha=0.3)
+        order = sorted(by_value, key=at.__getitem__)
+        best = [_in_points(max(by_value[value], key=lambda cell: cell.mean)) for value in order]
+        x, y = [at[value] for value in order], [own.mean for own in best]
+        deviations = [np.nan if own.deviation is None else own.deviation for own in best]
+        if not np.isnan(deviations).all():
+            axes.errorbar(x, y, deviations, fmt="none", color=colour, alpha=0.6, elinewidth=1, capsize=2.5)
+        axes.plot(x, y, gid=name, linestyle="-" if is_numeric else "", **styles[name])
+    if baseline:
+        _draw_baseline(baseline, axes)
     if is_numeric and 0 < 10 * float(values[0]) <= float(values[-1]):
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(ticker.NullLocator())
@@ -90,7 +139,7 @@ def _draw_knob(title: str, knob: str, grids: Grids, styles: Styles, axes: Axes) 
             labelled.append(value)
             last = place
     axes.set_xticks([at[value] for value in labelled], [short(value, 12) for value in labelled])
-    name_axes(axes, title, knob, f"dev {cells[0].column.metric} × 100")
+    name_axes(axes, *labels)
     add_legend(axes)
 
 
@@ -106,9 +155,10 @@ def heat_figures(study: Study) -> Iterator[Figure]:
                 across, up = _values(cells, x), _values(cells, y)
                 if len(best) > max(len(across), len(up)):  # else the two only vary together
                     grid = [[best.get((column, row), np.nan) for column in across] for row in up]
-                    caption = f"{name} on {title}: dev {cells[0].column.metric} × 100 over {x} and {y}."
+                    score, x_name, y_name = study.score_axis(cells[0].column), study.names(x), study.names(y)
+                    caption = f"{name} on {title}: {score} over {x_name} and {y_name}."
                     caption += " Each field has its best point." * (len(best) < len(cells))
-                    draw = partial(_draw_heat, f"{name}, {title}", grid, (x, across), (y, up))
+                    draw = partial(_draw_heat, f"{name}, {title}", grid, (x_name, across), (y_name, up))
                     yield Figure(f"heat {name} {x} {y} {title}", caption, draw)
 
 

@@ -42,12 +42,12 @@ def score_figures(study: Study, contrasts: Contrasts) -> Iterator[Figure]:
         caption = f"{title}: each seed, the mean and its 95% interval."
         caption += " The dashed line is the teacher." * bool(teachers)
         caption += f" The best {len(best)} of {len(students)} rows." * (len(best) < len(students))
-        draw = partial(_draw_scores, title, teachers, best, contrasts)
+        draw = partial(_draw_scores, title, study.score_axis(best[0].column), teachers, best, contrasts)
         yield Figure(f"scores {title}", caption, draw, height=max(1.9, 0.9 + 0.24 * len(best)))
 
 
 def _draw_scores(
-    title: str, teachers: list[Cell], cells: list[Cell], contrasts: Contrasts, axes: Axes
+    title: str, score: str, teachers: list[Cell], cells: list[Cell], contrasts: Contrasts, axes: Axes
 ) -> None:
     for place, cell in enumerate(cells):
         colour = {"better": BLUE, "worse": ORANGE}.get(
@@ -62,7 +62,7 @@ def _draw_scores(
         axes.axvline(100 * teacher.mean, color=MUTED, linestyle="--", linewidth=1)
     axes.set_yticks(range(len(cells)), [short(cell.label) for cell in cells])
     axes.set_ylim(-0.6, len(cells) - 0.4)
-    name_axes(axes, title, f"dev {cells[0].column.metric} × 100")
+    name_axes(axes, title, score)
 
 
 def latency_figures(study: Study, timings: Timings, styles: Styles) -> Iterator[Figure]:
@@ -78,14 +78,17 @@ def latency_figures(study: Study, timings: Timings, styles: Styles) -> Iterator[
             costs = {cell: cell.result["parameters"] / 1e6 for cell in cells}
             name, unit = "size", "parameters, in millions"
             caption = f"{title}: score against size. `kdbench analyze` measures latency."
-        yield Figure(f"{name} {title}", caption, partial(_draw_costs, title, costs, unit, styles))
+        draw = partial(_draw_costs, title, costs, unit, study.score_axis(students[0].column), styles)
+        yield Figure(f"{name} {title}", caption, draw)
 
 
-def _draw_costs(title: str, costs: dict[Cell, float], unit: str, styles: Styles, axes: Axes) -> None:
-    for name, cells in grouped(costs, lambda cell: cell.name if cell.role == "student" else None).items():
+def _draw_costs(
+    title: str, costs: dict[Cell, float], unit: str, score: str, styles: Styles, axes: Axes
+) -> None:
+    for name, cells in grouped(costs, lambda cell: cell.display if cell.role == "student" else None).items():
         style = {"color": MUTED, "marker": "*", "markersize": 10} if name is None else styles[name]
         x, y = [costs[cell] for cell in cells], [100 * cell.mean for cell in cells]
         axes.plot(x, y, linestyle="", gid=name or "teacher", alpha=0.85, **style)
     axes.set_xlim(0, 1.1 * max(costs.values()))
-    name_axes(axes, title, unit, f"dev {next(iter(costs)).column.metric} × 100")
+    name_axes(axes, title, unit, score)
     add_legend(axes)

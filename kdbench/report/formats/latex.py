@@ -23,6 +23,12 @@ def as_latex(document: Document) -> str:
     return "\n\n".join([_PREAMBLE, *_blocks(document), r"\end{document}"]) + "\n"
 
 
+def as_tabular(table: Table) -> str:
+    """One table, to `\\input` inside a paper's own float. Its caption is a comment."""
+    table = table.without_code()
+    return f"% {for_latex(table.caption)}\n% Needs booktabs.\n{_tabular(table, table.rows)}%\n"
+
+
 def _blocks(document: Document) -> Iterator[str]:
     yield rf"{{\Large {for_latex(document.title)}}}"
     for section in document.sections:

@@ -10,6 +10,7 @@ from kdbench.report.cells import Cell
 from kdbench.report.contrasts import Contrast, Contrasts
 from kdbench.report.scores import metric_spread
 from kdbench.report.study import Study
+from kdbench.runs.completeness import unmarked
 
 _COLUMNS = [
     *("role", "row", "method", "task", "max_train", "max_eval", "split", "metric", "primary"),
@@ -24,7 +25,7 @@ _COLUMNS = [
         "p_holm",
         "verdict",
     ),
-    *("seeds", "runs", "command"),
+    *("seeds", "runs", "command", "incomplete"),
 ]
 
 
@@ -44,7 +45,8 @@ def _lines(study: Study, cell: Cell, contrast: Contrast | None) -> Iterator[dict
     shared = {
         "role": cell.role,
         "row": cell.label,
-        "task": study.titles[cell.column],
+        "task": unmarked(study.titles[cell.column]),
+        "incomplete": " ".join(cell.column.incomplete),
         **dict(zip(("max_train", "max_eval"), cell.column.scale, strict=True)),
         "n": len(cell.entries),
         "flaws": cell.flaws,

@@ -8,12 +8,14 @@ from typing import Any
 import yaml
 
 from kdbench.files import CONF
-from kdbench.report.cells import Cell
+from kdbench.report.cells import Cell, Column, Role
 from kdbench.report.document import Table, Value, points
-from kdbench.report.entries import shown
+from kdbench.report.entries import Entry, shown
+from kdbench.report.places import Place
 from kdbench.report.published import PublishedScore, published_scores
-from kdbench.report.scores import Record, metric_spread
+from kdbench.report.scores import Record
 from kdbench.report.study import Study, grouped
+from kdbench.runs.store import Result
 
 _PLAIN_STUDENT = {"layers": None, "pick": "bottom", "from_teacher": False}
 
@@ -48,6 +50,31 @@ def published_table(study: Study) -> Table:
     return Table.of("published", caption, [_record(study, *pair) for pair in pairs])
 
 
+def reproduced_score(entry: Entry, places: list[Place]) -> PublishedScore | None:
+    """What its sweep's paper prints for this run, if that can be compared with it.
+
+    A sweep that has no table of its own is held against its paper's main one.
+    """
+    result = entry.result
+    role: Role = "teacher" if result["role"] == "teacher" else "student"
+    cell = Cell(role, result["method"], Column.of(entry), entry.facts, [entry])
+    comparable = [
+        score
+        for score in published_scores()
+        if (score.task, score.role) == (result["task"], role)
+        and score.method in (None, result["method"])
+        and _our_value(cell, score) is not None
+        and not any(_obstacles(cell, score))
+    ]
+    for place in (place for place in places if not place.is_trial):
+        case = place.settings.get("case") if role == "student" else None
+        for sweep in (place.sweep_name, f"{place.sweep_name.partition('/')[0]}/main"):
+            own = [score for score in comparable if score.sweep == sweep]
+            if own := [score for score in own if score.case == case] if case else _one_row_a_table(own):
+                return min(own, key=lambda score: (score.split, score.metric != result["primary_metric"]))
+    return None
+
+
 def _one_row_a_table(scores: list[PublishedScore]) -> list[PublishedScore]:
     """Without ablations, which are several rows of one method."""
     tables = grouped(scores, lambda score: (score.paper, score.table, score.split))
@@ -59,7 +86,8 @@ def _record(study: Study, cell: Cell, score: PublishedScore) -> Record:
     return {
         "task": study.titles[cell.column],
         "method": cell.title,
-        "metric": score.metric,
+        "split": _our_split(cell, score),
+        "metric": study.names(score.metric),
         "ours": points(_our_value(cell, score)),
         "published": points(score.value),
         "source": f"{score.paper}, {score.table}: {score.name}",
@@ -68,17 +96,27 @@ def _record(study: Study, cell: Cell, score: PublishedScore) -> Record:
     }
 
 
+def metric_value(result: Result, split: str, metric: str) -> float:
+    """A metric as the published files name it, such as `f1+accuracy` or `accuracy_mismatched`."""
+    parts = (name.partition("_mismatched") for name in metric.split("+"))
+    return fmean(result["metrics"][f"{split}{suffix}"][name] for name, suffix, _ in parts)
+
+
+def _our_split(cell: Cell, score: PublishedScore) -> str:
+    return score.split if score.split in cell.result["metrics"] else "dev"
+
+
 def _our_value(cell: Cell, score: PublishedScore) -> float | None:
-    parts = [name.partition("_mismatched") for name in score.metric.split("+")]
-    wanted = [(f"dev{suffix}", name) for name, suffix, _ in parts]
-    if not all(name in cell.result["metrics"].get(split, ()) for split, name in wanted):
+    split = _our_split(cell, score)
+    try:
+        return fmean(metric_value(entry.result, split, score.metric) for entry in cell.entries)
+    except KeyError:
         return None
-    return fmean(metric_spread(cell, split, name).mean for split, name in wanted)
 
 
 def _obstacles(cell: Cell, score: PublishedScore) -> Iterator[str]:
     result = cell.result
-    if score.split != "dev":
+    if score.split != _our_split(cell, score):
         yield "theirs is on test"
     if not all(result["complete"].values()):
         yield "not the full data"
