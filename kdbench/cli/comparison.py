@@ -113,7 +113,7 @@ def _size(layers: int, parameters: int) -> Row:
 
 
 def _scores(metrics: Metrics, result: Result) -> Row:
-    mark = "*" * bool(incomplete_splits(result))
+    mark = "‡" * bool(incomplete_splits(result))
     return {
         f"{split.removeprefix('dev').strip('_')} {name}".strip(): f"{100 * value:.2f}{mark}"
         for split in metrics
@@ -128,7 +128,7 @@ def _caption(results: list[Result]) -> str:
     caption = f"Scores x 100 on {rows('dev')} dev rows, after training on {rows('train')}."
     if splits := dict.fromkeys(split for result in results for split in incomplete_splits(result)):
         caption += (
-            f" * Incomplete official splits: {', '.join(splits)}. Not comparable with published scores."
+            f" ‡ Incomplete official splits: {', '.join(splits)}. Not comparable with published scores."
         )
     return caption
 

@@ -42,7 +42,8 @@ def test_a_sweep_ends_with_a_report_whose_means_are_the_stored_ones(bench):
         ]
         mean = fmean(result["metrics"]["dev"][line["metric"]] for result in own)
         assert float(line["mean"]) == pytest.approx(mean, abs=1e-12)
-        assert table[line["method"]][f"{line['task']} {line['metric']}"].startswith(f"{100 * mean:.2f} ± ")
+        heading = rf"{line['task']} \[incomplete train, dev\] {line['metric']}"
+        assert table[line["method"]][heading].startswith(f"{100 * mean:.2f} ± ")
         assert len({result["seedless_id"] for result in own}) == 1
         planned = bench.plan(*shlex.split(line["command"])[3:])
         assert {run.spec.id for run in planned.students} == {result["id"] for result in own}

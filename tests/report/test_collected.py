@@ -221,8 +221,8 @@ def test_real_runs_travel_with_their_commit_and_their_mark(bench, file, tmp_path
     monkeypatch.setattr("kdbench.report.writing.as_page", lambda *_: "")
     closing = bench.launch("-m", "seed=1,2").out
     score = bench.students()[0].result["metrics"]["dev"]["accuracy"]
-    assert f"{100 * score:.2f}*" in closing
-    assert "* Incomplete official splits: train, dev." in " ".join(closing.split())
+    assert f"{100 * score:.2f}‡" in closing
+    assert "‡ Incomplete official splits: train, dev." in " ".join(closing.split())
 
     rows = collect(file, bench.output_dir)
     assert [(row["method"], row["incomplete"]) for row in rows] == [

@@ -84,6 +84,7 @@ def test_display_names_reach_tables_and_figures_and_merge_nothing(simulated, tmp
     report = Report.of(read_store(Store(simulated.root)), "kd", names)
     rows = rows_of(report)
     assert [row["method"] for row in rows[1:]] == ["KD (kd)", "KD (mse)", "CKD β=1", "Ours"]
+    assert r"CKD $\beta$=1 & " in as_latex(report.document)
     plain = rows_of(report_of(simulated.root))
     assert [row["SST-2 Acc."] for row in rows] == [row["glue/sst2 accuracy"] for row in plain]
     axes = drawn(report, "knob-beta-sst-2")
