@@ -17,7 +17,6 @@ from kdbench.files import write_text
 from kdbench.runs.claims import ClaimedError, require_held
 from kdbench.runs.completeness import incomplete_splits
 from kdbench.runs.keeping import keep_the_best
-from kdbench.runs.provenance import source_commit
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, dev_score, now
 from kdbench.runs.tracking import Tracker, flatten, plain_key
@@ -84,8 +83,7 @@ def _attempt(spec: RunSpec, folder: RunFolder, guard: Callable[[], None]) -> Res
     tracker = Tracker(context.wandb, context.output_dir, folder.path, **_tracked_as(spec))
     summary = None
     try:
-        commit = source_commit()  # now, since the checkout may move on while this trains
-        result = train(spec, folder, tracker, guard) | {"commit": commit}
+        result = train(spec, folder, tracker, guard)
         save_with_room(Store(context.output_dir), folder, partial(folder.finish, result))
         summary = _summary(result)
     finally:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import subprocess
 
 import numpy as np
 import pytest
@@ -13,9 +12,7 @@ from kdbench.report.collected.pooling import narrowed, pooled
 from kdbench.report.entries import read_store
 from kdbench.report.writing import Report
 from kdbench.runs.manifest import Pick
-from kdbench.runs.provenance import source_commit
 from kdbench.runs.store import Store
-from tests.support.launching import ROOT
 from tests.support.reporting import report_of, rows_of
 from tests.support.simulated import Simulated
 
@@ -97,7 +94,7 @@ def test_runs_that_differ_in_more_than_the_seed_stay_apart(simulated, file):
 
 
 def test_collecting_again_adds_only_what_is_new(simulated, file, capsys):
-    simulated.seeds(2, changes={"commit": "trained"})
+    simulated.seeds(2, changes={"versions": {"commit": "trained"}})
     collect(file, simulated.root)
     before = file.read_bytes()
     collect(file, simulated.root)
@@ -229,7 +226,7 @@ def test_real_runs_travel_with_their_commit_and_their_mark(bench, file, tmp_path
         (method, "train dev") for method in ("teacher", "kd", "kd")
     ]
     assert float(rows[1]["score"]) == score
-    assert {row["commit"] for row in rows} == {source_commit(ROOT) or ""}
+    assert {row["commit"] for row in rows} == {bench.students()[0].result["versions"].get("commit", "")}
     assert str(bench.output_dir) not in file.read_text()
     assert all(json.loads(row["record"])["answers"] for row in rows)
     for name, source in (("from-file", file), ("from-store", bench.output_dir)):
@@ -239,24 +236,3 @@ def test_real_runs_travel_with_their_commit_and_their_mark(bench, file, tmp_path
     )
     assert first == second
     assert "\nKD & " in first
-
-
-def test_the_commit_is_the_checkouts_own_and_says_if_the_code_was_edited(tmp_path):
-    def git(*words):
-        command = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.com", *words]
-        return subprocess.check_output(command, text=True).strip()
-
-    git("init", "-q")
-    git("commit", "-q", "--allow-empty", "--no-gpg-sign", "-m", "first")
-    commit, uncached = git("rev-parse", "HEAD"), source_commit.__wrapped__
-    (tmp_path / "runs.csv").touch()
-    assert uncached(tmp_path) == commit
-    (tmp_path / "kdbench").mkdir()
-    (tmp_path / "kdbench/new.py").touch()
-    assert uncached(tmp_path) == f"{commit}-dirty"
-
-    installed = tmp_path / "site-packages/kdbench-1.0.dist-info"
-    installed.mkdir(parents=True)
-    assert uncached(installed.parent) is None
-    (installed / "direct_url.json").write_text('{"vcs_info": {"commit_id": "abc"}}')
-    assert uncached(installed.parent) == "abc"

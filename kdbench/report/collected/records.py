@@ -55,7 +55,8 @@ class Record(Schema):
             with suppress(OSError, KeyError, ValueError, pa.ArrowException):
                 answers = packed(entry.dev_answers())
         return cls(
-            result=_portable(entry.result) | {"commit": entry.result.get("commit") or commit},
+            result=_portable(entry.result)
+            | {"commit": entry.result.get("versions", {}).get("commit") or commit},
             facts=entry.facts,
             sweeps=list(map(_membership, places)),
             is_collapsed=entry.is_collapsed,
