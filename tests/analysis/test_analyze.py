@@ -21,6 +21,8 @@ pytestmark = pytest.mark.slow
 
 DIFFERENCES = [f"{kind}_{relation}" for kind in ("intra", "inter") for relation in ("euclidean", "cosine")]
 
+TITLE = "glue/sst2 [incomplete train, dev]"  # the toy data have few rows
+
 
 @pytest.fixture
 def analyze(bench, monkeypatch):
@@ -182,7 +184,7 @@ def test_students_stand_side_by_side_in_the_analysis_and_then_in_the_report(benc
     report = report_of(bench.output_dir)
     for table in ("restoration", "structure", "cost", "ranks-dev"):
         assert {row["method"] for row in rows_of(report, table)} == {"finetune", "kd"}
-    assert sum(float(row["glue/sst2"]) for row in rows_of(report, "ranks-dev")) == 3
+    assert sum(float(row[TITLE]) for row in rows_of(report, "ranks-dev")) == 3
     assert "latency-glue-sst2" in {figure.name for figure in report.document.figures}
 
 
@@ -223,5 +225,5 @@ def test_terms_of_weight_0_log_relation_differences_and_change_no_step(bench, re
     assert float(logged["RD inter cosine"]) == pytest.approx(
         fmean(watched.values("terms/rd_inter_cosine")[-5:]), rel=5e-3
     )
-    assert sum(float(row["glue/sst2"]) for row in rows_of(report, "ranks-logged")) == 3
+    assert sum(float(row[TITLE]) for row in rows_of(report, "ranks-logged")) == 3
     assert "curve-glue-sst2-terms-rd-intra-euclidean" in {figure.name for figure in report.document.figures}
