@@ -26,9 +26,9 @@ def main(arguments: Sequence[str]) -> int:
         raise UserError("--table gives the rows on which ONNX is scored. Add --onnx, or leave it out.")
     run = open_run(Store(flags.output_dir).find(flags.run), flags)
 
+    from kdbench.runs.completeness import incomplete_note, incomplete_splits
     from kdbench.shipping.card import forms_table, timing_method
     from kdbench.shipping.export import export
-    from kdbench.shipping.official_splits import incomplete_note, incomplete_splits
 
     folder = flags.out or run.store.root / "exports" / run.result["id"]
     forms, flaws = export(run, folder, flags.onnx, flags.int8)

@@ -18,3 +18,10 @@ def marked(title: str, incomplete: tuple[str, ...]) -> str:
 def unmarked(title: str) -> str:
     before, mark, after = title.partition(" [incomplete ")
     return before + after.partition("]")[2] if mark else title
+
+
+def incomplete_note(splits: tuple[str, ...]) -> str:
+    return (
+        f"These are not the complete official splits (incomplete: {', '.join(splits)}), "
+        "so published scores cannot be compared."
+    )

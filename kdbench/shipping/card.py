@@ -7,9 +7,9 @@ import yaml
 
 from kdbench.console import counted
 from kdbench.escaping import for_markdown, markdown_code, markdown_table
+from kdbench.runs.completeness import incomplete_note, incomplete_splits
 from kdbench.shipping.finished import Finished
 from kdbench.shipping.measure import TIMED_ROWS, Form
-from kdbench.shipping.official_splits import incomplete_note, incomplete_splits
 
 _INCOMPLETE = " (incomplete)"
 _LOAD = """import torch

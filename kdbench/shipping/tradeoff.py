@@ -10,11 +10,11 @@ import torch
 from kdbench.console import counted, log
 from kdbench.files import write_json
 from kdbench.models.sources import weight_files
+from kdbench.runs.completeness import incomplete_note, incomplete_splits
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, Store, dev_score
 from kdbench.runs.timings import Timings, model_key, read_timings, teacher_key
 from kdbench.shipping.measure import TIMED_ROWS
-from kdbench.shipping.official_splits import incomplete_note, incomplete_splits
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Tradeoff:
     max_loss: float
     teacher: Row
     students: list[Row]  # the smallest first
-    incomplete: list[str]  # the official splits that lack some of their rows
+    incomplete: tuple[str, ...]  # the official splits that lack some of their rows
 
     @property
     def choice(self) -> Row | None:
