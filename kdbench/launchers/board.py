@@ -7,7 +7,7 @@ from typing import Self
 
 from kdbench.console import log, progress_bar
 from kdbench.launchers.jobs import Job
-from kdbench.runs.store import dev_score
+from kdbench.runs.completeness import marked_score
 
 
 class Board:
@@ -31,8 +31,7 @@ class Board:
         if spec.context.prepare_only:
             return
         result = None if cause else spec.folder.result()
-        metric = result["primary_metric"] if result else None
-        outcome = f"dev {metric} {dev_score(result):.4f}" if result else f"failed: {cause}"
+        outcome = marked_score(result) if result else f"failed: {cause}"
         log.info(f"  [{len(self.causes)}/{self._total}] {spec.id}  {spec.context.label}: {outcome}")
 
     def show(self, running: Collection[Job], waiting_for: str = "") -> None:

@@ -10,6 +10,7 @@ from kdbench.console import log, progress_bar
 from kdbench.errors import UnavailableError, UserError
 from kdbench.files import atomic
 from kdbench.models.sources import weight_files
+from kdbench.runs.completeness import marked_score
 from kdbench.runs.store import Result, RunFolder, Store, dev_score
 from kdbench.shipping.finished import Finished
 from kdbench.tasks.config import DataSpec
@@ -82,10 +83,9 @@ def _write_zip(tests: dict[str, Split], by_task: dict[str, Finished], path: Path
         for name, split in tests.items():
             run = by_task[FILES[name][0]]
             archive.writestr(f"{name}.tsv", _table(_spelled(run, split, name)))
-            metric = run.result["primary_metric"]
             log.info(
                 f"{name}.tsv: {len(split):,} rows from run {run.result['id']} "
-                f"({run.result['method']}, dev {metric} {dev_score(run.result):.4f})"
+                f"({run.result['method']}, {marked_score(run.result)})"
             )
         if "glue/wnli" not in by_task:
             archive.writestr("WNLI.tsv", _table([_WNLI_MAJORITY] * _WNLI_ROWS))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from statistics import fmean
 
 from kdbench.console import log
+from kdbench.runs.completeness import incomplete_splits, marked
 from kdbench.runs.manifest import Pick
 from kdbench.runs.store import Store, dev_score
 from kdbench.sweep.outline import Search
@@ -26,7 +27,9 @@ def make_picks(stage: Stage, store: Store, picks: dict[Search, tuple[Choice, ...
             continue
         picks[search] = choices
         if record.tried > 1:
-            best = f"{spelled(record.settings or {})} (dev {record.score:.4f})"
+            result = store.run(record.runs[0]).result()
+            score = marked(f"dev {record.score:.4f}", incomplete_splits(result) if result else ())
+            best = f"{spelled(record.settings or {})} ({score})"
             log.info(f"The best of {record.finished} in {which}: {best}")
         if record.finished < record.tried:
             log.warning(

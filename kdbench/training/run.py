@@ -10,6 +10,7 @@ from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.models.saving import save_classifier
 from kdbench.models.sources import weights_digest
+from kdbench.runs.completeness import incomplete_note
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
@@ -196,6 +197,9 @@ def _introduce(setup: Setup, loop: Loop, student: Model) -> None:
     fit = f"in {len(inputs)} windows of" if data.task.span else f"{inputs.truncated_share:.1%} of them cut to"
     work = f"{', then '.join(phases)} on {student.network.device}"
     log.info(f"  {len(data.train)} rows{added}, {fit} {length} tokens; {work}")
+    incomplete = [name for name, split in data.splits.items() if not split.complete]
+    if incomplete and data.task.official_rows:
+        log.info(f"  {incomplete_note(incomplete)}")
 
 
 def _origin(spec: RunSpec) -> str:

@@ -217,6 +217,9 @@ def test_real_runs_travel_with_their_commit_and_their_mark(bench, file, tmp_path
     monkeypatch.setattr("kdbench.report.document.Document.figures", property(lambda _: iter(())))
     monkeypatch.setattr("kdbench.report.writing.as_page", lambda *_: "")
     closing = bench.launch("-m", "seed=1,2").out
+    assert (
+        " ".join(closing.split()).count("official splits (incomplete: train, dev)") == 3
+    )  # in each run's log
     score = bench.students()[0].result["metrics"]["dev"]["accuracy"]
     assert f"{100 * score:.2f}‡" in closing
     assert "‡ Incomplete official splits: train, dev." in " ".join(closing.split())

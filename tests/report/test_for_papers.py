@@ -19,6 +19,7 @@ from kdbench.report.formats.spreadsheet import as_csv
 from kdbench.report.names import DisplayNames, read_names
 from kdbench.report.published import published_scores
 from kdbench.report.writing import Report, write_document
+from kdbench.runs.completeness import marked_score
 from kdbench.runs.store import Store
 from kdbench.training.execute import _SUMMARY_KEYS, _summary
 from tests.support.reporting import report_of, rows_of
@@ -121,6 +122,7 @@ def test_an_incomplete_official_split_is_marked_wherever_a_score_is(simulated, o
     }
     result = dict.fromkeys(_SUMMARY_KEYS) | Store(simulated.root).run(run).result()
     assert _summary(result).get("incomplete_splits") == ("dev" if official else None)
+    assert marked_score(result).endswith(f" [{mark}]") == bool(official)
 
 
 def test_a_remark_stands_beside_only_the_scores_that_it_is_about():
