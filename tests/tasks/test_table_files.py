@@ -11,6 +11,7 @@ import datasets
 import openpyxl
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from kdbench.errors import UserError
 from kdbench.tasks.data import load_split
@@ -83,6 +84,17 @@ def test_a_compressed_table_gives_its_rows_unless_it_is_cut_short(read, tmp_path
     path.write_bytes(packed[:-12])
     with pytest.raises(UserError, match="Check that it is whole"):
         read(path)
+
+
+@pytest.mark.parametrize("packer", PACKERS)
+@pytest.mark.parametrize("name", ["a.parquet", "a.xlsx"])
+def test_a_compressed_file_that_is_read_out_of_order_gives_its_rows(read, tmp_path, packer, name):
+    plain, packed, book = tmp_path / name, tmp_path / f"{name}.{packer}", openpyxl.Workbook()
+    for row in [("text", "label"), *ROWS]:
+        book.active.append(row)
+    book.save(plain) if name.endswith("xlsx") else parquet.write_table(pa.Table.from_pylist(RECORDS), plain)
+    packed.write_bytes(PACKERS[packer](plain.read_bytes()))
+    assert read(packed).rows == ROWS
 
 
 def test_a_zip_file_must_hold_one_table(read, tmp_path):

@@ -76,7 +76,7 @@ def test_classes_that_look_alike_stay_apart_with_a_warning(labelled, usual, odd)
         ["approval"] * 9 + ["disapproval", "not_approval"],
         ["Food, drink", "Travel", "Arts, crafts & sewing"],
         ["Salem, OR", "Portland, OR", "Portland, ME"],
-        ["billing|refund", "billing|other", "repair|refund", "repair|other"],
+        ["card_arrival", "card_lost", "lost_card", "arrival"],
         ["very good", "good", "bad", "very bad"],
         ["(0, 5]", "(5, 10]"],
         ["['Food, drink']", "['Travel']"],
@@ -127,6 +127,37 @@ def test_a_name_made_of_two_classes_is_one_class_with_a_warning(labelled):
     assert "'Health & Beauty' (2 rows like it) may hold several labels" in found.warnings[0]
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["billing|refund", "billing|other", "repair|refund", "repair|other"],
+        ["food;service", "food;price", "room;price", "room;service"],
+        ["food", "room", "price", "food-room", "food-price", "price-room"],
+        ["food", "room", "food_room"],
+        ["(0, 10)", "(10, 20)"],
+    ],
+)
+def test_cells_that_may_hold_several_labels_are_classes_with_a_warning(labelled, labels):
+    found = labelled(labels * 2)
+    assert sorted(found.task.labels) == sorted(labels)
+    assert "may hold several labels" in found.warnings[0]
+    assert not labelled(labels * 2, labels=labels).warnings
+
+
+@pytest.mark.parametrize("labels", [["10", "11", "12", "10,11", "12,13", "14,15"], ["0", "1", "2", "1,0"]])
+def test_numbers_that_may_be_pairs_of_ids_get_a_warning(labelled, labels):
+    assert "may be several labels" in labelled(labels * 2).warnings[0]
+    assert not labelled(labels * 2, decimal=",").warnings
+
+
+def test_many_scattered_whole_numbers_are_classes_with_a_warning(labelled):
+    prices, ids = ([str(1000 + step * n) for n in range(25)] * 5 for step in (50, 1))
+    (warning,) = labelled(prices).warnings
+    assert "25 whole numbers from 1000 to 2200" in warning
+    assert not labelled(prices, kind="classification").warnings
+    assert not labelled(ids).warnings
+
+
 def test_scores_that_look_like_pairs_of_ids_are_read_once_the_mark_is_named(labelled):
     assert labelled(["1", "2", "3", "1,2", "2,3"], decimal=",").rows[3][1] == pytest.approx(1.2)
 
@@ -155,6 +186,8 @@ def test_a_score_beside_classes_of_an_unknown_name_is_asked_about(read, saved):
         [("Sum", "54.7"), ("Average", "1.82")],
         [("30", "Total")],
         [("Summe", "30"), ()],
+        [("Total points", "100.5")],
+        [("Total (all reviews)", "100.5")],
     ],
 )
 def test_closing_totals_are_no_examples(labelled, labels, closing):
@@ -178,6 +211,13 @@ def test_an_example_that_is_such_a_word_is_kept(read, saved, labelled):
 def test_any_other_closing_note_is_warned_of(labelled):
     (warning,) = labelled(CLASSES, [("Exported by", "Ann")]).warnings
     assert "line 32: only this last row has the class 'Ann'" in warning
+
+
+def test_a_last_score_far_above_the_others_is_kept_with_a_warning(labelled):
+    found = labelled(SCORES, [("All together", "54.7")])
+    assert len(found.rows) == 31
+    assert "line 32: the last row's number is far larger" in found.warnings[0]
+    assert not labelled(SCORES, [("Total rubbish", "3.9")]).warnings
 
 
 def test_a_stored_run_that_trained_on_a_total_keeps_its_rows(labelled, tmp_path):

@@ -14,6 +14,7 @@ DevShare = Annotated[Positive, Field(lt=1)]
 
 MAX_ROW_LENGTH = 1_000_000  # characters
 MAX_CLASSES = 10_000
+FEW_CLASSES = 20  # more different whole numbers than these may be scores
 
 
 def _known_encoding(name: str) -> str:

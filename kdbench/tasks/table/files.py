@@ -4,11 +4,13 @@ import bz2
 import codecs
 import gzip
 import lzma
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import TextIOWrapper
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryFile
 from typing import IO, Any
 from zipfile import ZipFile
 
@@ -46,6 +48,19 @@ def open_bytes(location: Location) -> Iterator[IO[bytes]]:
         else:
             with _UNPACKERS.get(path.suffix.lower(), partial(open, mode="rb"))(path) as file:
                 yield file
+
+
+@contextmanager
+def open_seekable(location: Location) -> Iterator[IO[bytes]]:
+    """For Parquet and xlsx, which are read out of order. A compressed file is unpacked first."""
+    with open_bytes(location) as file:
+        if Path(location.name).suffix.lower() not in COMPRESSIONS:
+            yield file
+            return
+        with TemporaryFile() as unpacked:
+            shutil.copyfileobj(file, unpacked)
+            unpacked.seek(0)
+            yield unpacked
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from kdbench.errors import UserError
 from kdbench.escaping import override
 from kdbench.tasks.table.config import Location, Reading
 from kdbench.tasks.table.delimited import open_delimited
-from kdbench.tasks.table.files import COMPRESSIONS, ending, lines, open_bytes, readable
+from kdbench.tasks.table.files import COMPRESSIONS, ending, lines, open_seekable, readable
 from kdbench.tasks.table.json_tables import open_json
 from kdbench.tasks.table.names import header_rank
 from kdbench.tasks.table.sheet import Record, Sheet
@@ -95,10 +95,10 @@ def _open_parquet(location: Location, _wanted: Sequence[str]) -> Sheet:
     from pyarrow import parquet
 
     def batches() -> Iterator[dict[str, list[Any]]]:
-        with open_bytes(location) as source, parquet.ParquetFile(source) as file:
+        with open_seekable(location) as source, parquet.ParquetFile(source) as file:
             yield from (batch.to_pydict() for batch in file.iter_batches(_ROWS_PER_BATCH))
 
-    with open_bytes(location) as source:
+    with open_seekable(location) as source:
         schema = parquet.read_schema(source)
     return _typed_sheet(location.name, Features.from_arrow_schema(schema), batches)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from kdbench.console import counted
 from kdbench.errors import UserError
 from kdbench.escaping import override
-from kdbench.tasks.table.config import TableTask
+from kdbench.tasks.table.config import FEW_CLASSES, TableTask
 from kdbench.tasks.table.labels import NO_LABEL_NUMBERS, class_key, class_name, is_score
 from kdbench.tasks.table.multilabel import find_combinations, find_id_pairs
 from kdbench.tasks.table.rows import ClassIds, Survey
@@ -31,15 +31,19 @@ def check_single_labels(keys: TableTask, train: Survey, has_classes: bool) -> li
 
     remedy = "Keep one label a row, or set task.combinations=true to make each combination a class."
     single = keys.labels or ()
+    doubts = []
+    if tally.is_mostly_numbers and not (keys.decimal or single) and (pairs := find_id_pairs(tally.counts)):
+        doubt = (
+            f"{evidence(pairs.cells)} may be several labels, or a number with a decimal comma. For numbers, "
+            f"set {override('task.decimal', ',')} to say so. {_UNSUPPORTED} {remedy}"
+        )
+        if pairs.is_certain and not has_classes:
+            raise UserError(doubt)
+        doubts.append(doubt)
     if not has_classes:
-        if not keys.decimal and (pairs := find_id_pairs(tally.counts)):
-            raise UserError(
-                f"{evidence(pairs)} may be several labels, or a score with a decimal comma. For scores, set "
-                f"{override('task.decimal', ',')} to say so. {_UNSUPPORTED} {remedy}"
-            )
         single = tuple(cell for cell in tally.counts if is_score(cell))
     if (found := find_combinations(tally.counts, single)) is None:
-        return []
+        return doubts
     if found.is_certain:
         raise UserError(f"{evidence(found.cells)} holds several labels. {_UNSUPPORTED} {remedy}")
     return [f"{evidence(found.cells)} may hold several labels, but is read as one class. {remedy}"]
@@ -81,6 +85,17 @@ def class_doubts(train: Survey, classes: Sequence[str]) -> Iterator[str]:
         yield (
             f"{train.place} {train.last_kept}: only this last row has the class {last[:40]!r}. "
             f"If it is a total or a note, remove it. {confirm}"
+        )
+
+
+def kind_doubts(train: Survey, classes: Sequence[str]) -> Iterator[str]:
+    """For whole numbers that are taken for classes by default. Ids leave few gaps; prices leave many."""
+    numbers = [int(name) for name in classes if name.removeprefix("-").isdecimal()]
+    if len(numbers) > FEW_CLASSES and max(numbers) - min(numbers) > 2 * len(numbers):
+        yield (
+            f"{train.name}: the {len(numbers)} whole numbers from {min(numbers)} to {max(numbers)} in the "
+            f"column {train.columns.label!r} will be learnt as classes in no order. For scores, set "
+            "task.kind=regression. To end this warning, set task.kind=classification."
         )
 
 

@@ -14,12 +14,15 @@ _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _SEVERAL_ITEMS = re.compile(r"[,;]\s*\S|^[\d\s.+-]*[\d.]\s+[\d+-][\d\s.+-]*$")
 _SEPARATORS = [re.compile(pattern) for pattern in (",", ";", r"\|+", r"[\n\t]", "[，、；]", r"[,;|]")]
 _SPACES = re.compile(r"\s+")
+_HYPHENS = re.compile("[-_]")
 # These are usual inside a name too, as in "Health & Beauty".
-_JOINERS = [*map(re.compile, ("/", r"\+", "&", " and ", "#", ":", " - ")), _SPACES]
+_JOINERS = [*map(re.compile, ("/", r"\+", "&", " and ", "#", ":", " - ")), _SPACES, _HYPHENS]
+_RARE_IN_A_NAME = re.compile(r"[;|]")
+_BOUNDS = re.compile(r"[\[(]\s*(-?\d+\.?\d*)\s*,\s*(-?\d+\.?\d*)\s*[\])]")
 _MANY_JOINED = 5
 _TWO_IDS = re.compile(r"(\d+),(\d+)")
 _USUAL_FRACTIONS = {"0", "00", "5", "50", "25", "75"}
-_MOSTLY = 0.8
+_MOSTLY, _OFTEN = 0.8, 0.5
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ def find_combinations(cells: Collection[str], listed: Collection[str] = ()) -> C
     alone, known = {class_key(cell) for cell in (*cells, *listed)}, set(map(class_key, listed))
     cells = [cell for cell in cells if class_key(cell) not in known]
     if lists := [cell for cell in cells if _is_list_of_several(cell)]:
-        return Combinations(lists, is_certain=True)
+        return Combinations(lists, is_certain=not _are_intervals(cells))
     doubtful = None
     for separator in (*_SEPARATORS, *_JOINERS):
         split = {cell: parts for cell in cells if len(parts := _parts(cell, separator)) > 1}
@@ -42,26 +45,44 @@ def find_combinations(cells: Collection[str], listed: Collection[str] = ()) -> C
             if of_classes or _are_freely_combined(split.values(), alone):
                 return Combinations(list(dict.fromkeys([*of_classes, *split])), is_certain=True)
             of_classes = [cell for cell, parts in split.items() if not alone.isdisjoint(parts)]
+            of_classes = of_classes or _sharing_a_part(split)
         elif of_classes:
             pairs = comb(len({part for cell in of_classes for part in split[cell]}), 2)
-            if len(of_classes) >= min(_MANY_JOINED, max(2, pairs)):
+            if separator is not _HYPHENS and len(of_classes) >= min(_MANY_JOINED, max(2, pairs)):
                 return Combinations(of_classes, is_certain=True)
-        elif separator is not _SPACES and _are_freely_combined(split.values(), alone):
+        elif separator not in (_SPACES, _HYPHENS) and _are_freely_combined(split.values(), alone):
             of_classes = list(split)
         if of_classes and doubtful is None:
             doubtful = Combinations(of_classes, is_certain=False)
     return doubtful
 
 
-def find_id_pairs(cells: Collection[str]) -> list[str]:
-    """The cells such as 3,17, if they are likelier to be two class ids than scores with a decimal comma."""
+def find_id_pairs(cells: Collection[str]) -> Combinations | None:
+    """The cells such as 3,17, if they may well be two class ids and not numbers with a decimal comma."""
     pairs = {cell: match.groups() for cell in cells if (match := _TWO_IDS.fullmatch(cell))}
     if any(first == second for first, second in pairs.values()):
-        return []
+        return None
     if {second for _, second in pairs.values()} <= _USUAL_FRACTIONS:
-        return []
+        # No program writes one number both as 1 and as 1,0.
+        twice = [cell for cell, pair in pairs.items() if pair[1] == "0" and all(own in cells for own in pair)]
+        return Combinations(twice, is_certain=False) if twice else None
     ids = {part for pair in pairs.values() for part in pair}
-    return list(pairs) if len(ids.intersection(cells)) >= _MOSTLY * len(ids) else []
+    share = len(ids.intersection(cells)) / len(ids)
+    return Combinations(list(pairs), is_certain=share >= _MOSTLY) if share >= _OFTEN else None
+
+
+def _are_intervals(cells: Collection[str]) -> bool:
+    """Such as (0, 10) and (10, 20), which do not overlap."""
+    matches = list(map(_BOUNDS.fullmatch, cells))
+    bounds = sorted((float(match[1]), float(match[2])) for match in matches if match)
+    ends = [end for pair in bounds for end in pair]
+    return all(matches) and len(bounds) > 1 and ends == sorted(ends) and all(a < b for a, b in bounds)
+
+
+def _sharing_a_part(split: dict[str, list[str]]) -> list[str]:
+    uses = Counter(part for parts in split.values() for part in parts)
+    shared = (cell for cell, parts in split.items() if any(uses[part] > 1 for part in parts))
+    return list(filter(_RARE_IN_A_NAME.search, shared))
 
 
 def _is_list_of_several(cell: str) -> bool:

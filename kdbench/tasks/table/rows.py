@@ -14,14 +14,14 @@ from kdbench.errors import UserError
 from kdbench.files import write_text
 from kdbench.tasks.rows import Row, RowSource
 from kdbench.tasks.table.columns import Wish, choose_columns, header_doubts, label_doubts, position
-from kdbench.tasks.table.config import MAX_CLASSES, Columns, Location, TableFile
+from kdbench.tasks.table.config import FEW_CLASSES, MAX_CLASSES, Columns, Location, TableFile
 from kdbench.tasks.table.formats import content_key, open_sheet
 from kdbench.tasks.table.labels import LabelTally, class_key, class_name, is_score, parse_score
 from kdbench.tasks.table.names import LABELS, plain
 from kdbench.tasks.table.sheet import Sheet, as_text
 from kdbench.tasks.table.totals import Totals
 
-_FORMAT = 3  # of the cached surveys and rows: raise it when reading changes
+_FORMAT = 4  # of the cached surveys and rows: raise it when reading changes
 _EXAMPLES_NAMED = 5
 
 
@@ -125,7 +125,7 @@ def _survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
             found.leave_out(number, fault)
         elif not label:
             kept += 1
-        elif not totals.holds(number, cells, label):
+        elif not totals.holds(number, cells, label, tally):
             kept += 1
             tally.add(label, number)
             if tally.different > MAX_CLASSES and not tally.is_mostly_numbers:
@@ -151,6 +151,11 @@ def _survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
 
 def _settle_totals(found: Survey, totals: Totals) -> None:
     found.totals = totals.numbers(found.tally)
+    if totals.last_stands_out and (found.tally.has_fractions or found.tally.different > FEW_CLASSES):
+        found.doubts.append(
+            f"{found.place} {totals.last_example}: the last row's number is far larger than all the others. "
+            "If it sums them up, remove it."
+        )
     for number, (title, label) in totals.held.items():
         if number in found.totals:
             found.leave_out(number, "a total or the like")

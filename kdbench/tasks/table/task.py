@@ -8,13 +8,12 @@ from pydantic import ValidationError
 from kdbench.errors import UserError
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.table.columns import Wish
-from kdbench.tasks.table.config import MAX_CLASSES, Columns, Reading, TableFile, TableTask
+from kdbench.tasks.table.config import FEW_CLASSES, MAX_CLASSES, Columns, Reading, TableFile, TableTask
 from kdbench.tasks.table.formats import locate_table
-from kdbench.tasks.table.label_checks import check_single_labels, class_doubts, score_doubts
+from kdbench.tasks.table.label_checks import check_single_labels, class_doubts, kind_doubts, score_doubts
 from kdbench.tasks.table.labels import NO_LABEL_NUMBERS, class_name
 from kdbench.tasks.table.rows import ClassIds, Survey, survey, too_many_classes
 
-_FEW_CLASSES = 20
 _ROWS_PER_CLASS = 5  # many whole numbers with fewer rows each may well be scores
 _CLASSES_NAMED = 12
 
@@ -58,6 +57,7 @@ def table_task(keys: TableTask, cache_dir: Path, remarks: Remarks) -> TaskConfig
         remarks.warnings += [doubt for found in surveys.values() for doubt in score_doubts(found)]
     elif not (keys.labels or train.declared_classes):
         remarks.warnings += class_doubts(train, classes)
+        remarks.warnings += () if keys.kind else kind_doubts(train, classes)
     files = {
         split: TableFile(
             location=locations[split],
@@ -110,7 +110,7 @@ def _has_classes(keys: TableTask, train: Survey) -> bool:
         return keys.kind != "regression"
     if tally.has_fractions:
         return False
-    if _FEW_CLASSES < tally.different <= MAX_CLASSES and train.kept < _ROWS_PER_CLASS * tally.different:
+    if FEW_CLASSES < tally.different <= MAX_CLASSES and train.kept < _ROWS_PER_CLASS * tally.different:
         raise UserError(
             f"{train.name}: the column {train.columns.label!r} has {tally.different} different whole "
             "numbers, which may be classes or scores. Set task.kind=classification or "
@@ -133,7 +133,7 @@ def _classes(keys: TableTask, surveys: dict[str, Survey], remarks: Remarks) -> t
             f"{train.name} has a single class, {next(iter(seen))!r}, so there is nothing to learn. "
             "Add rows of another class, or name the right column with task.label."
         )
-    if len(seen) == train.kept > _FEW_CLASSES:
+    if len(seen) == train.kept > FEW_CLASSES:
         raise UserError(
             f"{train.name}: every row has a class of its own in the column {train.columns.label!r}. "
             "Name the right column with task.label."

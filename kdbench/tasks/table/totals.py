@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kdbench.tasks.table.labels import LabelTally, class_key
+from kdbench.tasks.table.config import FEW_CLASSES
+from kdbench.tasks.table.labels import LabelTally, class_key, parse_score
 from kdbench.tasks.table.sheet import as_text
 
 _WORDS = (
@@ -20,10 +21,13 @@ _TITLE = re.compile(
     r"(\W+(n ?= ?)?\d[\d.,]* ?\w*)?\W*",
     re.IGNORECASE,
 )
+# Such as "Total points". A text may start so too, so its number must also stand out.
+_OPENING = re.compile(rf"\W*((grand|overall|sub|row)[ -]?)?({_WORDS})\b.*", re.IGNORECASE)
+_STANDS_OUT = 3  # times the largest of the numbers above it
+_ROWS_TO_STAND_OUT = 10
 _SUBTOTAL = re.compile(r"sub[ -]?total", re.IGNORECASE)
 _FIGURE = re.compile(r"\d")
 _LONGEST_CELL = 60
-_FEW_CLASSES = 20
 _MOST_HELD = 1000  # a table with more such rows is about those words
 
 
@@ -33,18 +37,23 @@ class Totals:
 
     held: dict[int, tuple[str, str]] = field(default_factory=dict)  # by number: the title and the label
     last_example: int = 0
+    last_stands_out: bool = False
+    examples: int = 0
 
-    def holds(self, number: int, cells: Sequence[Any], label: str) -> bool:
-        if len(self.held) < _MOST_HELD and (title := _title(cells)):
+    def holds(self, number: int, cells: Sequence[Any], label: str, above: LabelTally) -> bool:
+        is_new = self.examples >= _ROWS_TO_STAND_OUT and label not in above.counts
+        score = (is_new and (parse_score(label, ".") or parse_score(label, ","))) or 0
+        stands_out = abs(score) > _STANDS_OUT * above.largest_other
+        if len(self.held) < _MOST_HELD and (title := _title(cells, _OPENING if stands_out else _TITLE)):
             self.held[number] = (title, label)
             return True
-        self.last_example = number
+        self.last_example, self.last_stands_out, self.examples = number, stands_out, self.examples + 1
         return False
 
     def numbers(self, others: LabelTally) -> list[int]:
         """An example may be the word "average" too, but then other rows have its label."""
         known = set(map(class_key, others.counts)) if self.held else set()
-        may_be_scores = others.is_mostly_numbers and (others.has_fractions or len(known) > _FEW_CLASSES)
+        may_be_scores = others.is_mostly_numbers and (others.has_fractions or len(known) > FEW_CLASSES)
         repeats = Counter(label for _, label in self.held.values())
 
         def is_total(number: int, title: str, label: str) -> bool:
@@ -58,13 +67,13 @@ class Totals:
         return [number for number, row in self.held.items() if is_total(number, *row)]
 
 
-def _title(cells: Sequence[Any]) -> str | None:
+def _title(cells: Sequence[Any], wording: re.Pattern[str]) -> str | None:
     """The cell that says Total or the like, if all the others are figures."""
     title = None
     for cell in filter(None, map(as_text, cells)):
         if len(cell) > _LONGEST_CELL:
             return None
-        if title is None and _TITLE.fullmatch(cell):
+        if title is None and wording.fullmatch(cell):
             title = cell
         elif not _FIGURE.search(cell):
             return None

@@ -7,7 +7,7 @@ from typing import Any
 
 from kdbench.errors import UserError
 from kdbench.tasks.table.config import Location
-from kdbench.tasks.table.files import open_bytes
+from kdbench.tasks.table.files import open_seekable
 from kdbench.tasks.table.names import header_rank
 from kdbench.tasks.table.sheet import Record, Sheet, below_header, head
 
@@ -28,7 +28,10 @@ def open_workbook(location: Location, wanted: Sequence[str]) -> Sheet:
 def _filled_sheets(location: Location) -> Iterator[dict[str, Any]]:
     from openpyxl import load_workbook
 
-    with open_bytes(location) as file, closing(load_workbook(file, read_only=True, data_only=True)) as book:
+    with (
+        open_seekable(location) as file,
+        closing(load_workbook(file, read_only=True, data_only=True)) as book,
+    ):
         yield {sheet.title: sheet for sheet in book.worksheets if next(iter(sheet.rows), None) is not None}
 
 
