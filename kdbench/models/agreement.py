@@ -41,11 +41,19 @@ def check_agreement(
 
 
 def beats_chance(logits: Array, labels: Array) -> bool:
-    """Whether the teacher is clearly better than guessing, and no other order of its classes fits better."""
+    """Whether the teacher is clearly better than guessing."""
     if logits.shape[1] == 1:
         return _rank_correlation(logits[:, 0], labels) > _luck(len(labels))
     excess = _excess(logits.argmax(1), labels.astype(np.int64), logits.shape[1])
-    return bool(2 * excess.trace() > _luck(len(labels)) and _best_order(excess)[1] <= 0)
+    return bool(2 * excess.trace() > _luck(len(labels)))
+
+
+def is_clearly_right(logits: Array, labels: Array) -> bool:
+    """Whether it beats chance, and no other order of its classes fits better."""
+    classes = logits.shape[1]
+    return beats_chance(logits, labels) and (
+        classes == 1 or _best_order(_excess(logits.argmax(1), labels.astype(np.int64), classes))[1] <= 0
+    )
 
 
 def _better_order(predicted: Array, labels: Array, classes: int) -> Array | None:

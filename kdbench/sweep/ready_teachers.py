@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from kdbench.escaping import override
-from kdbench.models.agreement import Array, beats_chance, check_agreement
+from kdbench.models.agreement import Array, beats_chance, check_agreement, is_clearly_right
 from kdbench.models.blueprint import Blueprint, read_blueprint
 from kdbench.models.fresh_heads import head_biases, shows_training
 from kdbench.models.heads import (
@@ -98,13 +98,13 @@ def _check(teacher: TeacherSpec, task: TaskConfig, data: TaskData, max_length: i
     sample, is_trained = _Sample(), False
     for _ in _read(Network(model).eval(), layer, blueprint, task, data, max_length, sample):
         is_trained = is_trained or _shows_training(model, layer, blueprint, task, sample)
-        if is_trained and (spans or beats_chance(*sample.scored)):
+        if is_trained and (spans or is_clearly_right(*sample.scored)):
             break
     if not is_trained:
         yield _doubt_training(model, source.checkpoint, sample, spans)
     if not spans:
         check_agreement(source.checkpoint, *sample.scored, task.labels, teacher.outputs)
-        yield from _misfits(blueprint, task, *sample.scored)
+        yield from list(_misfits(blueprint, task, *sample.scored)) or _idle(blueprint, task, *sample.scored)
 
 
 def _read(
@@ -157,17 +157,30 @@ def _shows_training(
     elif task.labels:
         targets = (targets == torch.arange(len(task.labels))).float()
     drawn = weight * (len(layer.weight) / len(weight))  # `split_logit` has halved it
-    return shows_training(model, drawn, torch.cat(sample.read), None if task.span else targets)
+    return shows_training(model, layer, drawn, torch.cat(sample.read), None if task.span else targets)
 
 
 def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, spans: bool) -> str:
     """A head without a bias leaves fewer signs, so it is refused only if it is also no use."""
     evidence = "its weights look like a fresh random draw"
     if head_biases(model):
-        raise untrained_head(name, f"its biases are all still zero, and {evidence}")
+        raise untrained_head(name, f"its biases are as they start, and {evidence}")
     if not spans and len(sample.labels) >= _ROWS_TO_CONVICT and not beats_chance(*sample.scored):
         raise untrained_head(name, f"{evidence}, and it does not beat chance")
     return f"teacher.checkpoint: the head of {name} may never have been trained: {evidence}."
+
+
+def _idle(blueprint: Blueprint, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
+    """Of a teacher that knows nothing of the task, although no other order of its classes fits."""
+    predicted = set(logits.argmax(1))
+    if task.labels and len(predicted) == 1 and len(labels) >= _ROWS_PER_ROUND:
+        fault = f"puts all of {len(labels)} rows in the class {task.labels[predicted.pop()]}"
+    elif len(labels) >= _ROWS_TO_CONVICT and not beats_chance(logits, labels):
+        fault = f"is not clearly better than chance on {len(labels)} rows"
+    else:
+        return
+    name = blueprint.source.checkpoint
+    yield f"teacher.checkpoint: {name} {fault}, so it has little to teach. {FINE_TUNE_IT}"
 
 
 def _misfits(blueprint: Blueprint, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:

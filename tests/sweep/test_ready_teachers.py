@@ -155,6 +155,32 @@ def test_a_fresh_head_of_another_shape_is_refused(bench, teach, family):
     assert "has no trained head" in bench.refusal(*teach(model))
 
 
+def test_a_head_as_torch_draws_it_is_refused(bench, teach, trained):
+    model = copy.deepcopy(trained)
+    torch.manual_seed(0)
+    model.classifier = torch.nn.Linear(model.config.hidden_size, 2)
+    assert "has no trained head" in bench.refusal(*teach(model, id2label={0: "blame", 1: "praise"}))
+
+
+def test_a_head_that_is_drawn_by_its_width_is_refused(bench, teach):
+    ids = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")}
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = transformers.ModernBertConfig(vocab_size=len(tiny.VOCABULARY), **ids, **sizes)
+    torch.manual_seed(0)
+    model = transformers.ModernBertForSequenceClassification(config)
+    assert model.classifier.weight.std() > 3 * config.initializer_range
+    assert "has no trained head" in bench.refusal(*teach(model, id2label={0: "blame", 1: "praise"}))
+
+
+def test_a_teacher_that_knows_nothing_gets_a_warning(bench, teach, trained):
+    constant = tiny.classifier(layers=1, id2label={0: "blame", 1: "praise"})
+    constant.classifier.bias.data[1] += 50
+    assert "puts all of 120 rows in the class praise" in bench.launch(*teach(constant), "dry_run=true").err
+    unrelated = [(text, ("blame", "praise")[number // 2 % 2]) for number, (text, _) in enumerate(ROWS)]
+    assert "not clearly better than chance" in bench.launch(*teach(trained, unrelated), "dry_run=true").err
+    assert "little to teach" not in bench.launch(*teach(trained), "dry_run=true").err
+
+
 def test_a_head_that_is_not_in_the_file_is_refused(bench, teach, trained, tmp_path):
     overrides = teach(trained)
     (tmp_path / "teacher" / "model.safetensors").unlink()
