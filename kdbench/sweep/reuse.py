@@ -12,6 +12,7 @@ from kdbench.runs.store import Result, Store
 from kdbench.sweep.config import Config
 from kdbench.sweep.points import spelled
 from kdbench.sweep.specs import label_of
+from kdbench.training.corrections import overweighted_a_batch
 from kdbench.training.spec import RunSpec
 
 State = Literal["new", "resume", "retry", "redo", "done", "not needed"]
@@ -36,6 +37,10 @@ class PlannedRun:
         if self.result is None:
             return self
         return replace(self, spec=self.spec.within(replaces=self.result["finished"]), state="redo")
+
+    @property
+    def is_miscounted(self) -> bool:
+        return self.result is not None and overweighted_a_batch(self.spec, self.result)
 
     def changed_terms(self) -> list[str]:
         if self.result is None or self.result["term_sources"] == self.spec.term_sources:
@@ -63,7 +68,9 @@ class Roster:
             self._judged_teachers |= {teacher.id} if teacher else set()
         elif student.id not in self._students:
             run = self._look_up(student, settings)
-            is_forced = config.force is True or (config.force == "stale" and run.changed_terms())
+            is_forced = config.force is True or (
+                config.force == "stale" and (run.is_miscounted or run.changed_terms())
+            )
             self._students[student.id] = (
                 run.redone() if is_forced and student.id not in self.launched else run
             )
@@ -111,6 +118,11 @@ class Roster:
                 found.append(
                     f"the source of the terms {terms} has changed since {_some(stale)} finished. "
                     f"The stored results are reused. To train again, add {remedy}."
+                )
+            if miscounted := [run for run in runs if run.state == "done" and run.is_miscounted]:
+                found.append(
+                    f"{_some(miscounted)} came from a release in which train.accumulation gave a short batch "
+                    f"the weight of a full one. The stored results are reused. To train again, add {remedy}."
                 )
         taught = (run for run in reused if run.teacher_id not in self._damaged_teachers)
         if orphans := [run for run in taught if _outlived(run, teachers.get(run.teacher_id or ""))]:

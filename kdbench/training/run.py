@@ -17,6 +17,7 @@ from kdbench.runs.tracking import Tracker
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.scoring import Answers, answers_of
 from kdbench.training.checkpoints import Checkpoints
+from kdbench.training.corrections import LOOP_VERSION
 from kdbench.training.curve import Curve
 from kdbench.training.devices import describe_hardware, library_versions
 from kdbench.training.evaluation import predict, score_splits, write_predictions
@@ -119,6 +120,7 @@ def _train(
         "keep_group": spec.keep_group,
         **_data_record(spec, data, student),
         "term_sources": term_sources,
+        "loop_version": LOOP_VERSION,
         "versions": library_versions(),
         "hardware": describe_hardware(setup.device, spec.context.hardware),
         "wandb": {"id": tracker.id, "mode": tracker.mode, "group": spec.context.group},

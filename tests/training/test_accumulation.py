@@ -1,5 +1,6 @@
 """A step of several batches has the gradient of one batch of all their rows."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -39,6 +40,18 @@ def test_equal_batches_are_divided_by_their_number_to_the_bit(bench, toys):
     _, timeline = rig(bench, toys, "method=finetune", "batch_size=5", "train.accumulation=3")
     moment, values = timeline.at(0), torch.rand(1000)
     assert moment.weighted(values, moment.batches[0]).equal(values / 3)
+
+
+@pytest.mark.parametrize(("rows", "is_stale"), [(11, True), (12, False), (19, False)])
+def test_a_first_release_run_is_stale_if_a_step_had_unequal_batches(bench, rows, is_stale):
+    overrides = ("method=finetune", "batch_size=4", "train.accumulation=4", f"max_train={rows}")
+    run = bench.train(*overrides)
+    assert "force=stale" not in bench.launch(*overrides, "dry_run=true").err
+    earlier = {key: value for key, value in run.result.items() if key != "loop_version"}
+    (run.folder / "result.json").write_text(json.dumps(earlier))
+    assert ("force=stale" in bench.launch(*overrides, "dry_run=true").err) == is_stale
+    bench.launch(*overrides, "force=stale")
+    assert ("loop_version" in json.loads((run.folder / "result.json").read_text())) == is_stale
 
 
 def test_metadistils_teacher_learns_from_each_batch_by_its_rows(bench, toys):
