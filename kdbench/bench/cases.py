@@ -16,7 +16,6 @@ from kdbench.bench.textbrewer_side import textbrewer_loop
 from kdbench.bench.turns import Record, Side, take_turns
 from kdbench.bench.workload import BATCH_SIZE, MAX_LENGTH, SST2, Corpus, Size, Workload, make_workload
 from kdbench.errors import UserError
-from kdbench.launchers.jobs import literal
 from kdbench.runs.shelf import Shelf
 from kdbench.training.settings import Hardware, Speed
 
@@ -73,6 +72,8 @@ class Benchmark:
 
     def sweep(self) -> Figures:
         """Whole commands in new processes and empty stores, with the cache and without."""
+        from kdbench.launchers.jobs import literal  # the other cases run without Hydra
+
         spec, seconds = self._workload(SST2).spec, {}
         assert spec.teacher is not None
         assert spec.model.source is not None

@@ -1,6 +1,7 @@
 """A student as an ONNX graph, in fp32 or int8, and ONNX Runtime's logits."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -73,9 +74,9 @@ def write_onnx(model: PreTrainedModel, has_types: bool, spans: bool, path: Path)
 
 def write_int8(source: Path, path: Path) -> None:
     """Weights are stored in 8 bits, and activations are quantised as they come."""
-    from onnxruntime import quantization
+    with _quiet(), _search_path_restored(), TemporaryDirectory(dir=path.parent) as folder:
+        from onnxruntime import quantization
 
-    with _quiet(), TemporaryDirectory(dir=path.parent) as folder:
         prepared = Path(folder) / "prepared.onnx"
         quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
         # 7 bits of range, since 8 overflow on x86 processors without VNNI.
@@ -110,6 +111,16 @@ def _drop_annotations(path: Path) -> None:
     for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output):
         del part.metadata_props[:]
     onnx.save(model, path)
+
+
+@contextmanager
+def _search_path_restored() -> Iterator[None]:
+    """ONNX Runtime puts a folder of its own on `sys.path`, whose `constants` or `metrics` would hide a user's."""
+    before = list(sys.path)
+    try:
+        yield
+    finally:
+        sys.path[:] = before
 
 
 @contextmanager

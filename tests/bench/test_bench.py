@@ -16,13 +16,13 @@ SIDES = ["textbrewer_128", "textbrewer_longest", "live", "cached", "floor"]
 SITE_CUSTOMIZE = """
 import multiprocessing
 
-pytestmark = pytest.mark.slow
 server = multiprocessing.get_context("forkserver")
 server.set_forkserver_preload(["kdbench.bench.cases", "textbrewer", "transformers.models.bert.modeling_bert"])
 multiprocessing.get_context = lambda method=None: server
 """
 
 
+@pytest.mark.slow
 def test_every_side_runs_with_the_same_loss_without_the_hub_hydra_datasets_or_wandb(tmp_path):
     for name in ("hydra", "omegaconf", "datasets", "wandb"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not on this node')")

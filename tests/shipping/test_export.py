@@ -71,6 +71,7 @@ def test_each_family_and_kind_of_task_exports_to_onnx(bench, tmp_path, monkeypat
         names = run_the_cards_code(tmp_path / "out", monkeypatch)
         np.testing.assert_allclose(names["outputs"][0], names["output"][0], atol=1e-4)
     assert str(ROOT).encode() not in (tmp_path / "out/onnx/model.onnx").read_bytes()
+    assert not [folder for folder in sys.path if "onnxruntime" in folder]  # it would hide users' modules
 
 
 def test_the_weights_are_as_readable_as_the_other_files(bench):
