@@ -7,7 +7,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 if TYPE_CHECKING:
-    from kdbench.sweep.library import Library
+    from kdbench.sweep.compose.composer import Library
 
 
 class KdbenchSweeper(Sweeper):
@@ -19,6 +19,6 @@ class KdbenchSweeper(Sweeper):
 
     def sweep(self, arguments: list[str], library: "Library | None" = None) -> Any:
         """`library` has the files that the caller has already read."""
-        from kdbench.sweep.sweeper import sweep
+        from kdbench.sweep.launch.sweeper import sweep
 
         return sweep(arguments, *self._setup, library)

@@ -16,13 +16,13 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kdbench.models.blueprint import read_blueprint
+from kdbench.models.metadata import read_blueprint
 from kdbench.models.sources import pin
 from kdbench.tasks.config import DataSpec
 from kdbench.tasks.data import load_task
-from kdbench.tasks.encoding import Encoder
 from kdbench.tasks.table.config import TableTask
 from kdbench.tasks.table.task import Remarks, table_task
+from kdbench.tasks.tokenization import Encoder
 
 WORDS_PER_ROW = 20
 

@@ -22,17 +22,17 @@ from transformers import BertConfig, BertForSequenceClassification
 
 from kdbench.features import Batch, ModelShape, Tokens
 from kdbench.models.activations import Activations
-from kdbench.models.network import Network
-from kdbench.sweep.checks import plan_terms
-from kdbench.sweep.library import Library
-from kdbench.sweep.outline import expand
-from kdbench.sweep.validation import resolve
+from kdbench.models.feature_model import Network
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.validation import resolve
+from kdbench.sweep.planning.checks import plan_terms
+from kdbench.sweep.search.stages import expand
 from kdbench.tasks.scoring import task_loss
 from kdbench.terms.base import Context, FrozenTeacher
 from kdbench.terms.clustering import cluster
-from kdbench.training.devices import use_hardware
-from kdbench.training.optimizer import Optimizer
-from kdbench.training.parts import layers_of
+from kdbench.terms.weighted import layers_of
+from kdbench.training.backend.devices import use_hardware
+from kdbench.training.optim.optimizer import Optimizer
 from kdbench.training.settings import Hardware, TrainOptions
 
 EXAMPLES, TOKENS, WIDTH, REPEATS = 32, 128, 768, 3

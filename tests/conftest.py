@@ -10,8 +10,8 @@ import torch
 
 from kdbench.launchers import fork_server, local
 from kdbench.startup import import_training
-from kdbench.sweep.library import Library
-from kdbench.training import products
+from kdbench.sweep.compose.composer import Library
+from kdbench.training.backend import matmul as products
 from tests.support import tiny
 from tests.support.forking import ForkedLaunch
 from tests.support.launching import Bench, open_library

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from kdbench.cli import main
 from kdbench.files import CONF
 from kdbench.runs.tracking import flatten
-from kdbench.sweep.config import Config
+from kdbench.sweep.compose.config import Config
 from kdbench.tasks.table.config import TableTask
 from kdbench.terms.catalog import BUILT_IN
 from kdbench.training.settings import Training
@@ -39,7 +39,9 @@ def test_the_commands_are_found():
 def test_every_launch_can_be_planned(command, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
-    monkeypatch.setattr("kdbench.sweep.describe.describe_costs", lambda *_: [])  # it times the machine
+    monkeypatch.setattr(
+        "kdbench.sweep.planning.describe.describe_costs", lambda *_: []
+    )  # it times the machine
     monkeypatch.chdir(tmp_path)
     rows = (f"review number {row},{['good', 'bad'][row % 2]}" for row in range(40))
     (tmp_path / "reviews.csv").write_text("\n".join(["text,label", *rows]))

@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from kdbench.errors import UserError
 from kdbench.features import Tokens
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
 from kdbench.runs.analyses import Cost
 from kdbench.runs.store import Result, Store
 from kdbench.shipping.finished import Loaded

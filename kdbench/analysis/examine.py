@@ -15,7 +15,7 @@ from kdbench.analysis.teachers import Reference
 from kdbench.console import log, progress_bar
 from kdbench.errors import UserError
 from kdbench.features import Features
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
 from kdbench.runs.analyses import Analysis, Cost, Insides, Side, TokenMaps
 from kdbench.shipping.finished import Finished, Loaded
 from kdbench.tasks.sampling import sample

@@ -16,7 +16,7 @@ from kdbench.bench.textbrewer_side import textbrewer_loop
 from kdbench.bench.turns import Record, Side, take_turns
 from kdbench.bench.workload import BATCH_SIZE, MAX_LENGTH, SST2, Corpus, Size, Workload, make_workload
 from kdbench.errors import UserError
-from kdbench.runs.shelf import Shelf
+from kdbench.runs.cache_dir import Shelf
 from kdbench.training.settings import Hardware, Speed
 
 Figures = dict[str, Any]
@@ -148,10 +148,10 @@ def _figures(records: dict[str, Record]) -> Figures:
 
 
 def _terms_of(method: str) -> object:
-    from kdbench.sweep.checks import plan_terms
-    from kdbench.sweep.library import Library
-    from kdbench.sweep.outline import expand
-    from kdbench.sweep.validation import resolve
+    from kdbench.sweep.compose.composer import Library
+    from kdbench.sweep.compose.validation import resolve
+    from kdbench.sweep.planning.checks import plan_terms
+    from kdbench.sweep.search.stages import expand
 
     (point,) = expand([f"method={method}"], Library.open())
     return plan_terms(resolve(point)[0], point, "classification")[0]

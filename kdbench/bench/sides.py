@@ -11,10 +11,10 @@ from torch import nn
 from kdbench.bench.turns import Record
 from kdbench.bench.workload import Workload
 from kdbench.errors import UserError
-from kdbench.training.checkpoints import Checkpoints
-from kdbench.training.curve import Curve
-from kdbench.training.devices import AUTOCAST
-from kdbench.training.loop import Loop
+from kdbench.training.backend.devices import AUTOCAST
+from kdbench.training.loop.checkpoints import Checkpoints
+from kdbench.training.loop.metric_logger import Curve
+from kdbench.training.loop.trainer import Loop
 from kdbench.training.settings import CachePolicy
 from kdbench.training.setup import Setup
 

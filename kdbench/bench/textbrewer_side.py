@@ -12,8 +12,8 @@ from torch import Tensor
 
 from kdbench.bench.turns import Record
 from kdbench.bench.workload import TEMPERATURE, Workload
-from kdbench.training.devices import AUTOCAST, choose_device
-from kdbench.training.products import drop_inherited_kernel_limit, use_default_products
+from kdbench.training.backend.devices import AUTOCAST, choose_device
+from kdbench.training.backend.matmul import drop_inherited_kernel_limit, use_default_products
 
 _NEVER = 10**9  # steps, so that it neither ends nor saves
 

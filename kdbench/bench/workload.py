@@ -15,15 +15,15 @@ from torch import Tensor
 from kdbench.console import log
 from kdbench.errors import UnavailableError
 from kdbench.features import Tokens
-from kdbench.models.blueprint import read_blueprint
+from kdbench.models.metadata import read_blueprint
 from kdbench.models.sources import local_source, pin
 from kdbench.tasks.config import DataSpec, FileLayout, TaskConfig
 from kdbench.tasks.data import load_split, load_task
-from kdbench.tasks.encoding import Encoder
+from kdbench.tasks.tokenization import Encoder
 from kdbench.terms.catalog import BUILT_IN, TermSpec
+from kdbench.training.data.sampler import Timeline
 from kdbench.training.settings import Hardware, Speed, Training
 from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
-from kdbench.training.timeline import Timeline
 
 Size = Literal["base", "small", "tiny"]
 

@@ -18,9 +18,9 @@ from kdbench.cli.report_flags import add_names, display_names, warn_of_unused
 from kdbench.cli.tables import show_table
 from kdbench.console import log
 from kdbench.errors import UserError
-from kdbench.report.entries import Entry, StoredRuns, read_entry
-from kdbench.report.names import DisplayNames
-from kdbench.report.status import manifests
+from kdbench.report.results.display_names import DisplayNames
+from kdbench.report.results.records import Entry, StoredRuns, read_entry
+from kdbench.report.results.status import manifests
 from kdbench.runs.analyses import Analysis
 from kdbench.runs.store import RunFolder, Store
 
@@ -66,8 +66,8 @@ def _entry(folder: RunFolder) -> Entry:
 
 
 def _write(reading: StoredRuns, analyses: dict[str, Analysis], names: DisplayNames, folder: Path) -> Path:
-    from kdbench.report.contents import analysis_of
-    from kdbench.report.study import Study
+    from kdbench.report.results.comparison import Study
+    from kdbench.report.sections.contents import analysis_of
     from kdbench.report.writing import write_document
 
     document = analysis_of(Study.of(reading, names), analyses)

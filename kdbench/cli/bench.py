@@ -22,8 +22,8 @@ def main(arguments: Sequence[str]) -> int:
 
     from kdbench.bench.cases import Benchmark
     from kdbench.bench.workload import QNLI, SST2, width_of
-    from kdbench.training.devices import describe_hardware, library_versions, use_hardware
-    from kdbench.training.products import use_onednn_if_faster
+    from kdbench.training.backend.devices import describe_hardware, library_versions, use_hardware
+    from kdbench.training.backend.matmul import use_onednn_if_faster
     from kdbench.training.settings import Hardware, Speed
 
     hardware = Hardware(device=flags.device, precision=flags.precision, threads=flags.threads)

@@ -7,7 +7,7 @@ from datetime import datetime
 from kdbench.cli.flags import add_output_dir
 from kdbench.cli.tables import plain_table, show
 from kdbench.console import log, size_in_words
-from kdbench.runs.shelf import Shelf, Shelved
+from kdbench.runs.cache_dir import Shelf, Shelved
 from kdbench.runs.store import Store
 
 

@@ -54,8 +54,8 @@ def _records(flags: argparse.Namespace) -> Iterator["Record"]:
     from kdbench.report.collected.file import read_runs
     from kdbench.report.collected.pooling import narrowed, pooled
     from kdbench.report.collected.records import Record
-    from kdbench.report.entries import read_store
-    from kdbench.report.places import Places
+    from kdbench.report.results.records import read_store
+    from kdbench.report.results.sweep_index import Places
 
     folders, files = split_sources(flags.sources)
     for folder in folders:

@@ -13,8 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from kdbench.console import counted
-from kdbench.report.entries import is_collapsed
-from kdbench.report.entries import shown as spelled
+from kdbench.report.results.records import is_collapsed
+from kdbench.report.results.records import shown as spelled
 from kdbench.runs.completeness import incomplete_splits
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, Store, dev_score

@@ -17,9 +17,9 @@ from hydra.core.object_type import ObjectType
 
 from kdbench.errors import UserError
 from kdbench.escaping import for_hydra
-from kdbench.sweep.axes import Axis, command_line_axes, group_overrides
-from kdbench.sweep.library import Library
-from kdbench.sweep.names import PATH_KEYS
+from kdbench.sweep.compose.axes import Axis, command_line_axes, group_overrides
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.names import PATH_KEYS
 
 _COMMANDS = ("run", "prefetch", "doctor")  # those that take overrides
 # Bash replaces only what follows an = or a colon, and passes that part as $2.

@@ -11,7 +11,7 @@ from kdbench.cli.flags import absolute, add_store
 from kdbench.console import log
 from kdbench.errors import UserError, first_line
 from kdbench.files import write_json
-from kdbench.report.entries import StoredRuns, read_store
+from kdbench.report.results.records import StoredRuns, read_store
 from kdbench.runs.store import Store
 from kdbench.runs.tracking import TrackingConfig, logged_in_wandb
 
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str]) -> int:
         else logged_in_wandb(store.root, "Add --json FILE to see the workspace without W&B.")
     )
 
-    from kdbench.report.dashboard import save, specification, views_of
+    from kdbench.report.dashboards.workspace import save, specification, views_of
 
     if not (views := views_of(sweep, reading)):
         raise UserError(f"no student of the sweep {sweep.id} has finished yet.")

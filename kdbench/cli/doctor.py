@@ -9,9 +9,9 @@ from tempfile import mkdtemp
 from kdbench.cli.tables import plain_table, show
 from kdbench.console import counted, log
 from kdbench.files import write_json
-from kdbench.sweep.command_line import read_overrides
-from kdbench.sweep.library import Library
-from kdbench.sweep.plan import plan
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.launch.command_line import read_overrides
+from kdbench.sweep.planning.plan import plan
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str]) -> int:
         log.warning(warning)
 
     from kdbench.doctor.trial import examine_sweep
-    from kdbench.training.devices import library_versions
+    from kdbench.training.backend.devices import library_versions
 
     home = planned.store.root / "doctor"
     home.mkdir(exist_ok=True)

@@ -66,7 +66,7 @@ def open_run(
     """Imports torch, so a command calls it after its quick checks. Damaged weights are always refused."""
     import_training()
     from kdbench.shipping.finished import Finished
-    from kdbench.training.devices import choose_device
+    from kdbench.training.backend.devices import choose_device
     from kdbench.training.settings import Hardware
 
     device = choose_device(Hardware(device=getattr(flags, "device", "cpu")))

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Sequence
 
 from kdbench.console import log
-from kdbench.sweep.command_line import read_overrides
-from kdbench.sweep.library import Library
-from kdbench.sweep.plan import plan
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.launch.command_line import read_overrides
+from kdbench.sweep.planning.plan import plan
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str]) -> int:
     for warning in planned.warnings:
         log.warning(warning)
 
-    from kdbench.sweep.prefetch import prefetch
+    from kdbench.sweep.launch.prefetch import prefetch
 
     for thing in prefetch(planned):
         log.info(f"Ready: {thing}")

@@ -12,7 +12,7 @@ from kdbench.errors import UserError
 from kdbench.runs.store import Store
 
 if TYPE_CHECKING:
-    from kdbench.report.entries import StoredRuns
+    from kdbench.report.results.records import StoredRuns
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _read(flags: argparse.Namespace) -> "StoredRuns":
-    from kdbench.report.entries import read_store
+    from kdbench.report.results.records import read_store
 
     folders, files = split_sources(flags.sources)
     if len(folders) > 1:

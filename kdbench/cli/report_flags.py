@@ -10,7 +10,7 @@ from kdbench.console import log
 from kdbench.errors import did_you_mean
 
 if TYPE_CHECKING:
-    from kdbench.report.names import DisplayNames
+    from kdbench.report.results.display_names import DisplayNames
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,7 @@ def add_names(parser: argparse.ArgumentParser) -> None:
 
 
 def display_names(flags: argparse.Namespace) -> "DisplayNames":
-    from kdbench.report.names import DisplayNames, read_names
+    from kdbench.report.results.display_names import DisplayNames, read_names
 
     return DisplayNames(read_names(flags.names, flags.name))
 

@@ -4,23 +4,22 @@ import argparse
 import shlex
 from collections.abc import Sequence
 
-from hydra._internal.utils import _run_hydra, get_args_parser
-
 from kdbench.cli.comparison import comparison_tables
 from kdbench.cli.completion import complete
 from kdbench.cli.tables import by_cause, plain_table, show, show_results
 from kdbench.console import counted, log
 from kdbench.errors import UserError, first_line
 from kdbench.files import CONF
+from kdbench.hydra_compat import get_args_parser, run_hydra
 from kdbench.launchers.jobs import run_job
 from kdbench.runs.tracking import sync_advice
 from kdbench.runs.wandb_folders import count_unsynced
-from kdbench.sweep.app import run_sweep
-from kdbench.sweep.axes import command_line_axes, is_param
-from kdbench.sweep.command_line import likeliest_overrides, read_overrides
-from kdbench.sweep.library import Library, explained, set_up_hydra
-from kdbench.sweep.outline import expand
-from kdbench.sweep.sweeper import Outcome
+from kdbench.sweep.compose.axes import command_line_axes, is_param
+from kdbench.sweep.compose.composer import Library, explained, set_up_hydra
+from kdbench.sweep.launch.app import run_sweep
+from kdbench.sweep.launch.command_line import likeliest_overrides, read_overrides
+from kdbench.sweep.launch.sweeper import Outcome
+from kdbench.sweep.search.stages import expand
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -58,7 +57,7 @@ def _ask_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> in
     ]
     try:
         with explained(""):
-            _run_hydra(flags, parser, run_job, str(CONF), "config")
+            run_hydra(flags, parser, run_job, str(CONF), "config")
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0
@@ -123,8 +122,8 @@ def _show_tradeoff(outcome: Outcome) -> None:
 
 def _write_report(outcome: Outcome) -> None:
     """The runs are stored by now, so trouble here fails none of them."""
-    from kdbench.report.entries import read_store
-    from kdbench.report.summary_run import log_summary
+    from kdbench.report.dashboards.summary_run import log_summary
+    from kdbench.report.results.records import read_store
     from kdbench.report.writing import Report
 
     store, manifest = outcome.store, outcome.manifest

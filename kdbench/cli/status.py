@@ -8,7 +8,7 @@ from kdbench.cli.flags import add_store
 from kdbench.cli.tables import by_cause, plain_table, show
 from kdbench.console import counted, log
 from kdbench.errors import UserError
-from kdbench.report.status import STATES, RunState, manifests, run_states, why_empty
+from kdbench.report.results.status import STATES, RunState, manifests, run_states, why_empty
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Store
 

@@ -14,9 +14,9 @@ from transformers import BertConfig, BertForSequenceClassification
 from kdbench import losses
 from kdbench.doctor.findings import Failed, Finding, examine
 from kdbench.features import Tokens
-from kdbench.models.network import Network
-from kdbench.training.devices import AUTOCAST, reseed
-from kdbench.training.products import use_default_products
+from kdbench.models.feature_model import Network
+from kdbench.training.backend.devices import AUTOCAST, reseed
+from kdbench.training.backend.matmul import use_default_products
 from kdbench.training.settings import Hardware, Precision
 
 # Of the reference's norm: several times what rounding gives, and far below what a wrong mask does.

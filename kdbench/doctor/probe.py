@@ -16,7 +16,7 @@ from kdbench.files import write_bytes
 from kdbench.runs.claims import Claim
 from kdbench.schema import Schema
 from kdbench.terms.base import Context, Needs, Term
-from kdbench.training import devices
+from kdbench.training.backend import devices
 from kdbench.training.spec import RunContext, RunSpec
 
 _FINDINGS = TypeAdapter(list[Finding])

@@ -13,14 +13,14 @@ from safetensors import safe_open
 from kdbench.console import size_in_words
 from kdbench.doctor.findings import Failed, Finding, Noted, examine
 from kdbench.files import write_text
-from kdbench.models.blueprint import read_blueprint
+from kdbench.models.metadata import read_blueprint
 from kdbench.models.sources import ModelSource, has_weights, weight_files
 from kdbench.runs.claims import LEASE_SECONDS, Claim, ClaimedError
 from kdbench.runs.store import Store
 from kdbench.runs.tracking import Tracker, TrackingConfig, obstacle_to_online
 from kdbench.tasks.data import load_task
 from kdbench.terms.catalog import allow_imports_from
-from kdbench.training.devices import describe_hardware
+from kdbench.training.backend.devices import describe_hardware
 from kdbench.training.spec import RunContext, RunSpec
 
 _SHARE_IT = "Put output_dir on a file system that every node shares and can write to."

@@ -19,12 +19,12 @@ from kdbench.launchers.jobs import literal
 from kdbench.launchers.slots import divide_machine
 from kdbench.models.sources import ModelSource, has_weights
 from kdbench.runs.tracking import flatten
-from kdbench.sweep.app import run_sweep
-from kdbench.sweep.axes import spell
-from kdbench.sweep.estimate import disk_warnings
-from kdbench.sweep.library import Library
-from kdbench.sweep.plan import Plan
-from kdbench.training.devices import reseed
+from kdbench.sweep.compose.axes import spell
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.launch.app import run_sweep
+from kdbench.sweep.planning.estimate import disk_warnings
+from kdbench.sweep.planning.plan import Plan
+from kdbench.training.backend.devices import reseed
 from kdbench.training.spec import RunContext, RunSpec
 
 _SECONDS_TO_REACH = 10

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import DictConfig
 
 from kdbench.console import show_messages
@@ -70,11 +69,6 @@ def override_for(jobs: Sequence[Job]) -> str:
     return f"{_KEY}=[{','.join(literal(job.path) for job in jobs)}]"
 
 
-def returned(cause: str | None) -> JobReturn:
-    """As Hydra would wrap what `run_job` gives."""
-    return JobReturn(status=JobStatus.COMPLETED, _return_value=cause)
-
-
 def run_job(config: DictConfig) -> str | None:
     """Hydra's task function. Gives the cause if a run failed."""
     import_for_forking()
@@ -90,7 +84,7 @@ def run_job(config: DictConfig) -> str | None:
 
 
 def _run_in_turn(jobs: Sequence[Job]) -> list[str | None]:
-    from kdbench.training.devices import require_working_gpu
+    from kdbench.training.backend.devices import require_working_gpu
     from kdbench.training.execute import execute
 
     causes: list[str | None] = []
@@ -105,7 +99,7 @@ def _run_together(jobs: Sequence[Job]) -> list[str | None]:
     """In a SLURM job, which has done nothing but import. Its launcher retries what is crowded out."""
     from kdbench.launchers.local import Pool
     from kdbench.launchers.slots import divide_job
-    from kdbench.training.signals import StopRequests
+    from kdbench.training.loop.signals import StopRequests
 
     show_messages()
     with StopRequests() as stop, closing(Pool(divide_job(jobs[0].spec.context.slots), in_job=True)) as pool:

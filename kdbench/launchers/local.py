@@ -11,9 +11,9 @@ from typing import Literal
 
 from kdbench.console import counted, log
 from kdbench.errors import OUT_OF_MEMORY
-from kdbench.launchers.board import Board
 from kdbench.launchers.fork_server import ForkServer, last_line
 from kdbench.launchers.jobs import CROWDED_OUT, Job
+from kdbench.launchers.progress import Board
 from kdbench.launchers.slots import Slot
 from kdbench.launchers.worker import Message
 

@@ -7,7 +7,8 @@ from hydra.core.singleton import Singleton
 from hydra.core.utils import JobReturn
 
 from kdbench.console import log
-from kdbench.launchers.jobs import Job, override_for, returned
+from kdbench.hydra_compat import completed_job
+from kdbench.launchers.jobs import Job, override_for
 from kdbench.runs.store import Store
 
 Overrides = Sequence[Sequence[str]]
@@ -28,7 +29,7 @@ class LocalLaunches:
             context = jobs[0].spec.context
             self._pool = Pool(divide_machine(context.hardware, context.slots))
             log.info(f"\n{self._pool.describe()}")
-        return list(map(returned, self._pool.run(jobs)))
+        return list(map(completed_job, self._pool.run(jobs)))
 
     def close(self) -> None:
         if self._pool is not None:
@@ -55,4 +56,4 @@ def launch_on_slurm(
     sbatch = Sbatch(request(parameters, cluster, slots, is_shared=is_student))
     runs_per_job = students_per_job(cluster, slots) if is_student else 1
     feeder = Feeder(Store(spec.context.output_dir), sbatch, launcher, arguments, runs_per_job)
-    return list(map(returned, SlurmWave(feeder).run(jobs)))
+    return list(map(completed_job, SlurmWave(feeder).run(jobs)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from kdbench.errors import UserError
-from kdbench.training.devices import choose_device
+from kdbench.training.backend.devices import choose_device
 from kdbench.training.settings import Hardware, Slots
 
 _MOST_CPU_SLOTS = 8

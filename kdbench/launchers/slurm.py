@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from kdbench.console import counted, log
 from kdbench.errors import UserError
-from kdbench.launchers.board import Board
 from kdbench.launchers.jobs import CROWDED_OUT, Job
+from kdbench.launchers.progress import Board
 from kdbench.launchers.slurm_feeder import Feeder, Placed
 from kdbench.runs.slurm_queue import Place, QueueEntry, read_queue
 

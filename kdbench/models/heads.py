@@ -9,7 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from kdbench.errors import UserError
 from kdbench.escaping import override
-from kdbench.models.blueprint import Blueprint
+from kdbench.models.metadata import Blueprint
 
 FINE_TUNE_IT = "Set teacher.finetune=true to train it on the task, or name a fine-tuned teacher.checkpoint."
 # Where sentence-transformers records what follows a cross-encoder's logit: from version 4, and before it.

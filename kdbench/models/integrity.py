@@ -6,7 +6,7 @@ from typing import Any
 
 from kdbench.digests import digest_file
 from kdbench.errors import UserError
-from kdbench.models.blueprint import Blueprint, read_blueprint
+from kdbench.models.metadata import Blueprint, read_blueprint
 from kdbench.models.sources import ModelSource, local_source, model_files, weight_files, weights_digest
 
 # With the sizes, the settings that fine-tuning leaves alone and that no weight's shape gives away.

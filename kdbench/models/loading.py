@@ -14,9 +14,9 @@ from transformers import (
 )
 
 from kdbench.errors import UserError, first_line
-from kdbench.models.blueprint import Blueprint
 from kdbench.models.families import family_of
 from kdbench.models.heads import forget_sigmoid, order_by_name, reorder_outputs, split_logit, untrained_head
+from kdbench.models.metadata import Blueprint
 
 _PARAMETER_COUNTS: dict[tuple[str, bool], tuple[int, int]] = {}
 

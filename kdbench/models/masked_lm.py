@@ -10,9 +10,9 @@ import transformers
 from torch import Tensor
 
 from kdbench.errors import UserError
-from kdbench.models.blueprint import Blueprint
 from kdbench.models.families import takes_token_types
 from kdbench.models.loading import load_weights
+from kdbench.models.metadata import Blueprint
 
 Gap = tuple[str, str, str]  # the text before a word, the word, and the text after it
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from kdbench.models.blueprint import Blueprint
+from kdbench.models.metadata import Blueprint
 from kdbench.models.sources import weight_files
 
 

@@ -8,8 +8,8 @@ from transformers import PreTrainedModel
 
 from kdbench.errors import UserError, first_line
 from kdbench.features import Tokens
-from kdbench.models.blueprint import Blueprint
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
+from kdbench.models.metadata import Blueprint
 
 # How far pads move the logits, as a share of how far another text does.
 _ROUNDING, _RUINOUS = 1e-3, 0.1

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from kdbench.errors import UserError
 from kdbench.files import write_bytes, write_text
-from kdbench.report.contents import report_of
-from kdbench.report.contrasts import Contrasts, contrasts_of
-from kdbench.report.diagnostics import stored_analyses
 from kdbench.report.document import Document
-from kdbench.report.entries import StoredRuns
 from kdbench.report.formats.latex import as_latex, as_tabular
 from kdbench.report.formats.markdown import as_markdown
 from kdbench.report.formats.page import as_page
 from kdbench.report.formats.spreadsheet import as_csv
-from kdbench.report.names import DisplayNames
-from kdbench.report.study import Study
+from kdbench.report.results.comparison import Study
+from kdbench.report.results.display_names import DisplayNames
+from kdbench.report.results.records import StoredRuns
+from kdbench.report.sections.contents import report_of
+from kdbench.report.sections.diagnostics import stored_analyses
+from kdbench.report.stats.contrasts import Contrasts, contrasts_of
 
 
 @dataclass(frozen=True)

@@ -14,19 +14,19 @@ from pyarrow import parquet
 from transformers import PreTrainedModel
 
 from kdbench.errors import UnavailableError, UserError, storage_problem
-from kdbench.models.blueprint import Blueprint, read_blueprint
+from kdbench.models.feature_model import Network
 from kdbench.models.integrity import find_damage
 from kdbench.models.loading import load_classifier, output_names
-from kdbench.models.network import Network
+from kdbench.models.metadata import Blueprint, read_blueprint
 from kdbench.models.sources import fetch, local_source, pin
 from kdbench.runs.restoring import restore_command
 from kdbench.runs.store import Result, RunFolder, Store
 from kdbench.shipping.dev_rows import cached_dev, dev_file, with_dev_file
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.data import load_split
-from kdbench.tasks.encoding import Encoded, Encoder
 from kdbench.tasks.scoring import Answers, answers_of
 from kdbench.tasks.split import Split
+from kdbench.tasks.tokenization import Encoded, Encoder
 from kdbench.training.evaluation import predict
 
 Built = TypeVar("Built")

@@ -13,14 +13,14 @@ from pyarrow import parquet
 from kdbench.console import log, progress_bar
 from kdbench.errors import UserError
 from kdbench.features import Tokens
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
 from kdbench.models.sources import weight_files
 from kdbench.shipping.finished import Finished
 from kdbench.shipping.onnx_models import OnnxModel
-from kdbench.tasks.encoding import Encoded
 from kdbench.tasks.sampling import sample
 from kdbench.tasks.scoring import answers_of, score_answers
 from kdbench.tasks.split import Split
+from kdbench.tasks.tokenization import Encoded
 
 TIMED_ROWS = 50
 

@@ -6,7 +6,7 @@ import torch
 
 from kdbench.console import log
 from kdbench.errors import UserError
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
 from kdbench.models.sources import weight_files
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Store

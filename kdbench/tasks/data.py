@@ -17,8 +17,8 @@ from kdbench.errors import UserError
 from kdbench.files import write_text
 from kdbench.tasks.arrow import cached_table, stored_table
 from kdbench.tasks.config import DataSpec, TaskConfig
-from kdbench.tasks.downloads import BUNDLED, file_source
-from kdbench.tasks.rows import COLUMNS, SPAN_COLUMNS, RowSource
+from kdbench.tasks.readers.files import BUNDLED, file_source
+from kdbench.tasks.readers.rows import COLUMNS, SPAN_COLUMNS, RowSource
 from kdbench.tasks.sampling import Rows, sample, stratified_dev
 from kdbench.tasks.split import ROWS_PER_BATCH, Split
 from kdbench.tasks.table.config import TableFile
@@ -143,7 +143,7 @@ def _stored_split(spec: DataSpec, split: str, cache_dir: Path, is_planned: bool)
         raise UserError(f"data_dir: {task.name} is not on the hub. Name the folder that holds its files.")
 
     def ask() -> RowSource:
-        from kdbench.tasks.hub import hub_source  # `datasets` takes a second to import
+        from kdbench.tasks.readers.hub import hub_source  # `datasets` takes a second to import
 
         return hub_source(task, hub, split, cache_dir)
 

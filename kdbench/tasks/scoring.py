@@ -13,9 +13,9 @@ from torch.nn import functional
 
 from kdbench.schema import Metric
 from kdbench.tasks.config import TaskConfig
-from kdbench.tasks.encoding import Encoded
 from kdbench.tasks.spans import decode_spans, score_spans
 from kdbench.tasks.split import Split
+from kdbench.tasks.tokenization import Encoded
 
 Array = NDArray[Any]
 Answers = dict[str, Any]  # columns with one value an example: `prediction`, `logits`, and more for spans

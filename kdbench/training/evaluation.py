@@ -14,10 +14,10 @@ from pyarrow import parquet
 from kdbench.console import progress_bar
 from kdbench.errors import UserError
 from kdbench.files import atomic, read_checked, write_checked
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
 from kdbench.tasks.data import TaskData
-from kdbench.tasks.encoding import Encoded
 from kdbench.tasks.scoring import Answers, Array, score_answers, typed_labels
+from kdbench.tasks.tokenization import Encoded
 
 _BATCH_SIZE = 64  # fixed, so that a model's predictions do not depend on how it was trained
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
 from kdbench.errors import UserError
-from kdbench.models.blueprint import Blueprint
+from kdbench.models.feature_model import Network
 from kdbench.models.heads import output_layer
-from kdbench.models.network import Network
-from kdbench.tasks.encoding import Encoded
+from kdbench.models.metadata import Blueprint
 from kdbench.tasks.scoring import Array
+from kdbench.tasks.tokenization import Encoded
 from kdbench.training.score_scale import MOST_SPREADS_FROM_ZERO, ScoreScale
 
 _ROWS_TRIED = 64

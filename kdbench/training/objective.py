@@ -12,10 +12,10 @@ from kdbench.features import Batch, Features
 from kdbench.losses.numerics import gradients_to_teacher
 from kdbench.terms.base import Context
 from kdbench.terms.catalog import TermSpec
-from kdbench.training.devices import reseed
-from kdbench.training.parts import Part, is_projected, layers_of, read_features
-from kdbench.training.reader import Reader
-from kdbench.training.teacher import LiveTeacher, SummarySource, TeacherView
+from kdbench.terms.weighted import Part, is_projected, layers_of, read_features
+from kdbench.training.backend.devices import reseed
+from kdbench.training.runner import Reader
+from kdbench.training.teachers.live import LiveTeacher, SummarySource, TeacherView
 
 _CPU = torch.device("cpu")
 

@@ -16,20 +16,20 @@ from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.scoring import Answers, answers_of
-from kdbench.training.checkpoints import Checkpoints
+from kdbench.training.backend.devices import describe_hardware, library_versions
 from kdbench.training.corrections import LOOP_VERSION
-from kdbench.training.curve import Curve
-from kdbench.training.devices import describe_hardware, library_versions
+from kdbench.training.data.dataset import Material
 from kdbench.training.evaluation import predict, score_splits, write_predictions
 from kdbench.training.fallbacks import lacked_its_cache, recorded_warnings, warn_if_cache_had_no_room
 from kdbench.training.head_units import to_users_units
-from kdbench.training.loop import Loop, Metrics, describe_metrics
-from kdbench.training.material import Material
+from kdbench.training.loop.checkpoints import Checkpoints
+from kdbench.training.loop.metric_logger import Curve
+from kdbench.training.loop.trainer import Loop, Metrics, describe_metrics
 from kdbench.training.objective import formula
-from kdbench.training.participants import Model, Teacher
 from kdbench.training.score_scale import in_users_units
 from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
+from kdbench.training.student import Model, Teacher
 
 _BYTES_PER_WEIGHT, _BYTES_PER_TOKEN, _BYTES_PER_PREDICTION, _BYTES_OF_RECORDS = 4, 100, 100, 100_000
 

@@ -9,18 +9,18 @@ from kdbench.console import log
 from kdbench.models.loading import count_parameters
 from kdbench.tasks.scoring import task_loss, training_labels
 from kdbench.terms.base import Context
-from kdbench.training.cache.layout import NotCacheableError
-from kdbench.training.cache.source import CachedTeacher
-from kdbench.training.devices import use_hardware
+from kdbench.training.backend.devices import use_hardware
+from kdbench.training.backend.matmul import use_default_products, use_onednn_if_faster
+from kdbench.training.data.dataset import Material, load_material
+from kdbench.training.data.sampler import Timeline
 from kdbench.training.head_units import start_in_standard_units
-from kdbench.training.material import Material, load_material
 from kdbench.training.objective import Objective
-from kdbench.training.participants import Model, Teacher, load_student, load_teacher, student_blueprint
-from kdbench.training.products import use_default_products, use_onednn_if_faster
 from kdbench.training.spec import RunSpec
 from kdbench.training.steps.base import Cast, Step
 from kdbench.training.steps.catalog import build_step
-from kdbench.training.timeline import Timeline
+from kdbench.training.student import Model, Teacher, load_student, load_teacher, student_blueprint
+from kdbench.training.teachers.cache.layout import NotCacheableError
+from kdbench.training.teachers.cache.source import CachedTeacher
 
 _DISK_PER_PARAMETER = 40  # bytes: three checkpoints with Adam's moments, and the model
 

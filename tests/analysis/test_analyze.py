@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from kdbench.analysis.answers import StoredAnswers, restoration
 from kdbench.analysis.cost import linear_flops
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
 from kdbench.tasks.config import TaskConfig
 from tests.support import tiny
 from tests.support.reporting import report_of, rows_of

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from kdbench.sweep.library import Library
+from kdbench.sweep.compose.composer import Library
 from tests.support import tiny
 
 pytestmark = pytest.mark.slow

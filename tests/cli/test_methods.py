@@ -5,8 +5,8 @@ import re
 import pytest
 import torch
 
-from kdbench.sweep.knobs import FRAMEWORK_KEYS
-from kdbench.sweep.library import Library
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.knobs import FRAMEWORK_KEYS
 from kdbench.terms.catalog import BUILT_IN
 from tests.support import tiny
 from tests.support.launching import ROOT

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from kdbench.sweep.command_line import read_overrides
-from kdbench.sweep.library import Library
-from kdbench.sweep.outline import expand
-from kdbench.sweep.plan import plan
-from kdbench.sweep.validation import resolve
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.validation import resolve
+from kdbench.sweep.launch.command_line import read_overrides
+from kdbench.sweep.planning.plan import plan
+from kdbench.sweep.search.stages import expand
 from tests.support import tiny
 
 FILES = ["données.csv", "a,b.csv", "my (2) [old].csv", "it's.csv", '"q".csv', "1.10", "007", "True", "a=b"]

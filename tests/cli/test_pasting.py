@@ -9,8 +9,8 @@ import pytest
 from omegaconf import OmegaConf
 
 from kdbench.escaping import override
-from kdbench.sweep.axes import grammar
-from kdbench.sweep.names import TEXT_KEYS
+from kdbench.sweep.compose.axes import grammar
+from kdbench.sweep.compose.names import TEXT_KEYS
 from tests.support.launching import ROOT
 from tests.support.pasting import overrides_in, unpasteable
 

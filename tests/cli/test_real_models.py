@@ -2,9 +2,9 @@
 
 import pytest
 
-from kdbench.models.blueprint import read_blueprint
-from kdbench.models.first_token import average_into_first_token
 from kdbench.models.loading import load_classifier
+from kdbench.models.metadata import read_blueprint
+from kdbench.models.transforms.first_token import average_into_first_token
 from tests.support.hub import MINILM, published
 from tests.support.rigs import changed, snapshot
 

@@ -8,7 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kdbench.console import show_messages
 from kdbench.models import attention
-from kdbench.training import devices
+from kdbench.training.backend import devices
 from kdbench.training.settings import Hardware
 
 T4, H100 = 7, 9  # the major numbers of their compute capabilities

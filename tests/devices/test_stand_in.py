@@ -11,9 +11,9 @@ import torch
 import transformers
 from torch.testing import assert_close
 
-from kdbench.runs.shelf import Shelf
-from kdbench.sweep.library import Library
-from kdbench.training.cache.layout import Field
+from kdbench.runs.cache_dir import Shelf
+from kdbench.sweep.compose.composer import Library
+from kdbench.training.teachers.cache.layout import Field
 from tests.support import probes, tiny
 from tests.support.accelerator import NAME
 from tests.support.launching import same_weights

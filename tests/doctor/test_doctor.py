@@ -13,10 +13,10 @@ from kdbench.doctor import arithmetic, surroundings
 from kdbench.doctor.findings import Finding
 from kdbench.launchers.slots import Slot
 from kdbench.models import attention
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
 from kdbench.models.sources import ModelSource
 from kdbench.runs.claims import Claim
-from kdbench.sweep import inputs
+from kdbench.sweep.planning import inputs
 from kdbench.training.settings import Cluster, Hardware
 
 pytestmark = pytest.mark.slow
@@ -69,7 +69,7 @@ def test_missing_weights_and_a_failing_run_are_both_named(bench, toys, tmp_path,
     monkeypatch.setattr(
         inputs, "pin", lambda name, *rest: source if name == "owner/name" else pin(name, *rest)
     )
-    monkeypatch.setattr("kdbench.training.optimizer.Optimizer.update", lambda *_: 1 / 0)
+    monkeypatch.setattr("kdbench.training.optim.optimizer.Optimizer.update", lambda *_: 1 / 0)
     finished, found = doctor(bench, "teacher.checkpoint=owner/name")
     failed = {check for check, finding in found.items() if finding["verdict"] == "failed"}
     assert (finished.status, failed) == (1, {"the weights of owner/name", "a tiny run"})

@@ -74,7 +74,7 @@ def replayed(bench, monkeypatch):
     def replayed(*sweep):
         (source := bench.elsewhere("source")).launch("-m", *sweep)
         monkeypatch.setenv("REPLAY_FROM", str(source.output_dir))
-        monkeypatch.setattr("kdbench.sweep.app.run_job", replay.run_job)
+        monkeypatch.setattr("kdbench.sweep.launch.app.run_job", replay.run_job)
         return source
 
     return replayed

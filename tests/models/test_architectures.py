@@ -6,15 +6,15 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
 
 from kdbench.errors import UserError
-from kdbench.models.blueprint import read_blueprint
+from kdbench.models.feature_model import Network
 from kdbench.models.heads import output_layer
 from kdbench.models.loading import load_classifier
-from kdbench.models.network import Network
+from kdbench.models.metadata import read_blueprint
 from kdbench.models.saving import save_classifier
 from kdbench.models.sources import local_source
 from kdbench.models.tryout import try_out
-from kdbench.sweep.checks import check_token_types
-from kdbench.tasks.encoding import Encoder
+from kdbench.sweep.planning.checks import check_token_types
+from kdbench.tasks.tokenization import Encoder
 from tests.support import tiny
 from tests.support.architectures import tiny_body, tiny_config
 

@@ -8,10 +8,10 @@ import transformers
 
 from kdbench.errors import UserError
 from kdbench.models import sources
-from kdbench.models.blueprint import read_blueprint
+from kdbench.models.feature_model import Network
 from kdbench.models.loading import load_classifier
-from kdbench.models.network import Network
-from kdbench.sweep.checks import check_token_types
+from kdbench.models.metadata import read_blueprint
+from kdbench.sweep.planning.checks import check_token_types
 from tests.support import tiny
 from tests.support.architectures import tiny_body, tiny_config
 

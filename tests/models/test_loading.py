@@ -8,12 +8,12 @@ import torch
 from torch.testing import assert_close
 
 from kdbench.errors import UserError
-from kdbench.models.blueprint import read_blueprint
 from kdbench.models.families import FAMILIES
-from kdbench.models.first_token import average_into_first_token
 from kdbench.models.heads import output_order
 from kdbench.models.loading import count_parameters, load_classifier
+from kdbench.models.metadata import read_blueprint
 from kdbench.models.sources import pin
+from kdbench.models.transforms.first_token import average_into_first_token
 from tests.support import tiny
 
 NLI = ("entailment", "neutral", "contradiction")

@@ -5,7 +5,7 @@ from transformers import AutoModelForQuestionAnswering
 
 from kdbench.losses import attention_scores
 from kdbench.models.families import FAMILIES
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
 from kdbench.models.packing import pack
 from tests.support import tiny
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from kdbench.models.sources import ModelSource
-from kdbench.sweep.library import Library
-from kdbench.sweep.plan import plan
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.planning.plan import plan
 from kdbench.terms.catalog import BUILT_IN, ComponentSpec
 from kdbench.training.steps import catalog as steps
 
@@ -41,7 +41,7 @@ def planned(library, *overrides):
         folder = Path("ready" if checkpoint == "ready" else "hub").resolve()
         return ModelSource(checkpoint=checkpoint, folder=folder, version=checkpoint, on_hub=True)
 
-    with patch("kdbench.sweep.inputs.pin", pin):
+    with patch("kdbench.sweep.planning.inputs.pin", pin):
         return plan(["output_dir=plans", "data_dir=data", *overrides], library)
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from kdbench.report.status import manifests, run_states
+from kdbench.report.results.status import manifests, run_states
 from kdbench.runs.store import Store
 from tests.support.reporting import report_of, rows_of
 

@@ -9,7 +9,7 @@ import pytest
 from kdbench.cli import main
 from kdbench.errors import UserError
 from kdbench.report.collected.pooling import narrowed, pooled
-from kdbench.report.entries import read_store
+from kdbench.report.results.records import read_store
 from kdbench.report.writing import Report
 from kdbench.runs.manifest import Pick
 from kdbench.runs.store import Store

@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 
 from kdbench.errors import UserError
 from kdbench.report.document import Document, Section
-from kdbench.report.entries import read_store
 from kdbench.report.formats.latex import as_latex
 from kdbench.report.formats.markdown import as_markdown
 from kdbench.report.formats.page import as_page
 from kdbench.report.formats.spreadsheet import as_csv
-from kdbench.report.names import DisplayNames, read_names
 from kdbench.report.published import published_scores
+from kdbench.report.results.display_names import DisplayNames, read_names
+from kdbench.report.results.records import read_store
 from kdbench.report.writing import Report, write_document
 from kdbench.runs.completeness import marked_score
 from kdbench.runs.store import Store

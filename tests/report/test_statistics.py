@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kdbench.report.bootstrap import Resamples, difference_interval
-from kdbench.report.statistics import Spread, holm, t_test
+from kdbench.report.stats.bootstrap import Resamples, difference_interval
+from kdbench.report.stats.intervals import Spread, holm, t_test
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.scoring import score
 from tests.support.reporting import report_of, rows_of

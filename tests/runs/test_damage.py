@@ -12,7 +12,7 @@ from kdbench import digests
 from kdbench.errors import UserError
 from kdbench.models.integrity import find_damage
 from kdbench.models.sources import local_source
-from kdbench.report.entries import read_store
+from kdbench.report.results.records import read_store
 from kdbench.runs.keeping import keep_the_best
 from kdbench.runs.store import Store
 from kdbench.shipping.finished import Finished

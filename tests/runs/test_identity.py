@@ -16,6 +16,6 @@ PINNED = {
 def test_an_id_never_changes(bench, toys, monkeypatch, overrides):
     # A hub commit stands for the models, since the bytes of tiny ones depend on the libraries' versions.
     source = ModelSource(checkpoint="owner/name", folder=toys.teacher, version="0" * 40, on_hub=True)
-    monkeypatch.setattr("kdbench.sweep.inputs.pin", lambda *_: source)
+    monkeypatch.setattr("kdbench.sweep.planning.inputs.pin", lambda *_: source)
     (run,) = bench.plan("task=demo", "student.layers=2", *overrides.split()).students
     assert run.spec.id == PINNED[overrides]

@@ -13,7 +13,7 @@ import pytest
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Store
 from kdbench.training import run as training
-from kdbench.training.loop import Loop
+from kdbench.training.loop.trainer import Loop
 from tests.support import tiny
 from tests.support.disks import small_disk
 from tests.support.launching import ROOT, same_weights

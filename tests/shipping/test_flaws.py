@@ -10,7 +10,7 @@ import torch
 import transformers
 from pyarrow import parquet
 
-from kdbench.models.blueprint import read_blueprint
+from kdbench.models.metadata import read_blueprint
 from kdbench.models.saving import save_standalone_tokenizer
 from kdbench.models.sources import local_source
 from kdbench.runs.store import Store
@@ -18,7 +18,7 @@ from kdbench.shipping.card import forms_table
 from kdbench.shipping.finished import Finished
 from kdbench.shipping.flaws import find_flaws
 from kdbench.shipping.measure import Form
-from kdbench.tasks.encoding import Encoder
+from kdbench.tasks.tokenization import Encoder
 from tests.support import tiny
 
 

@@ -13,8 +13,8 @@ from pyarrow import parquet
 from safetensors.torch import load_file
 
 from kdbench.cli import main
-from kdbench.sweep.library import Library
-from kdbench.sweep.plan import plan
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.planning.plan import plan
 from tests.support.pasting import assert_pasteable
 
 ROOT = Path(__file__).parents[2]

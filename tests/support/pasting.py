@@ -8,8 +8,8 @@ import yaml
 
 from kdbench.errors import UserError
 from kdbench.files import CONF
-from kdbench.sweep.axes import grammar
-from kdbench.sweep.knobs import FRAMEWORK_KEYS
+from kdbench.sweep.compose.axes import grammar
+from kdbench.sweep.compose.knobs import FRAMEWORK_KEYS
 
 _SINGLE, _DOUBLE = r"'[^'\n]*'", r'"(?:\\.|[^"\\\n])*"'
 _QUOTED = rf"{_SINGLE}|{_DOUBLE}"

@@ -1,6 +1,6 @@
 """Reads reports."""
 
-from kdbench.report.entries import read_store
+from kdbench.report.results.records import read_store
 from kdbench.report.writing import Report
 from kdbench.runs.store import Store
 

@@ -25,7 +25,7 @@ import torch
 
 from kdbench import Needs, Term
 from kdbench.cli import main
-from kdbench.sweep.library import Library
+from kdbench.sweep.compose.composer import Library
 from tests.support import accelerator
 from tests.support.launching import Bench, Finished, open_library
 
@@ -160,9 +160,11 @@ def _start():
     gc.set_threshold(100_000)
     from kdbench.bench import cases
     from kdbench.cli import analyze
-    from kdbench.sweep import estimate
-    from kdbench.training import devices, loop, timeline
-    from kdbench.training.cache.entry import Entry
+    from kdbench.sweep.planning import estimate
+    from kdbench.training.backend import devices
+    from kdbench.training.data import sampler as timeline
+    from kdbench.training.loop import trainer as loop
+    from kdbench.training.teachers.cache.entry import Entry
 
     torch.set_num_threads(1)
     accelerator.plug_in()

@@ -4,9 +4,9 @@ import pytest
 from hydra.experimental.callback import Callback
 
 from kdbench.errors import UserError
-from kdbench.sweep.hydra_keys import check_hydra_keys
-from kdbench.sweep.library import Library
-from kdbench.sweep.outline import expand
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.launch.hydra_keys import check_hydra_keys
+from kdbench.sweep.search.stages import expand
 
 # What makes the last override idle, and what gives it an effect again.
 IDLE = {

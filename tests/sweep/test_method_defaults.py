@@ -2,7 +2,7 @@
 
 import pytest
 
-from kdbench.sweep.library import Library
+from kdbench.sweep.compose.composer import Library
 from kdbench.training.objective import formula
 from tests.support import tiny
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from kdbench.report.published import published_scores
-from kdbench.sweep.library import Library
-from kdbench.sweep.plan import plan
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.planning.plan import plan
 from tests.support.launching import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("sweep files")]

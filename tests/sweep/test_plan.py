@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from kdbench.errors import UserError
-from kdbench.sweep.library import Library
-from kdbench.sweep.outline import expand
-from kdbench.sweep.validation import resolve
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.validation import resolve
+from kdbench.sweep.search.stages import expand
 
 GLOBAL = "# @package _global_\n"
 

@@ -9,8 +9,8 @@ import torch
 import transformers
 from torch.nn import functional
 
-from kdbench.models.blueprint import read_blueprint
 from kdbench.models.heads import output_order
+from kdbench.models.metadata import read_blueprint
 from kdbench.models.sources import pin
 from tests.support import tiny
 from tests.support.hub import published
@@ -131,7 +131,7 @@ def test_a_teacher_read_the_wrong_way_is_refused_with_an_order_that_works(bench,
 
 
 def test_a_teacher_too_large_for_the_launch_is_scored_by_its_runs(bench, teach, trained, monkeypatch):
-    monkeypatch.setattr("kdbench.sweep.model_checks._MOST_PARAMETERS", 1000)
+    monkeypatch.setattr("kdbench.sweep.planning.model_checks._MOST_PARAMETERS", 1000)
     finished = bench.attempt(*teach(trained, id2label={0: "blame"}))
     assert "too large to load before launch" in finished.out
     assert "teacher.labels=[blame,praise]" in finished.err

@@ -3,9 +3,10 @@
 import pytest
 
 from kdbench.errors import UserError
-from kdbench.sweep import outline, size
-from kdbench.sweep.library import Library
-from kdbench.sweep.outline import Outline, expand
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.search import size
+from kdbench.sweep.search import stages as outline
+from kdbench.sweep.search.stages import Outline, expand
 from tests.support.launching import shipped_library
 
 STAGED = """# @package _global_

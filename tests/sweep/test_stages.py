@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
-from kdbench.sweep.budget import spread
-from kdbench.sweep.library import Library
-from kdbench.sweep.outline import expand
-from kdbench.sweep.sweeper import _Progress
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.launch.sweeper import _Progress
+from kdbench.sweep.search.budget import spread
+from kdbench.sweep.search.stages import expand
 from tests.support import tiny
 from tests.support.launching import outcomes
 from tests.support.probes import adding

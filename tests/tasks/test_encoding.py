@@ -2,7 +2,7 @@ import torch
 from transformers import AutoTokenizer
 
 from kdbench.tasks.data import load_split
-from kdbench.tasks.encoding import Encoder
+from kdbench.tasks.tokenization import Encoder
 from tests.support.tasks import glue
 
 

@@ -84,7 +84,7 @@ def test_a_job_reads_the_rows_that_planning_stored(bench, tmp_path, monkeypatch,
     if task == "table":
         keys = [f"task.train={hub}", f"task.dev={hub}", f"task.unlabeled={hub}:test", "task.config=sst2"]
     plan = bench.plan(f"task={task}", *keys, "data_dir=null")
-    monkeypatch.setattr("kdbench.tasks.hub.load_splits", lambda *_: pytest.fail("it asked the hub"))
+    monkeypatch.setattr("kdbench.tasks.readers.hub.load_splits", lambda *_: pytest.fail("it asked the hub"))
     assert [execute(run.spec) for run in plan.runs] == [None, None]
 
 

@@ -9,9 +9,9 @@ from transformers import AutoTokenizer
 from kdbench.errors import UserError
 from kdbench.tasks.config import SpanOptions
 from kdbench.tasks.data import load_split
-from kdbench.tasks.encoding import Encoder
 from kdbench.tasks.scoring import answers_of, score_answers
 from kdbench.tasks.spans import decode_spans, score_spans
+from kdbench.tasks.tokenization import Encoder
 from tests.support.hub import published
 from tests.support.tasks import built_in
 

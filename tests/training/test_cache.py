@@ -17,14 +17,14 @@ from torch.utils import _pytree as pytree
 from kdbench.features import Batch
 from kdbench.files import read_checked, write_checked
 from kdbench.models.loading import load_classifier
+from kdbench.runs.cache_dir import Shelf
 from kdbench.runs.claims import LEASE_SECONDS
-from kdbench.runs.shelf import Shelf
-from kdbench.sweep.library import Library
-from kdbench.training import participants
-from kdbench.training.cache import source
-from kdbench.training.cache.entry import Entry
-from kdbench.training.cache.filling import fill
+from kdbench.sweep.compose.composer import Library
+from kdbench.training import student as participants
 from kdbench.training.execute import execute
+from kdbench.training.teachers.cache import source
+from kdbench.training.teachers.cache.entry import Entry
+from kdbench.training.teachers.cache.filling import fill
 from tests.support import tiny
 from tests.support.launching import same_weights, until
 from tests.support.probes import adding

@@ -9,9 +9,9 @@ import pytest
 import torch
 from torch.utils import _pytree as pytree
 
-from kdbench.training.cache.entry import DamagedError, Entry
-from kdbench.training.cache.layout import Field, Layout
-from kdbench.training.cache.prefetch import Prefetcher
+from kdbench.training.teachers.cache.entry import DamagedError, Entry
+from kdbench.training.teachers.cache.layout import Field, Layout
+from kdbench.training.teachers.cache.prefetch import Prefetcher
 
 CPU = torch.device("cpu")
 LENGTHS = np.array([3, 5, 1, 4])

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from kdbench.training.commit import source_commit
+from kdbench.training.backend.commit import source_commit
 
 
 def git(root, *words):

@@ -4,9 +4,9 @@ import transformers
 from torch.testing import assert_close
 
 from kdbench.tasks.data import load_split
-from kdbench.training.optimizer import schedule
+from kdbench.training.data.sampler import Timeline
+from kdbench.training.optim.optimizer import schedule
 from kdbench.training.settings import Training, TrainOptions
-from kdbench.training.timeline import Timeline
 from tests.support.launching import same_weights
 from tests.support.probes import adding
 from tests.support.tasks import glue

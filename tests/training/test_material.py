@@ -5,12 +5,12 @@ import torch
 import transformers
 
 from kdbench.errors import UserError
-from kdbench.models.blueprint import read_blueprint
 from kdbench.models.masked_lm import MaskedLM
+from kdbench.models.metadata import read_blueprint
 from kdbench.models.sources import pin
-from kdbench.tasks.augment import augment_rows
-from kdbench.tasks.glove import WordVectors
-from kdbench.training.material import load_material
+from kdbench.tasks.augment.glove import WordVectors
+from kdbench.tasks.augment.words import augment_rows
+from kdbench.training.data.dataset import load_material
 from tests.support import tiny
 from tests.support.launching import same_weights
 from tests.support.rigs import rig

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from kdbench.training import products
-from kdbench.training.devices import describe_hardware, use_hardware
+from kdbench.training.backend import matmul as products
+from kdbench.training.backend.devices import describe_hardware, use_hardware
 from kdbench.training.settings import Hardware, Speed
 from tests.support.rigs import rig, set_up
 

@@ -13,11 +13,11 @@ from kdbench.losses import fcd, hidden_mse
 from kdbench.models import attention
 from kdbench.models.dropout import dropout
 from kdbench.models.families import FAMILIES
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
 from kdbench.terms.matching import HiddenMse
-from kdbench.training.optimizer import Optimizer
+from kdbench.training.optim.optimizer import Optimizer
+from kdbench.training.optim.sparse_embedding import TrainedRows
 from kdbench.training.settings import TrainOptions
-from kdbench.training.trained_rows import TrainedRows
 from tests.support import tiny
 from tests.support.rigs import rig
 

@@ -6,10 +6,10 @@ from decimal import Decimal, InvalidOperation
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
-from kdbench.report.cells import NO_KNOBS
 from kdbench.report.collected.records import Record
-from kdbench.report.entries import shown
-from kdbench.report.published.beside import metric_value
+from kdbench.report.results.records import shown
+from kdbench.report.results.seed_groups import NO_KNOBS
+from kdbench.report.sections.published import metric_value
 from kdbench.runs.completeness import incomplete_splits
 
 COLUMNS = (

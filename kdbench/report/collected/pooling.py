@@ -7,7 +7,7 @@ from pathlib import Path
 from kdbench.errors import UserError
 from kdbench.report.collected.file import read_runs
 from kdbench.report.collected.records import Record, is_same_training, manifests_of
-from kdbench.report.entries import StoredRuns, named_sweeps
+from kdbench.report.results.records import StoredRuns, named_sweeps
 
 
 def pooled(stored: StoredRuns | None, files: Sequence[Path], encoding: str = "utf-8") -> StoredRuns:

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
-from kdbench.report.answers import packed
-from kdbench.report.entries import REPORTED_KEYS, Entry, Facts
-from kdbench.report.places import Place
-from kdbench.report.published.beside import reproduced_score
+from kdbench.report.results.answers import packed
+from kdbench.report.results.records import REPORTED_KEYS, Entry, Facts
+from kdbench.report.results.sweep_index import Place
+from kdbench.report.sections.published import reproduced_score
 from kdbench.runs.manifest import Manifest, Pick, Stage
 from kdbench.runs.store import Result
 from kdbench.schema import Schema

@@ -7,9 +7,9 @@ from statistics import fmean
 
 from matplotlib.axes import Axes
 
-from kdbench.report.cells import Cell
 from kdbench.report.figures.canvas import Figure, Styles, add_legend, name_axes, styles_for, use_log_y
-from kdbench.report.study import Study, grouped
+from kdbench.report.results.comparison import Study, grouped
+from kdbench.report.results.seed_groups import Cell
 
 Line = list[tuple[float, float]]  # epochs and values
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from kdbench.report.figures.canvas import Figure, add_legend, heat_map, name_axes, short, styles_for
-from kdbench.report.study import grouped
+from kdbench.report.results.comparison import grouped
 from kdbench.runs.analyses import Analysis, Insides, Matrix
 
 Bars = dict[str, dict[str, float]]  # by row and measure

@@ -8,8 +8,6 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from kdbench.report.cells import Cell
-from kdbench.report.contrasts import Contrasts, baseline_beside
 from kdbench.report.figures.canvas import (
     MUTED,
     Figure,
@@ -20,8 +18,10 @@ from kdbench.report.figures.canvas import (
     short,
     styles_for,
 )
-from kdbench.report.statistics import Spread
-from kdbench.report.study import Study, grouped
+from kdbench.report.results.comparison import Study, grouped
+from kdbench.report.results.seed_groups import Cell
+from kdbench.report.stats.contrasts import Contrasts, baseline_beside
+from kdbench.report.stats.intervals import Spread
 from kdbench.runs.completeness import marked
 
 Grids = dict[str, list[Cell]]  # by method or case

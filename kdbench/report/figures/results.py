@@ -5,8 +5,6 @@ from functools import partial
 
 from matplotlib.axes import Axes
 
-from kdbench.report.cells import Cell
-from kdbench.report.contrasts import Contrasts
 from kdbench.report.figures.canvas import (
     BLUE,
     INK,
@@ -18,8 +16,10 @@ from kdbench.report.figures.canvas import (
     name_axes,
     short,
 )
-from kdbench.report.statistics import Spread
-from kdbench.report.study import Study, grouped
+from kdbench.report.results.comparison import Study, grouped
+from kdbench.report.results.seed_groups import Cell
+from kdbench.report.stats.contrasts import Contrasts
+from kdbench.report.stats.intervals import Spread
 from kdbench.runs.timings import Timings, model_key
 
 _MOST_ROWS = 20

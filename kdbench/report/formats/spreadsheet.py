@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from kdbench.escaping import for_spreadsheet
-from kdbench.report.cells import Cell
-from kdbench.report.contrasts import Contrast, Contrasts
-from kdbench.report.scores import metric_spread
-from kdbench.report.study import Study
+from kdbench.report.results.comparison import Study
+from kdbench.report.results.seed_groups import Cell
+from kdbench.report.sections.scores import metric_spread
+from kdbench.report.stats.contrasts import Contrast, Contrasts
 from kdbench.runs.completeness import unmarked
 
 _COLUMNS = [

@@ -58,7 +58,7 @@ def reading_keys(location: Location) -> tuple[str, ...]:
 def content_key(location: Location, cache_dir: Path) -> str:
     """Changes whenever the table's cells may have."""
     if location.split is not None:
-        from kdbench.tasks.hub import rows_version
+        from kdbench.tasks.readers.hub import rows_version
 
         return digest_values(
             rows_version(location.name, _hub_split(location, cache_dir)), location.model_dump()
@@ -119,7 +119,7 @@ def _is_saved(location: Location) -> bool:
 def _hub_split(location: Location, cache_dir: Path) -> Any:
     from datasets import Dataset, load_from_disk
 
-    from kdbench.tasks.hub import load_splits
+    from kdbench.tasks.readers.hub import load_splits
 
     if _is_saved(location):
         with readable(location):

@@ -12,7 +12,7 @@ from kdbench.console import counted
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.files import write_text
-from kdbench.tasks.rows import Row, RowSource
+from kdbench.tasks.readers.rows import Row, RowSource
 from kdbench.tasks.table.columns import Wish, choose_columns, header_doubts, label_doubts, position
 from kdbench.tasks.table.config import FEW_CLASSES, MAX_CLASSES, Columns, Location, TableFile
 from kdbench.tasks.table.formats import content_key, open_sheet

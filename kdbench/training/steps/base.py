@@ -9,19 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from kdbench.errors import UserError
-from kdbench.models.blueprint import Candidate
 from kdbench.models.families import FAMILIES
+from kdbench.models.metadata import Candidate
 from kdbench.terms.base import Needs
-from kdbench.training.cache.source import CachedTeacher
-from kdbench.training.devices import reseed
+from kdbench.training.backend.devices import reseed
+from kdbench.training.data.sampler import Moment
+from kdbench.training.loop.teacher_side import Evaluation, evaluate_first_batch
 from kdbench.training.objective import Objective
-from kdbench.training.optimizer import Optimizer
-from kdbench.training.reader import Reader
+from kdbench.training.optim.optimizer import Optimizer
+from kdbench.training.optim.sparse_embedding import TrainedRows
+from kdbench.training.runner import Reader
 from kdbench.training.settings import Training
-from kdbench.training.teacher import LiveTeacher
-from kdbench.training.teacher_side import Evaluation, evaluate_first_batch
-from kdbench.training.timeline import Moment
-from kdbench.training.trained_rows import TrainedRows
+from kdbench.training.teachers.cache.source import CachedTeacher
+from kdbench.training.teachers.live import LiveTeacher
 
 
 @dataclass(frozen=True)

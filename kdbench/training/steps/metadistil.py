@@ -10,12 +10,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kdbench.errors import UserError
 from kdbench.features import Batch
-from kdbench.models.blueprint import Candidate
+from kdbench.models.metadata import Candidate
 from kdbench.schema import Positive
 from kdbench.tasks.scoring import task_loss
 from kdbench.terms.base import Needs
+from kdbench.training.data.sampler import Moment
 from kdbench.training.steps.base import Cast, Step
-from kdbench.training.timeline import Moment
 from kdbench.transfer import to_device
 
 

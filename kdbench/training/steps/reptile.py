@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from kdbench.errors import UserError
-from kdbench.models.blueprint import Candidate
-from kdbench.models.network import Network
+from kdbench.models.feature_model import Network
+from kdbench.models.metadata import Candidate
 from kdbench.schema import Positive
 from kdbench.terms.base import Needs
 from kdbench.terms.layer_maps import LayerMap, align
-from kdbench.training.optimizer import Optimizer
+from kdbench.training.data.sampler import Moment
+from kdbench.training.optim.optimizer import Optimizer
 from kdbench.training.steps.base import Cast, Step, require_one_architecture
-from kdbench.training.timeline import Moment
 
 
 class Reptile(Step):

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from kdbench.errors import UserError
-from kdbench.models.blueprint import Candidate
+from kdbench.models.metadata import Candidate
 from kdbench.schema import NonNegative, Share
 from kdbench.terms.base import Needs
 from kdbench.terms.layer_maps import align
+from kdbench.training.data.sampler import Moment
 from kdbench.training.steps.base import Cast, Step, require_one_architecture
-from kdbench.training.timeline import Moment
 
 
 class Theseus(Step):

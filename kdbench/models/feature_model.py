@@ -1,0 +1,238 @@
+"""Runs a stock Hugging Face classifier, packed or padded, and hands out its features."""
+
+import copy
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import PreTrainedModel
+
+from kdbench.errors import UserError
+from kdbench.features import ModelShape, Tokens
+from kdbench.models.activations import QKV, Activations, at_least_fp32
+from kdbench.models.attention import NAME as OWN_ATTENTION
+from kdbench.models.attention import Bounds, has_variable_length_kernel
+from kdbench.models.dropout import use_cheap_dropout
+from kdbench.models.families import Family, family_of, span_head, takes_token_types
+from kdbench.models.metadata import shape_of
+from kdbench.models.packing import Packing, pack, pack_in_one_row
+from kdbench.transfer import to_device
+
+NEVER = -1e9  # a pad's span logit: finite, so that 0 times its logarithm is 0
+
+
+class Network(nn.Module):
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        pack: bool = True,
+        autocast: torch.dtype | None = None,
+        varlen: bool = False,
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.family = family_of(model.config)
+        self.marks_spans = type(model).__name__.endswith("ForQuestionAnswering")
+        self.pack = pack
+        self.autocast = autocast
+        self._is_compiled = False
+        self._wants_varlen = varlen and self.family is not None and self.family.starts_alike
+        if self.family:
+            use_cheap_dropout(model)
+            model.config._attn_implementation = OWN_ATTENTION
+
+    @property
+    def shape(self) -> ModelShape:
+        return shape_of(self.model.config)
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
+    def blocks(self) -> nn.ModuleList:
+        return cast(nn.ModuleList, self.model.base_model.get_submodule(self._known_family.blocks))
+
+    def runs_varlen(self, training: bool) -> bool:
+        """Whether packed examples are kept apart by their bounds. If not, a mask does it."""
+        if not self._wants_varlen:
+            return False
+        head_width = self.shape.width // self.shape.heads
+        return has_variable_length_kernel(self.device, self.autocast, head_width, training)
+
+    def compile_blocks(self) -> None:
+        """With symbolic sizes, so that all blocks and all batches share a few graphs."""
+        for block in self.blocks if self.family else ():
+            vars(block)["forward"] = torch.compile(block.forward, dynamic=True)
+        self._is_compiled = True
+
+    def frozen_head(self) -> Callable[[Tensor], Tensor]:
+        """A copy of the head as it is now, without dropout: first tokens [B, D] -> logits [B, C]."""
+        left_out = {id(part): None for part in (self.blocks, self.model.get_input_embeddings())}
+        model, head = copy.deepcopy(self.model, left_out), self._known_family.head
+        model.eval().requires_grad_(False)
+        return lambda first: head(model, first.unsqueeze(1))
+
+    def forward(
+        self,
+        tokens: Tokens,
+        states: bool = False,
+        count_padding: bool = False,
+        attention: Collection[int] = (),
+    ) -> Activations:
+        """`states` keeps every layer's output, and `attention` the Q, K and V of those layers.
+
+        `count_padding` lets terms see the pad positions too.
+        """
+        self._require_known(tokens)
+        autocast = torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None)
+        with autocast, self._capturing(attention) as qkv:
+            sentence_at = self._sentence_at(tokens)
+            if self.pack and self.family and self.family.packs and not count_padding:
+                activations = self._packed(tokens, self.family, states, sentence_at)
+            else:
+                activations = self._padded(tokens, states, count_padding)
+        if self.marks_spans:
+            real = to_device(tokens.mask, self.device).unsqueeze(1)
+            activations.logits = at_least_fp32(activations.logits).where(real, NEVER)
+        return replace(activations, qkv=qkv, heads=self.shape.heads, sentence_at=sentence_at)
+
+    def _require_known(self, tokens: Tokens) -> None:
+        """For texts that planning did not see. On a GPU, an id without an embedding breaks the process."""
+        size = getattr(self.model.config, "vocab_size", None)
+        if size and tokens.ids.is_cpu and (highest := int(tokens.ids.max())) >= size:
+            raise UserError(
+                f"a text has the token with id {highest}, but the model has only {size} embeddings. Its "
+                "tokenizer got new tokens without resize_token_embeddings. Remove them from the text."
+            )
+
+    def _sentence_at(self, tokens: Tokens) -> Tensor | None:
+        """In a causal model the last token that is no pad, as transformers finds it."""
+        if not (self.family and self.family.causal):
+            return None
+        readable: Tensor = tokens.mask & (tokens.ids != self.model.config.pad_token_id)
+        return to_device((torch.arange(readable.shape[1]) * readable).argmax(1), self.device)
+
+    @property
+    def _known_family(self) -> Family:
+        assert self.family is not None, "planning refuses what would reach inside other models"
+        return self.family
+
+    @contextmanager
+    def _capturing(self, layers: Collection[int]) -> Iterator[dict[tuple[str, int], Tensor]]:
+        """Takes Q, K and V from their linear layers, since fused attention gives out nothing."""
+        qkv: dict[tuple[str, int], Tensor] = {}
+
+        def keep(
+            kinds: tuple[str, ...], layer: int, _module: nn.Module, _inputs: object, output: Tensor
+        ) -> None:
+            qkv.update(zip(((kind, layer) for kind in kinds), output.chunk(len(kinds), -1), strict=True))
+
+        with ExitStack() as hooks:
+            if layers and self._is_compiled:  # a compiled block does not notice new hooks
+                hooks.enter_context(torch.compiler.set_stance("force_eager"))
+            for layer in layers:
+                paths = self._known_family.qkv
+                for index, path in enumerate(paths):
+                    linear = self.blocks[layer - 1].get_submodule(path)
+                    hooks.enter_context(
+                        linear.register_forward_hook(partial(keep, QKV[index :: len(paths)], layer))
+                    )
+            yield qkv
+
+    def _padded(self, tokens: Tokens, states: bool, count_padding: bool) -> Activations:
+        inputs = self._on_device(
+            input_ids=tokens.ids, token_type_ids=tokens.types, attention_mask=tokens.mask
+        )
+        mask = inputs["attention_mask"]
+        inputs["attention_mask"] = self._padded_mask(mask)
+        output = self.model(**inputs, output_hidden_states=states, return_dict=True)
+        slots = torch.arange(mask.numel(), device=self.device).view_as(mask)
+        real = mask if count_padding else None
+        logits = (
+            torch.stack([output.start_logits, output.end_logits], 1) if self.marks_spans else output.logits
+        )
+        return Activations(logits, output.hidden_states or (), slots, mask | count_padding, real)
+
+    def _padded_mask(self, mask: Tensor) -> Tensor:
+        """[B, N] -> [B, 1, N, N] on an accelerator, since transformers waits to read a 2-D mask.
+
+        On a CPU that is free, and lets it leave out a mask that hides nothing.
+        """
+        if self.family is None or mask.device.type == "cpu":
+            return mask.long()
+        attends = mask[:, None, None, :].expand(-1, 1, mask.shape[1], -1)
+        return attends.tril() if self.family.causal else attends
+
+    def _packed(
+        self, tokens: Tokens, family: Family, states: bool, sentence_at: Tensor | None
+    ) -> Activations:
+        is_varlen = self.runs_varlen(self.training)
+        packing = pack_in_one_row(tokens) if is_varlen else pack(tokens, self.shape.width)
+        positions = packing.positions + family.first_position(self.model.config)
+        inputs = self._on_device(input_ids=packing.ids, token_type_ids=packing.types, position_ids=positions)
+        slots, mask = to_device(packing.slots, self.device), to_device(tokens.mask, self.device)
+        read = slots[:, 0] if sentence_at is None else slots.gather(1, sentence_at.unsqueeze(1))[:, 0]  # [B]
+        may_cut = not (states or self.marks_spans or self._is_compiled) and family.tail is not None
+        apart = self._bounds(tokens) if is_varlen else self._packed_mask(packing, family)
+        with self._finishing_only(read if may_cut else None) as cuts, self._block_inputs(states) as layers:
+            output = self.model.base_model(**inputs, **apart, return_dict=True)
+        last = output.last_hidden_state.flatten(0, 1)  # [R·T, D], or [B, D] if cut
+        if self.marks_spans:
+            logits = span_head(self.model, last)[slots.where(mask, 0)].mT
+        else:
+            logits = family.head(self.model, (last if cuts else last.index_select(0, read)).unsqueeze(1))
+        return Activations(logits, (*layers, output.last_hidden_state) if states else (), slots, mask)
+
+    @contextmanager
+    def _block_inputs(self, wanted: bool) -> Iterator[list[Tensor]]:
+        """As `output_hidden_states` gives them, without its hooks that break a compiled graph."""
+        layers: list[Tensor] = []
+        with ExitStack() as hooks:
+            for block in self.blocks if wanted else ():
+                hooks.enter_context(
+                    block.register_forward_pre_hook(lambda _, inputs: layers.append(inputs[0]))
+                )
+            yield layers
+
+    def _bounds(self, tokens: Tokens) -> dict[str, Any]:
+        """The model's argument that says where the examples of its one row end."""
+        lengths = tokens.mask.sum(1)
+        offsets = to_device(functional.pad(lengths.cumsum(0), (1, 0)), self.device)
+        return {"example_bounds": Bounds(offsets, int(lengths.min()), int(lengths.max()))}
+
+    def _packed_mask(self, packing: Packing, family: Family) -> dict[str, Any]:
+        """The model's argument that lets a token attend within its own example only."""
+        examples = to_device(packing.examples, self.device)
+        attends = examples[:, None, :, None] == examples[:, None, None, :]  # [R, 1, T, T]
+        return {"attention_mask": attends.tril() if family.causal else attends}
+
+    @contextmanager
+    def _finishing_only(self, slots: Tensor | None) -> Iterator[list[nn.Module]]:
+        """After its attention, the last block works on these slots alone, since the head reads no other.
+
+        The list stays empty if that block did not run, as under Theseus.
+        """
+        cuts: list[nn.Module] = []
+        if slots is None:
+            yield cuts
+            return
+
+        def select(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            cuts.append(module)
+            return tuple(states.flatten(0, 1).index_select(0, slots).unsqueeze(1) for states in inputs)
+
+        with self.blocks[-1].get_submodule(self._known_family.tail or "").register_forward_pre_hook(select):
+            yield cuts
+
+    def _on_device(self, **tensors: Tensor | None) -> dict[str, Tensor]:
+        if not takes_token_types(self.model.config):
+            tensors.pop("token_type_ids", None)
+        return {
+            name: to_device(tensor, self.device) for name, tensor in tensors.items() if tensor is not None
+        }

@@ -1,0 +1,1 @@
+"""The transforms that make a student of a checkpoint."""

@@ -1,0 +1,109 @@
+"""A paired bootstrap over seeds and dev examples.
+
+R resamples, S seeds, E examples. A resample is a column of counts, so a metric is a few matrix products.
+scipy.stats.bootstrap cannot cross two samples in this way.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from kdbench.report.stats.intervals import LEVEL
+
+RESAMPLES = 1000
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Resamples:
+    """The same resamples of one dev set, for every run that was scored on it."""
+
+    metric: str
+    labels: Array  # [E]
+
+    @cached_property
+    def counts(self) -> Array:
+        """[E, R]: how often each example is drawn."""
+        size, generator = len(self.labels), np.random.default_rng(0)
+        draws = [np.bincount(generator.integers(size, size=size), minlength=size) for _ in range(RESAMPLES)]
+        return np.array(draws, dtype=np.float32).T.copy()
+
+    def scores(self, predictions: Array) -> Array:
+        """[S, E] -> [S, R]. For the metric `mean`, `predictions` are each example's own score."""
+        with np.errstate(all="ignore"):
+            if self.metric in ("mean", "accuracy"):
+                right = predictions if self.metric == "mean" else predictions == self.labels
+                scores = right.astype(np.float32) @ self.counts / np.float64(len(self.labels))
+            elif self.metric == "pearson":
+                scores = self._pearson(predictions)
+            elif self.metric == "spearman":
+                scores = np.array([self._spearman(own) for own in predictions])
+            else:
+                scores = self._of_classes(predictions)
+        return np.asarray(np.nan_to_num(scores, posinf=0, neginf=0))
+
+    def _of_classes(self, predictions: Array) -> Array:
+        classes = np.arange(max(2, self.labels.max() + 1, predictions.max() + 1))[:, None, None]
+        is_said, is_true = predictions == classes, self.labels == classes  # [C, S, E], [C, 1, E]
+        marks = np.concatenate([is_said & is_true, is_said, is_true], 1).astype(np.float32)
+        tallies = (marks.reshape(-1, len(self.labels)) @ self.counts).reshape(*marks.shape[:2], -1)
+        hits, said, true = np.split(tallies.astype(np.float64), [len(predictions), -1], 1)  # each [C, S, R]
+        if self.metric == "matthews":
+            total = float(len(self.labels))
+            spread = (total**2 - np.square(said).sum(0)) * (total**2 - np.square(true).sum(0))
+            return np.asarray((total * hits.sum(0) - (said * true).sum(0)) / np.sqrt(spread))
+        f1 = np.nan_to_num(2 * hits / (said + true))
+        return np.asarray(f1[1] if self.metric == "f1" else f1.sum(0) / (said + true > 0).sum(0))
+
+    def _pearson(self, predictions: Array) -> Array:
+        ours, theirs = (stats.zscore(values.astype(np.float64), -1) for values in (predictions, self.labels))
+
+        def mean(values: Array) -> Array:
+            return np.asarray(values.astype(np.float32) @ self.counts / np.float64(len(self.labels)))
+
+        x, y = mean(ours), mean(theirs)
+        return np.asarray(
+            (mean(ours * theirs) - x * y) / np.sqrt((mean(ours**2) - x**2) * (mean(theirs**2) - y**2))
+        )
+
+    def _spearman(self, predictions: Array) -> Array:
+        ours = self._ranks(predictions)
+        weighted = ours * self.counts
+        theirs, their_spread = self._label_ranks
+        products = np.einsum("er,er->r", weighted, theirs)
+        return np.asarray(products / np.sqrt(np.einsum("er,er->r", weighted, ours) * their_spread))
+
+    @cached_property
+    def _label_ranks(self) -> tuple[Array, Array]:
+        ranks = self._ranks(self.labels)
+        return ranks, (self.counts * ranks**2).sum(0, dtype=np.float64)
+
+    def _ranks(self, values: Array) -> Array:
+        """[E] -> [E, R]: twice each example's centred rank within each resample. Ties share theirs."""
+        order = np.argsort(values)
+        below = np.zeros((len(values) + 1, RESAMPLES), np.float32)  # the draws before each sorted position
+        np.cumsum(self.counts[order], 0, out=below[1:])
+        below -= len(values) / 2
+        return np.asarray(
+            below[values[order].searchsorted(values)] + below[values[order].searchsorted(values, "right")]
+        )
+
+
+def difference_interval(
+    ours: Array, our_seeds: Sequence[int], theirs: Array, their_seeds: Sequence[int]
+) -> tuple[float, float]:
+    """The 95% interval of the difference of two `scores` [S, R]. Equal lists of seeds are drawn in pairs."""
+    generator = np.random.default_rng(1)
+    drawn = generator.integers(len(ours), size=ours.shape)
+    is_paired = list(our_seeds) == list(their_seeds)
+    their_drawn = drawn if is_paired else generator.integers(len(theirs), size=theirs.shape)
+    differences = np.take_along_axis(ours, drawn, 0).mean(0) - np.take_along_axis(
+        theirs, their_drawn, 0
+    ).mean(0)
+    low, high = np.quantile(differences, [LEVEL / 2, 1 - LEVEL / 2])
+    return float(low), float(high)

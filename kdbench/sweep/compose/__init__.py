@@ -1,0 +1,1 @@
+"""Turns overrides into one typed config."""

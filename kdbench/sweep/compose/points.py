@@ -1,0 +1,31 @@
+"""A point of a sweep: one unresolved config, and the choices that gave it."""
+
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from kdbench.sweep.compose.axes import Axis, spell
+from kdbench.sweep.compose.composer import Tree
+
+Choice = tuple[Axis, Any]  # an axis at one of its values
+
+
+@dataclass(frozen=True)
+class Point:
+    tree: Tree  # unresolved; parts of it are shared with other points
+    choices: tuple[Choice, ...]
+    stands_alone: bool = True  # its choices alone would make its sweep file give just this point
+
+    def overrides(self, left_out: Collection[str] = ()) -> list[str]:
+        """What gives this point alone."""
+        own = [axis.override(value) for axis, value in self.choices if axis.key not in ("case", *left_out)]
+        return own if self.stands_alone else [*own, "sweep.grid=false"]
+
+    @property
+    def varied(self) -> dict[str, Any]:
+        return {axis.key: value for axis, value in self.choices if len(axis.values) > 1 or axis.key == "case"}
+
+
+def spelled(settings: dict[str, Any]) -> str:
+    return shlex.join(f"{key}={spell(value)}" for key, value in settings.items())

@@ -1,0 +1,1 @@
+"""Runs a plan through Hydra: its stages in turn, and their runs in waves."""

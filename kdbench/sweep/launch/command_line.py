@@ -1,0 +1,66 @@
+"""From the words that the user typed to overrides in Hydra's grammar, which is how commands are stored."""
+
+import shlex
+from collections.abc import Sequence
+from functools import cache
+from itertools import islice, product
+
+from kdbench.console import log
+from kdbench.errors import UserError
+from kdbench.escaping import override
+from kdbench.sweep.compose.axes import grammar
+from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.names import TEXT_KEYS, TITLE_KEYS, readings
+from kdbench.sweep.launch.app import asks_for_sweep
+from kdbench.sweep.launch.hydra_keys import check_hydra_keys
+from kdbench.sweep.planning.plan import plan
+
+_MOST_TRIALS = 32
+
+
+def read_overrides(words: Sequence[str], library: Library, multirun: bool) -> list[str]:
+    """Where a name can be read in several ways, the first with which the command can be planned counts."""
+
+    @cache
+    def is_sweep() -> bool:
+        others = [word for word in words if _key(word) not in TEXT_KEYS]
+        return multirun or asks_for_sweep(likeliest_overrides(others, multirun), library)
+
+    choices = [readings(word, is_sweep) for word in words]
+    overrides = [own[0] for own in choices]
+    for warning in (*check_hydra_keys(overrides, library), *_renamed_titles(overrides)):
+        log.warning(warning)
+    doubtful = [_key(own[0]) for own in choices if len(own) > 1]
+    if not doubtful:
+        return overrides
+    refused_elsewhere = []
+    for reading in islice(product(*choices), _MOST_TRIALS):
+        try:
+            plan([*reading, "dry_run=true"], library)
+        except UserError as error:
+            refused_elsewhere += [] if any(key in str(error) for key in doubtful) else [reading]
+        else:
+            return list(reading)
+    # The reading whose refusal will name the true mistake.
+    return list(refused_elsewhere[0]) if refused_elsewhere else overrides
+
+
+def likeliest_overrides(words: Sequence[str], multirun: bool) -> list[str]:
+    """Without a look at the data."""
+    return [readings(word, lambda: multirun)[0] for word in words]
+
+
+def _renamed_titles(overrides: Sequence[str]) -> list[str]:
+    found = []
+    for word in (word for word in overrides if _key(word) in TITLE_KEYS):
+        value, text = grammar(word).value(), word.partition("=")[2]
+        if isinstance(value, int | float) and str(value) != text:
+            found.append(
+                f"{shlex.quote(word)} is read as the number {value}. "
+                f"To keep it as it is, write {override(_key(word), text)}."
+            )
+    return found
+
+
+def _key(word: str) -> str:
+    return word.partition("=")[0].lstrip("+")

@@ -1,0 +1,63 @@
+"""The best point of each search, by the stored dev scores alone."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from kdbench.console import log
+from kdbench.runs.completeness import incomplete_splits, marked
+from kdbench.runs.manifest import Pick
+from kdbench.runs.store import Store, dev_score
+from kdbench.sweep.compose.points import Choice, Point, spelled
+from kdbench.sweep.planning.plan import Stage
+from kdbench.sweep.search.stages import Search
+
+
+def make_picks(stage: Stage, store: Store, picks: dict[Search, tuple[Choice, ...]]) -> list[Pick]:
+    """Adds to `picks`, where a search has any finished point."""
+    records = []
+    for search, members in stage.members.items():
+        if not members:  # nothing varies, or the teacher is used as it is
+            picks[search] = ()
+            continue
+        record, choices = _pick(search, members, store)
+        records.append(record)
+        which = f"{stage.outline.name}{f' for {spelled(search.group)}' if search.group else ''}"
+        if choices is None:
+            log.warning(f"no run of the stage {which} finished, so the stages after it are not run.")
+            continue
+        picks[search] = choices
+        if record.tried > 1:
+            result = store.run(record.runs[0]).result()
+            score = marked(f"dev {record.score:.4f}", incomplete_splits(result) if result else ())
+            best = f"{spelled(record.settings or {})} ({score})"
+            log.info(f"The best of {record.finished} in {which}: {best}")
+        if record.finished < record.tried:
+            log.warning(
+                f"the pick of the stage {which} is among only {record.finished} of its {record.tried} "
+                "points, since the others failed. It may change when they finish."
+            )
+    return records
+
+
+def _pick(
+    search: Search, members: list[tuple[Point, str]], store: Store
+) -> tuple[Pick, tuple[Choice, ...] | None]:
+    by_settings: dict[str, list[tuple[Point, str]]] = defaultdict(list)
+    for point, run in members:
+        by_settings[repr([(axis.key, value) for axis, value in search.searched(point)])].append((point, run))
+    # Points that differ only in a knob with no effect are one.
+    points: dict[tuple[str, ...], Point] = {}
+    for own in by_settings.values():
+        points.setdefault(tuple(run for _, run in own), own[0][0])
+    scores = {}
+    for runs in points:
+        results = list(filter(None, (store.run(run).result() for run in runs)))
+        if len(results) == len(runs):
+            scores[runs] = fmean(map(dev_score, results))
+    best = max(scores, key=lambda runs: scores[runs], default=())
+    choices = search.searched(points[best]) if best else None
+    settings = None if choices is None else {axis.key: value for axis, value in choices}
+    counts = {"tried": len(points), "finished": len(scores)}
+    return Pick(
+        group=search.group, **counts, settings=settings, runs=list(best), score=scores.get(best)
+    ), choices

@@ -1,0 +1,46 @@
+"""Downloads and tokenises all that a sweep needs."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from kdbench.models.metadata import read_blueprint
+from kdbench.models.sources import ModelSource, fetch
+from kdbench.runs.store import Store
+from kdbench.sweep.planning.plan import Plan
+from kdbench.tasks.tokenization import Encoder
+from kdbench.training.data.dataset import load_material
+from kdbench.training.spec import RunSpec
+
+
+def prefetch(plan: Plan) -> Iterator[str]:
+    """Names each thing as it is done. Planning has already read the data, the configs and the tokenizers."""
+    specs = [run.spec for run in plan.runs]
+    roles = {source: role for spec in specs for role, source in _models(spec).items()}
+    roles |= {spec.augmentation.source: "augmentation" for spec in specs if spec.augmentation}
+    for source, role in roles.items():
+        fetch(source, f"{role}.checkpoint")
+        yield f"the weights of {source.checkpoint}"
+    yield from tokenize(specs)
+
+
+def tokenize(specs: Iterable[RunSpec]) -> list[str]:
+    """Stores each model's tokens of each data set, which jobs that start together would all make."""
+    done: dict[object, str] = {}
+    for spec in specs:
+        length, span = spec.training.max_length, spec.data.task.span
+        for role, source in _models(spec).items():
+            key = (source, spec.data_digest, spec.unlabeled and spec.unlabeled.digest, length, span)
+            if key not in done:
+                # Augmenting needs no network but much arithmetic, so it is left to the nodes.
+                data = load_material(spec.model_copy(update={"augmentation": None}), torch.device("cpu"))
+                encoder = Encoder(read_blueprint(source, f"{role}.checkpoint").tokenizer, length, span)
+                for split in data.splits.values():
+                    encoder.stored(split, source.version, Store(spec.context.output_dir).cache)
+                done[key] = f"{data.task.name} in up to {length} tokens of {source.checkpoint}"
+    return list(done.values())
+
+
+def _models(spec: RunSpec) -> dict[str, ModelSource]:
+    sources = {spec.role: spec.model.source} | ({"teacher": spec.teacher.source} if spec.teacher else {})
+    return {role: source for role, source in sources.items() if source}

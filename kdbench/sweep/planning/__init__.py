@@ -1,0 +1,1 @@
+"""Turns the points of a sweep into checked run specs."""

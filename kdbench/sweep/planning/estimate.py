@@ -1,0 +1,225 @@
+"""What a plan will cost in disk and time, roughly."""
+
+import copy
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import ceil
+
+import torch
+
+from kdbench.console import counted, size_in_words
+from kdbench.errors import UserError
+from kdbench.launchers.slots import divide_machine
+from kdbench.models.loading import count_parameters
+from kdbench.models.metadata import Blueprint, read_blueprint
+from kdbench.models.sources import ModelSource
+from kdbench.sweep.planning.plan import Plan
+from kdbench.tasks.data import TaskData
+from kdbench.tasks.tokenization import Encoder
+from kdbench.training.backend.devices import AUTOCAST, choose_device, make_current
+from kdbench.training.backend.matmul import limit_kept_kernels, use_default_products, use_onednn_if_faster
+from kdbench.training.settings import Hardware
+from kdbench.training.setup import why_live
+from kdbench.training.spec import RunSpec
+
+_SAMPLED_ROWS = 300
+_BYTES_PER_WEIGHT, _BYTES_IN_CHECKPOINTS = 4, 36  # three checkpoints, each with Adam's two moments
+_BYTES_PER_PREDICTION, _BYTES_PER_RUN = 40, 50_000
+# The share of the matmul rate that a whole step reaches. The GPU's is a guess.
+_CPU_EFFICIENCY, _GPU_EFFICIENCY = 0.5, 0.2
+# A GPU is no faster than the host issues operators. A block takes about this many, at a guessed price.
+_OPERATORS_TO_TRAIN, _OPERATORS_TO_RUN, _SECONDS_PER_OPERATOR = 90, 30, 15e-6
+_SECONDS_PER_RUN = 2
+_GPU_MATMUL_SIZE = 4096  # enough for its full rate
+
+
+@dataclass(frozen=True)
+class _Size:
+    parameters: int
+    in_blocks: int
+    layers: int
+
+
+@dataclass(frozen=True)
+class _Work:
+    """Of one run."""
+
+    flops: float  # in the linear layers
+    operators: float  # in the steps
+
+
+def disk_warnings(plan: Plan) -> list[str]:
+    needed, free = disk_needed(plan), shutil.disk_usage(plan.store.root).free
+    if needed is None or needed <= free:
+        return []
+    return [
+        f"the runs need about {size_in_words(needed)}, but {plan.store.root} has only {size_in_words(free)} "
+        "free. Set keep=best or keep=none, or name another output_dir."
+    ]
+
+
+def disk_needed(plan: Plan) -> int | None:
+    """Without the teacher cache, which uses only what is free. None if a model or the data is unknown."""
+    if plan.skipped:
+        return None
+    specs = [run.spec for run in plan.pending]
+    kept = {
+        spec.keep_group or spec.id: spec
+        for spec in specs
+        if spec.role == "teacher" or spec.context.keep != "none"
+    }
+    weights = sum(_BYTES_PER_WEIGHT * _trained(spec).parameters for spec in kept.values())
+    scored = sum(len(split) for spec in specs for split in _rows(plan, spec).scored.values())
+    largest = max((_trained(spec).parameters for spec in specs), default=0)
+    at_once = min(len(specs), _runs_at_once(specs[0])) if specs else 0
+    return (
+        weights
+        + _BYTES_PER_PREDICTION * scored
+        + _BYTES_PER_RUN * len(specs)
+        + _BYTES_IN_CHECKPOINTS * largest * at_once
+    )
+
+
+def describe_costs(plan: Plan) -> Iterator[str]:
+    if (needed := disk_needed(plan)) is None:
+        yield "Disk and time: not known without the models and the data"
+        return
+    if not (specs := [run.spec for run in plan.pending]):
+        return
+    free, context = shutil.disk_usage(plan.store.root).free, specs[-1].context
+    yield (
+        f"Disk: about {size_in_words(needed)} with keep={context.keep}, and up to "
+        f"{context.cache.budget_gb:g} GB of teacher cache; {size_in_words(free)} is free"
+    )
+    device, work = _device_here(context.hardware), list(_work(plan, specs))
+    limit_kept_kernels(device, context.hardware)
+    use_onednn_if_faster(device, context.hardware, context.speed, _blueprint(specs[-1]).shape().width)
+    rate = _matmul_rate(device, AUTOCAST[context.hardware.precision] or torch.float32)
+    use_default_products(device, context.hardware)
+    on_gpu = device.type != "cpu"
+    efficiency, price = (_GPU_EFFICIENCY, _SECONDS_PER_OPERATOR) if on_gpu else (_CPU_EFFICIENCY, 0)
+    times = [(run.flops / (rate * efficiency), run.operators * price) for run in work]
+    seconds, flops = sum(map(max, times)) + _SECONDS_PER_RUN * len(specs), sum(run.flops for run in work)
+    yield f"Time: about {_duration(seconds)} on {'one GPU' if on_gpu else 'the CPU'} of this machine"
+    yield (
+        f"  from {flops / 1e12:,.1f} TFLOP in the models' linear layers, at {efficiency:.0%} "
+        f"of the {rate / 1e9:,.0f} GFLOP/s just measured. Terms, and an uncached teacher, add to that"
+    )
+    if waiting := sum(issuing > computing for computing, issuing in times):
+        yield (
+            f"  In {counted(waiting, 'run')} the GPU will wait for the host, which needs about "
+            f"{1000 * _OPERATORS_TO_TRAIN * price:.1f} ms a layer and batch; the time allows for that. "
+            "With hardware.runs_per_gpu, several runs share a GPU"
+        )
+
+
+def _device_here(hardware: Hardware) -> torch.device:
+    """The CPU where the GPU is missing, as on a cluster's login node."""
+    try:
+        device = choose_device(hardware)
+    except UserError:
+        return torch.device("cpu")
+    make_current(device)
+    return device
+
+
+def _work(plan: Plan, specs: list[RunSpec]) -> Iterator[_Work]:
+    """Six operations a weight and token in training, and two in a forward pass."""
+    cached = Counter[object]()
+    for spec in specs:
+        data, size = _rows(plan, spec), _trained(spec)
+        inputs, length = _inputs_per_row(_blueprint(spec), data, spec.training.max_length)
+        length = spec.training.max_length if spec.padding == "include" else length
+        copies = spec.augmentation.copies * len(data.task.text_columns) if spec.augmentation else 0
+        rows = ceil(
+            inputs * (len(data.train) * (1 + copies) + (spec.unlabeled.rows if spec.unlabeled else 0))
+        )
+        phases = [spec.training, *(phase.of(spec.training) for phase in spec.phases.values())]
+        epochs = sum(phase.total_steps(rows) / phase.steps_per_epoch(rows) for phase in phases)
+        scorings = ceil(epochs / (1 if spec.training.select == "best" else spec.context.log.score_every))
+        flops = (
+            size.in_blocks * length * (6 * epochs * rows + 2 * scorings * inputs * len(data.scored["dev"]))
+        )
+        operators = _OPERATORS_TO_TRAIN * size.layers  # a batch
+        if spec.teacher:
+            teacher = _size(spec.teacher.source, None, False)
+            one_pass = 2 * teacher.in_blocks * length * rows
+            key = (str(spec.teacher.identity()), spec.data_digest, spec.method, rows)
+            is_live = why_live(spec, rows) is not None
+            flops += one_pass * (epochs if is_live else not cached[key])
+            operators += _OPERATORS_TO_RUN * teacher.layers * is_live
+            cached[key] += 1
+        yield _Work(flops, operators * epochs * ceil(rows / spec.training.batch_size))
+
+
+@lru_cache(maxsize=256)
+def _inputs_per_row(blueprint: Blueprint, data: TaskData, max_length: int) -> tuple[float, float]:
+    """Windows, or 1; and the tokens of each."""
+    train = data.train
+    texts = [
+        train.table["texts"][row].as_py() for row in range(0, len(train), ceil(len(train) / _SAMPLED_ROWS))
+    ]
+    lengths = Encoder(blueprint.tokenizer, max_length, data.task.span).in_memory(texts).lengths
+    return len(lengths) / len(texts), float(lengths.mean())
+
+
+def _rows(plan: Plan, spec: RunSpec) -> TaskData:
+    return plan.planner.maker.inputs.rows_by_digest[spec.data_digest]
+
+
+def _source(spec: RunSpec) -> ModelSource:
+    source = spec.model.source or (spec.teacher.source if spec.teacher else None)
+    assert source is not None
+    return source
+
+
+def _blueprint(spec: RunSpec) -> Blueprint:
+    return read_blueprint(_source(spec), f"{spec.role}.checkpoint")
+
+
+def _trained(spec: RunSpec) -> _Size:
+    return _size(
+        _source(spec), len(spec.model.blocks) if spec.model.blocks else None, spec.data.task.span is not None
+    )
+
+
+@lru_cache(maxsize=256)
+def _size(source: ModelSource, layers: int | None, spans: bool) -> _Size:
+    blueprint = read_blueprint(source, "student.checkpoint")
+    config = copy.deepcopy(blueprint.config)
+    if layers:
+        config.num_hidden_layers = layers
+    cut = replace(blueprint, config=config)
+    return _Size(
+        count_parameters(cut, spans), count_parameters(cut, spans, embeddings=False), config.num_hidden_layers
+    )
+
+
+def _runs_at_once(spec: RunSpec) -> int:
+    context = spec.context
+    if context.cluster.gpus is not None:
+        jobs = context.cluster.max_parallel or 32  # few users get more of a cluster
+        return jobs * context.slots.runs_per_gpu
+    is_local = "slots" in context.config["hardware"]  # only `hardware=local` has the key
+    return len(divide_machine(context.hardware, context.slots)) if is_local else 1
+
+
+def _matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
+    size, times = (1024 if device.type == "cpu" else _GPU_MATMUL_SIZE), []
+    square = torch.ones(size, size, device=device, dtype=dtype)
+    for _ in range(5):
+        started = time.perf_counter()
+        (square @ square)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    return 2 * size**3 / min(times)
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -1,0 +1,146 @@
+"""Finds the models and the data of a sweep, each once. A dry run goes on without those it cannot get."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kdbench.console import counted
+from kdbench.digests import digest_file, digest_values
+from kdbench.errors import UnavailableError, UserError
+from kdbench.models.masked_lm import require_masked_lm
+from kdbench.models.metadata import Blueprint, read_blueprint
+from kdbench.models.sources import ModelSource, pin
+from kdbench.sweep.compose.config import Config
+from kdbench.tasks.augment.glove import WordVectors
+from kdbench.tasks.config import DataSpec, TaskConfig
+from kdbench.tasks.data import TaskData, load_task, load_unlabeled
+from kdbench.tasks.split import Split, shared_rows
+from kdbench.tasks.table.config import Reading, TableTask
+from kdbench.tasks.table.task import Remarks, table_task, unlabeled_file, unread_task
+from kdbench.training.spec import AugmentSpec, UnlabeledSpec
+
+Found = TypeVar("Found")
+
+_GLOVE_LINES_CHECKED = 100
+
+
+@dataclass(frozen=True)
+class PlannedData:
+    spec: DataSpec
+    digest: str
+    rows: TaskData | None  # None in a dry run that cannot get them
+
+    @property
+    def has_known_labels(self) -> bool:
+        return self.rows is not None or not self.spec.task.tables
+
+
+@dataclass
+class Inputs:
+    cache_dir: Path
+    dry_run: bool
+    skipped: list[str] = field(default_factory=list)  # the checks that a dry run could not make
+    remarks: Remarks = field(default_factory=Remarks)
+    rows_by_digest: dict[str, TaskData] = field(default_factory=dict)
+    _found: dict[Hashable, Any] = field(default_factory=dict)
+
+    def model(self, checkpoint: str, revision: str | None, key: str) -> tuple[ModelSource, Blueprint | None]:
+        blueprint = self._once(
+            (checkpoint, revision),
+            lambda: read_blueprint(pin(checkpoint, revision, key), key),
+            f"the layers, tokenizer and head of {checkpoint}",
+        )
+        if blueprint is None:
+            return ModelSource(
+                checkpoint=checkpoint, folder=Path(), version=f"{checkpoint}@{revision}", on_hub=True
+            ), None
+        return blueprint.source, blueprint
+
+    def data(self, config: Config) -> PlannedData:
+        folder = Path(config.data_dir) if config.data_dir else None
+        task = self._task(config.task)
+        spec = DataSpec(task=task, data_dir=folder, max_train=config.max_train, max_eval=config.max_eval)
+        if folder and task.files and not task.files.bundled and not folder.is_dir():
+            raise UserError(
+                f"data_dir: {folder} is not a folder. Set data_dir (or KDBENCH_DATA) to the folder "
+                f"that holds {task.files.folder}/, or to null for the Hugging Face hub."
+            )
+        key = spec.model_dump_json()
+        rows = self._once(key, lambda: self._load(spec), f"the rows of {task.name}")
+        return PlannedData(spec, rows.digest if rows else digest_values(key), rows)
+
+    def unlabeled(self, config: Config, data: PlannedData) -> UnlabeledSpec | None:
+        if (name := config.task.unlabeled) is None:
+            return None
+        reading = config.task.reading if isinstance(config.task, TableTask) else Reading()
+
+        def find() -> UnlabeledSpec | None:
+            if data.rows is None:
+                return None
+            file = None
+            if name != "rest":
+                file = unlabeled_file(name, data.spec.task, reading, self.cache_dir, self.remarks)
+            rows = load_unlabeled(data.spec, file, self.cache_dir)
+            if file:
+                self._warn_of_shared_rows("task.unlabeled", rows, data.rows)
+            return UnlabeledSpec(file=file, digest=rows.digest, rows=len(rows))
+
+        found = self._once((name, reading, data.spec.model_dump_json()), find, f"the rows of {name}")
+        return found or UnlabeledSpec(file=None, digest=name)
+
+    def augmentation(self, config: Config, task: TaskConfig) -> AugmentSpec | None:
+        if not config.augment:
+            return None
+        if task.span:
+            raise UserError(f"augment: new words would spoil the answers of {task.name}. Set augment=false.")
+        options, key = config.augmentation, "augmentation.checkpoint"
+        source, blueprint = self.model(options.checkpoint, options.revision, key)
+        if blueprint:
+            require_masked_lm(blueprint, key)
+        if glove := Path(options.glove) if options.glove else None:
+            self._once(glove, lambda: WordVectors(glove, _GLOVE_LINES_CHECKED), "")
+        return AugmentSpec(
+            **options.model_dump(include={"candidates", "p", "seed"}),
+            source=source,
+            copies=options.copies or task.augment_copies,
+            glove=glove,
+            glove_digest=digest_file(glove) if glove else None,
+        )
+
+    def _task(self, keys: TaskConfig | TableTask) -> TaskConfig:
+        if isinstance(keys, TaskConfig):
+            return keys.model_copy(update={"unlabeled": None})  # those rows are the student's alone
+        found = self._once(keys, lambda: table_task(keys, self.cache_dir, self.remarks), "the columns")
+        return found or unread_task(keys)
+
+    def _load(self, spec: DataSpec) -> TaskData:
+        data = load_task(spec, self.cache_dir)
+        self.rows_by_digest[data.digest] = data
+        if spec.task.tables:
+            counts = (f"{len(split):,} {name}" for name, split in data.splits.items())
+            limits = [f"{key}={limit}" for key in ("max_train", "max_eval") if (limit := getattr(spec, key))]
+            under = f", with {' and '.join(limits)}" if limits else ""
+            self.remarks.notes.append(f"rows in use: {', '.join(counts)}{under}")
+            self._warn_of_shared_rows("task.train", data.train, data)
+        return data
+
+    def _warn_of_shared_rows(self, key: str, train: Split, data: TaskData) -> None:
+        for name, split in data.scored.items():
+            if shared := shared_rows(train, split):
+                self.remarks.warnings.append(
+                    f"{key} and {name} share texts: {counted(shared, 'row')} of the {len(split):,} in "
+                    f"{name}. The {name} scores may be too high. Remove the duplicates."
+                )
+
+    def _once(self, key: Hashable, find: Callable[[], Found], check: str) -> Found | None:
+        if key not in self._found:
+            try:
+                self._found[key] = find()
+            except UnavailableError as error:
+                if not self.dry_run:
+                    raise
+                self._found[key] = None
+                self.skipped.append(f"{check} ({error})")
+        found: Found | None = self._found[key]
+        return found

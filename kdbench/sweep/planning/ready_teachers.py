@@ -1,0 +1,204 @@
+"""How a ready teacher is read, and whether that holds on a sample of the task before any student learns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from kdbench.escaping import override
+from kdbench.models.agreement import Array, beats_chance, check_agreement, is_clearly_right
+from kdbench.models.feature_model import Network
+from kdbench.models.fresh_heads import head_biases, shows_training
+from kdbench.models.heads import (
+    FINE_TUNE_IT,
+    append_sigmoid,
+    check_span_head,
+    has_sigmoid,
+    output_layer,
+    output_order,
+    untrained_head,
+)
+from kdbench.models.loading import count_parameters, load_classifier
+from kdbench.models.metadata import Blueprint, read_blueprint
+from kdbench.sweep.planning.inputs import PlannedData
+from kdbench.tasks.config import TaskConfig
+from kdbench.tasks.data import TaskData
+from kdbench.tasks.split import joined
+from kdbench.tasks.tokenization import Encoder
+from kdbench.training.spec import TeacherSpec
+
+# This may run on a login node. A good teacher is let go after one round, and none gets more than these.
+_ROWS_PER_ROUND, _MOST_ROWS, _MOST_FLOPS = 32, 256, 4e12
+_QUESTIONS = 4
+_ROWS_TO_CONVICT = 100  # of having learnt nothing
+
+_checked: dict[tuple[object, ...], list[str]] = {}
+
+
+@dataclass
+class _Sample:
+    """What the teacher has read so far, round by round."""
+
+    labels: list[float] = field(default_factory=list)
+    rounds: list[Tensor] = field(default_factory=list)  # the logits, each [B, C]
+    read: list[Tensor] = field(default_factory=list)  # by the output layer, each [B, D] or [tokens, D]
+
+    @property
+    def scored(self) -> tuple[Array, Array]:
+        return torch.cat(self.rounds).numpy(), np.array(self.labels)
+
+
+def plan_ready_teacher(
+    blueprint: Blueprint, data: PlannedData, given: tuple[str, ...] | None, notes: list[str]
+) -> TeacherSpec:
+    """`given` is `teacher.labels`. A reading that the user might not expect is added to `notes`."""
+    source, task = blueprint.source, data.spec.task
+    if task.span:
+        check_span_head(blueprint)
+        return TeacherSpec(source=source, outputs=(0, 1))
+    outputs, sigmoid = output_order(blueprint, task.labels, given), None
+    if task.labels and blueprint.config.num_labels == 1:
+        low, high = (task.labels[outputs.index(side)] for side in (0, 1))
+        notes.append(
+            f"The one output of {source.checkpoint} is read as the log-odds of the class {high}. "
+            f"Set {override('teacher.labels', [high, low])} for the other way round."
+        )
+    elif task.labels is None and has_sigmoid(blueprint.config):
+        sigmoid = (0.0, 1.0)
+        if data.rows and ((scores := data.rows.train.labels).min() < 0 or scores.max() > 1):
+            sigmoid = (float(scores.min()), float(scores.max()))
+        notes.append(
+            f"The output of {source.checkpoint} goes through a sigmoid, as its config says, to give scores "
+            f"from {sigmoid[0]:g} to {sigmoid[1]:g}."
+        )
+    return TeacherSpec(source=source, outputs=outputs, sigmoid=sigmoid)
+
+
+def check_ready_teacher(teacher: TeacherSpec, task: TaskConfig, data: TaskData, max_length: int) -> list[str]:
+    """Refuses a head that is fresh, or that is clearly read the wrong way. Gives warnings."""
+    if (key := (teacher, task.labels, data.digest, max_length)) not in _checked:
+        with torch.random.fork_rng([]), torch.no_grad():
+            _checked[key] = list(_check(teacher, task, data, max_length))
+    return _checked[key]
+
+
+def _check(teacher: TeacherSpec, task: TaskConfig, data: TaskData, max_length: int) -> Iterator[str]:
+    source, spans = teacher.source, task.span is not None
+    blueprint = read_blueprint(source, "teacher.checkpoint")
+    assert teacher.outputs is not None
+    model = load_classifier(
+        blueprint, source.folder, task.labels, spans=spans, trained_outputs=teacher.outputs
+    )
+    layer = output_layer(model)
+    if teacher.sigmoid:
+        append_sigmoid(model, *teacher.sigmoid)
+    sample, is_trained = _Sample(), False
+    for _ in _read(Network(model).eval(), layer, blueprint, task, data, max_length, sample):
+        is_trained = is_trained or _shows_training(model, layer, blueprint, task, sample)
+        if is_trained and (spans or is_clearly_right(*sample.scored)):
+            break
+    if not is_trained:
+        yield _doubt_training(model, source.checkpoint, sample, spans)
+    if not spans:
+        check_agreement(source.checkpoint, *sample.scored, task.labels, teacher.outputs)
+        yield from list(_misfits(blueprint, task, *sample.scored)) or _idle(blueprint, task, *sample.scored)
+
+
+def _read(
+    network: Network,
+    layer: nn.Linear,
+    blueprint: Blueprint,
+    task: TaskConfig,
+    data: TaskData,
+    max_length: int,
+    sample: _Sample,
+) -> Iterator[None]:
+    """Adds a round of rows to the sample at each turn. A test split is never among them."""
+    rows, spans = joined(data.scored["dev"], data.train), task.span is not None
+    chosen = _choose(rows.labels, task.labels is not None)[: _QUESTIONS if spans else _MOST_ROWS]
+    encoder = Encoder(blueprint.tokenizer, max_length, task.span)
+    tokens_left = _MOST_FLOPS / (2 * count_parameters(blueprint, spans, embeddings=False))
+    entering: list[Tensor] = []
+    with layer.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
+        for own in np.split(chosen, range(_ROWS_PER_ROUND, len(chosen), _ROWS_PER_ROUND)):
+            inputs = encoder.in_memory([rows.table["texts"][int(row)].as_py() for row in own])
+            tokens = inputs.tokens(torch.arange(min(len(inputs), _ROWS_PER_ROUND)))
+            sample.rounds.append(network(tokens).logits)
+            sample.labels += rows.labels[own].tolist()
+            read = entering.pop()
+            if read.ndim == 3:  # every token, of which a decoder's head keeps the last
+                last = torch.arange(len(read)), tokens.mask.sum(1) - 1
+                read = read[tokens.mask] if spans else read[last]
+            sample.read.append(read)
+            yield
+            if (tokens_left := tokens_left - int(tokens.mask.sum())) <= 0:
+                return
+
+
+def _choose(labels: Array, by_class: bool) -> Array:
+    """All rows in a fixed random order. The classes take turns, so that a rare one counts too."""
+    order = np.random.RandomState(0).permutation(len(labels))
+    if not by_class:
+        return order
+    grouped = order[np.argsort(labels[order], kind="stable")]
+    turns = np.arange(len(labels)) - np.searchsorted(labels[grouped], labels[grouped])
+    return grouped[np.argsort(turns, kind="stable")]
+
+
+def _shows_training(
+    model: PreTrainedModel, layer: nn.Linear, blueprint: Blueprint, task: TaskConfig, sample: _Sample
+) -> bool:
+    weight, targets = layer.weight, torch.tensor(sample.labels).unsqueeze(1)
+    if task.labels and blueprint.config.num_labels == 1:
+        weight = weight[1:]  # its two rows are one and the same draw
+    elif task.labels:
+        targets = (targets == torch.arange(len(task.labels))).float()
+    drawn = weight * (len(layer.weight) / len(weight))  # `split_logit` has halved it
+    return shows_training(model, layer, drawn, torch.cat(sample.read), None if task.span else targets)
+
+
+def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, spans: bool) -> str:
+    """A head without a bias leaves fewer signs, so it is refused only if it is also no use."""
+    evidence = "its weights look like a fresh random draw"
+    if head_biases(model):
+        raise untrained_head(name, f"its biases are as they start, and {evidence}")
+    if not spans and len(sample.labels) >= _ROWS_TO_CONVICT and not beats_chance(*sample.scored):
+        raise untrained_head(name, f"{evidence}, and it does not beat chance")
+    return f"teacher.checkpoint: the head of {name} may never have been trained: {evidence}."
+
+
+def _idle(blueprint: Blueprint, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
+    """Of a teacher that knows nothing of the task, although no other order of its classes fits."""
+    predicted = set(logits.argmax(1))
+    if task.labels and len(predicted) == 1 and len(labels) >= _ROWS_PER_ROUND:
+        fault = f"puts all of {len(labels)} rows in the class {task.labels[predicted.pop()]}"
+    elif len(labels) >= _ROWS_TO_CONVICT and not beats_chance(logits, labels):
+        fault = f"is not clearly better than chance on {len(labels)} rows"
+    else:
+        return
+    name = blueprint.source.checkpoint
+    yield f"teacher.checkpoint: {name} {fault}, so it has little to teach. {FINE_TUNE_IT}"
+
+
+def _misfits(blueprint: Blueprint, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
+    """Of one output that ranks the rows well, but not on the scale that it is read on."""
+    name = blueprint.source.checkpoint
+    if blueprint.config.num_labels != 1 or not beats_chance(logits[:, -1:], labels):
+        return
+    if task.labels and len(set(logits.argmax(1))) == 1:
+        yield (
+            f"teacher.checkpoint: the one output of {name} is read as log-odds, and it puts all of "
+            f"{len(labels)} rows in the class {task.labels[logits[0].argmax()]}. {FINE_TUNE_IT}"
+        )
+    scores = logits[:, 0]
+    if not task.labels and (
+        np.square(scores - labels).mean() > labels.var() or scores.std() < labels.std() / 5
+    ):
+        yield (
+            f"teacher.checkpoint: {name} scores on another scale than the task. It gives {scores.min():.3g} "
+            f"to {scores.max():.3g} where the labels are {labels.min():.3g} to {labels.max():.3g}, so the "
+            f"student is pulled between the two. {FINE_TUNE_IT}"
+        )

@@ -1,0 +1,1 @@
+"""Which points a sweep has: its stages, grids and budget."""

@@ -1,0 +1,171 @@
+"""The points of one grid: the product of its axes, each applied to the methods that have it."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from typing import Any
+
+from kdbench.errors import UserError
+from kdbench.sweep.compose import knobs
+from kdbench.sweep.compose.axes import MAX_POINTS, Axis, too_many_points
+from kdbench.sweep.compose.composer import Library, Tree
+from kdbench.sweep.compose.points import Choice, Point
+from kdbench.sweep.search.budget import spread
+from kdbench.sweep.search.sweep_file import Conditional
+
+AnyAxis = Axis | Conditional
+
+
+@dataclass(frozen=True)
+class Grid:
+    files: tuple[Choice, ...]  # the sweep file and the preset
+    set_in_files: frozenset[str]  # their top-level keys
+    axes: Sequence[AnyAxis]
+    pinned: Sequence[Choice] = ()  # settled outside this grid: the case, a search's group, or a pick
+    stands_alone: bool = True
+    is_sampled: bool = True  # by `budget`. The stage after a search is not
+
+
+@dataclass
+class Expansion:
+    """Keeps what `check` needs to know of all the grids together."""
+
+    library: Library
+    count: int = 0
+    methods: dict[str, None] = field(default_factory=dict)
+    knobs: set[str] = field(default_factory=set)
+    used: dict[tuple[str | None, str], Axis | None] = field(default_factory=dict)  # None once it has applied
+    meanings: dict[tuple[object, ...], dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+
+    def points(self, grid: Grid) -> Iterator[Point]:
+        own = {axis.key for axis in grid.axes}
+        pinned_groups = [choice for choice in grid.pinned if choice[0].is_group and choice[0].key not in own]
+        for groups in combinations([axis for axis in grid.axes if isinstance(axis, Axis) and axis.is_group]):
+            chosen = (*grid.files, *pinned_groups, *groups)
+            tree, options = self.compose(chosen)
+            known = options | {axis.key: value for axis, value in grid.pinned if axis.key == "case"}
+            yield from self._of_method(grid, tree, options["method"], chosen, plain_axes(grid.axes, known))
+
+    def compose(self, groups: Sequence[Choice]) -> tuple[Tree, dict[str, Any]]:
+        return self.library.tree([axis.override(name) for axis, name in groups if name is not None])
+
+    def check(self) -> None:
+        for axis in filter(None, self.used.values()):
+            knobs.refuse_unused(axis, self.methods, self.knobs, self.library)
+        for (knob, *_), meanings in self.meanings.items():
+            knobs.refuse_mixed_meanings(str(knob), meanings)
+
+    def _of_method(
+        self, grid: Grid, tree: Tree, method: str, groups: tuple[Choice, ...], axes: list[Axis]
+    ) -> Iterator[Point]:
+        self.library.read(f"method/{method}")  # refuses a file without its header
+        case = [choice for choice in grid.pinned if choice[0].key == "case"]
+        taken = {"case", *(single.key for axis in axes for single in axis.members or [axis])}
+        pinned = [choice for choice in grid.pinned if not choice[0].is_group and choice[0].key not in taken]
+        singles = [
+            single for axis in (*(axis for axis, _ in pinned), *axes) for single in axis.members or [axis]
+        ]
+        own = knobs.knobs_in(tree, singles)
+        applied = knobs.applicable(singles, tree, own)
+        self._note(grid, tree, method, own, singles, applied)
+        self._refuse_strays(tree, own, groups)
+
+        base = {
+            key: value for key, value in tree.items() if key in own or key in knobs.FRAMEWORK_KEYS - {"sweep"}
+        }
+        base = with_value(base, ["method", "name"], method)
+        axes = [axis for axis in axes if any(single in applied for single in axis.members or [axis])]
+        budget = next(
+            (
+                value
+                for axis, value in (*pinned, *((axis, axis.values[0]) for axis in axes))
+                if axis.key == "budget"
+            ),
+            tree.get("budget"),
+        )
+        applied_keys = {axis.key for axis in applied}
+        for values in self._within_budget(axes, budget if grid.is_sampled else None):
+            choices = [choice for choice in untied((*pinned, *values)) if choice[0].key in applied_keys]
+            point = base
+            for axis, value in choices:
+                point = with_value(point, axis.key.split("."), value)
+            self.count += 1
+            yield Point(point, (*groups, *case, *choices), grid.stands_alone)
+
+    def _within_budget(self, axes: list[Axis], budget: Any) -> Iterator[tuple[Choice, ...]]:
+        if not (sampled := sampled_axes(axes, budget)):
+            yield from combinations(axes, room=MAX_POINTS - self.count)
+            return
+        combinations(sampled)
+        for indices in spread(tuple(len(axis.values) for axis in sampled), budget):
+            settled = {
+                axis.key: (axis, axis.values[index]) for axis, index in zip(sampled, indices, strict=True)
+            }
+            for rest in combinations(
+                [axis for axis in axes if axis.key not in settled], MAX_POINTS - self.count
+            ):
+                by_key = settled | {choice[0].key: choice for choice in rest}
+                yield tuple(by_key[axis.key] for axis in axes)
+
+    def _note(
+        self, grid: Grid, tree: Tree, method: str, own: set[str], axes: list[Axis], applied: list[Axis]
+    ) -> None:
+        self.methods[method] = None
+        self.knobs |= own
+        for axis in axes:
+            if axis in applied:
+                self.used[axis.file, axis.key] = None
+            else:
+                self.used.setdefault((axis.file, axis.key), axis)
+        sweep = next((name for axis, name in grid.files if axis.key == "sweep"), None)
+        for knob, meaning in (tree.get("method") or {}).get("meaning", {}).items():
+            givers = [axis.file for axis in applied if axis.root == knob]
+            for giver in givers or ([""] if knob in grid.set_in_files else []):
+                self.meanings[knob, sweep, giver][method] = meaning
+
+    def _refuse_strays(self, tree: Tree, own: set[str], groups: tuple[Choice, ...]) -> None:
+        for key in tree.keys() - own - knobs.FRAMEWORK_KEYS:
+            if not knobs.owners_of(key, self.library):
+                files = shlex.join(axis.override(name) for axis, name in groups)
+                hint = knobs.suggestion(key, own, self.library)
+                raise UserError(f"{files}: a file sets {key}, but there is no such key.{hint}")
+
+
+def plain_axes(axes: Sequence[AnyAxis], known: Mapping[str, Any]) -> list[Axis]:
+    """Those that are no groups, with the conditional ones chosen for a task, a method and a case."""
+    chosen = (axis.choose(known) if isinstance(axis, Conditional) else axis for axis in axes)
+    return [axis for axis in chosen if axis and not axis.is_group]
+
+
+def sampled_axes(axes: Sequence[Axis], budget: Any) -> list[Axis]:
+    """Those of whose combinations `budget` picks some."""
+    if type(budget) is not int or budget < 1:  # validation refuses a bad one
+        return []
+    return [axis for axis in axes if len(axis.values) > 1 and axis.key not in ("seed", "budget")]
+
+
+def untied(choices: Sequence[Choice]) -> list[Choice]:
+    return [
+        choice
+        for axis, value in choices
+        for choice in (zip(axis.members, value, strict=True) if axis.members else [(axis, value)])
+    ]
+
+
+def combinations(axes: Sequence[Axis], room: int = MAX_POINTS) -> Iterator[tuple[Choice, ...]]:
+    if prod(len(axis.values) for axis in axes) > room:
+        raise too_many_points()
+    return product(*([(axis, value) for value in axis.values] for axis in axes))
+
+
+def with_value(node: Any, path: list[str], value: Any) -> Any:
+    """A copy of `node` with `value` at `path`. Only the path is copied, and a dict merges into a dict."""
+    if path:
+        inner = node if isinstance(node, dict) else {}
+        return inner | {path[0]: with_value(inner.get(path[0]), path[1:], value)}
+    if isinstance(node, dict) and isinstance(value, dict):
+        return node | {key: with_value(node.get(key), [], item) for key, item in value.items()}
+    return value

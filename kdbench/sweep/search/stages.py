@@ -1,0 +1,292 @@
+"""From overrides and sweep files to stages and their grids. Later wins: file, preset, command line."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+from kdbench.errors import UserError, did_you_mean
+from kdbench.escaping import override
+from kdbench.sweep.compose.axes import PARAMS, Axis, command_line_axes, group_overrides, param_axes
+from kdbench.sweep.compose.composer import Library, Tree
+from kdbench.sweep.compose.points import Choice, Point
+from kdbench.sweep.search.grid import AnyAxis, Expansion, Grid, combinations, plain_axes, untied
+from kdbench.sweep.search.size import Extent, require_within_limit
+from kdbench.sweep.search.sweep_file import Conditional, Section, read_axes, read_options, read_section, tied
+
+SEARCH_SEED = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """One stage of one group: the points among which one is picked. The last stage's are all kept."""
+
+    grid: Grid
+    group: dict[str, Any]  # what sets it apart from the stage's other searches
+    parents: "tuple[Search, ...]" = ()
+    position: int = 0  # of its stage, in the file
+
+    def points(self, picks: "Mapping[Search, Sequence[Choice]]", expansion: Expansion) -> list[Point]:
+        pinned = {choice[0].key: choice for choice in (*untied(self.grid.pinned), *self.inherited(picks))}
+        return list(expansion.points(replace(self.grid, pinned=list(pinned.values()))))
+
+    def searched(self, point: Point) -> tuple[Choice, ...]:
+        """Its choices among several values, the seed aside."""
+        axes = (
+            axis.branches.values() if isinstance(axis, Conditional) else [axis] for axis in self.grid.axes
+        )
+        own = {
+            id(single) for axis in chain(*axes) for single in axis.members or [axis] if single.key != "seed"
+        }
+        return tuple(choice for choice in point.choices if id(choice[0]) in own and len(choice[0].values) > 1)
+
+    def inherited(self, picks: "Mapping[Search, Sequence[Choice]]") -> list[Choice]:
+        """Where several ancestors picked one key, the latest stage wins."""
+        in_order = sorted(self._ancestors(), key=lambda search: search.position)
+        return list({choice[0].key: choice for search in in_order for choice in picks[search]}.values())
+
+    def _ancestors(self) -> "set[Search]":
+        return set(self.parents).union(*(parent._ancestors() for parent in self.parents))
+
+
+@dataclass
+class StageOutline:
+    name: str
+    trains: str = "student"
+    picks: bool = False
+    searches: list[Search] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Case:
+    """One case of one sweep file, before its searches are built."""
+
+    extent: Extent
+    section: Section
+    prefix: str = ""  # of its stages' names
+
+
+@dataclass
+class Outline:
+    library: Library
+    stages: dict[str, StageOutline] = field(default_factory=dict)
+    max_loss: float | None = None
+
+    @classmethod
+    def of(cls, overrides: Sequence[str], library: Library) -> "Outline":
+        axes, outline = command_line_axes(overrides, library), cls(library)
+        for axis in axes:
+            if len(axis.values) > 1 and (axis.key == "budget" or axis.key.startswith("sweep.")):
+                raise UserError(f"{axis.key} cannot be swept. Give it one value.")
+        files = [axis for axis in axes if axis.key in ("sweep", "preset")]
+        given = [axis for axis in axes if axis not in files]
+        cases = [case for chosen in combinations(files) for case in outline._read_file(chosen, given)]
+        require_within_limit([case.extent for case in cases], library)
+        for case in cases:
+            outline._add(case)
+        return outline
+
+    def first_points(self) -> dict[Search, list[Point]]:
+        """Every search's points, with its parents' first ones standing in for their picks; all checked."""
+        expansion, points = Expansion(self.library), {}
+        picks: dict[Search, Sequence[Choice]] = {}
+        for search in (search for stage in self.stages.values() for search in stage.searches):
+            points[search] = search.points(picks, expansion)
+            picks[search] = search.searched(points[search][0])
+        expansion.check()
+        _check_seeds(list(self.stages.values()), points)
+        return points
+
+    def _read_file(self, files: tuple[Choice, ...], given: list[Axis]) -> Iterator[_Case]:
+        names = {axis.key: name for axis, name in files}
+        sweep, preset = (
+            self.library.read(f"{key}/{names[key]}") if names.get(key) else {} for key in ("sweep", "preset")
+        )
+        file = f"sweeps/{names['sweep']}.yaml" if names.get("sweep") else "the command line"
+        options = read_options([axis for axis in given if axis.root == "sweep"])
+        content = sweep.get("sweep") or {}
+        section = read_section(content | options if isinstance(content, dict) else content, file)
+        max_loss = options.get("max_loss", section.max_loss)
+        self.max_loss = self.max_loss if max_loss is None else max_loss
+        params = self._file_params(files, given, _set_by(preset))
+        given = [*params, *given] if options.get("grid", True) else given
+        case_axis = _case_axis(section, given, file)
+        given = [axis for axis in given if axis.root not in ("sweep", "case")]
+
+        def read(entries: dict[str, Any], place: str) -> list[AnyAxis]:
+            return _without(list(read_axes(entries, place, section, self.library)), _set_by(preset))
+
+        common = read(section.axes, file)
+        stages = {name: read(stage.axes, f"{file}, stage {name}") for name, stage in section.stages.items()}
+        is_simple = (
+            not (section.cases or section.stages)
+            and section.grid
+            and all(isinstance(axis, Axis) and not axis.members for axis in common)
+        )
+        blank = Grid(files, frozenset({*sweep, *preset}), (), stands_alone=is_simple)
+        for case, overrides in _chosen_cases(section, case_axis, given):
+            own = read(section.cases[case], f"{file}, case {case}") if case else []
+            grid = replace(blank, axes=_merged(common, own), pinned=[(case_axis, case)] if case_axis else [])
+            if stages:
+                prefix = (
+                    f"{names['sweep']} "
+                    if any(len(axis.values) > 1 for axis, _ in files if axis.key == "sweep")
+                    else ""
+                )
+                yield _Case(_staged(grid, stages, overrides), section, prefix)
+            else:
+                yield _Case(Extent([replace(grid, axes=_merged(grid.axes, overrides))]), section)
+
+    def _file_params(self, files: tuple[Choice, ...], given: list[Axis], in_preset: set[str]) -> list[Axis]:
+        """The axes that any chosen file sets in `hydra.sweeper.params`, unless they are replaced."""
+        chosen = [replace(axis, values=(name,)) for axis, name in files]
+        hydra = self.library.sections(group_overrides([*chosen, *given]))["hydra"]
+        axes = param_axes(hydra["sweeper"].get("params"), self.library)
+        for axis in axes:
+            if axis.root in ("sweep", "preset"):
+                raise UserError(f"{PARAMS}: a file cannot set {axis.key} there. Give it on the command line.")
+        taken = in_preset | {axis.key for axis in given}
+        return [replace(axis, file=PARAMS) for axis in axes if axis.key not in taken]
+
+    def _add(self, case: _Case) -> None:
+        section, grids = case.section, case.extent.grids
+        if not section.stages:
+            self.stages.setdefault("students", StageOutline("students")).searches.append(Search(grids[0], {}))
+            return
+        last = list(section.stages)[-1]
+        for pinned in self._groups(grids[0], list(case.extent.outer)):
+            group = {axis.key: value for axis, value in pinned if len(axis.values) > 1 or axis.key == "case"}
+            searches: dict[str, Search] = {}
+            for (name, stage), grid in zip(section.stages.items(), grids, strict=True):
+                parents = tuple(searches[parent] for parent in section.parents(name))
+                searches[name] = Search(replace(grid, pinned=pinned), group, parents, position=len(searches))
+                picks = name != last or stage.trains == "teacher"
+                outline = StageOutline(case.prefix + name, stage.trains, picks)
+                self.stages.setdefault(outline.name, outline).searches.append(searches[name])
+
+    def _groups(self, grid: Grid, axes: list[AnyAxis]) -> Iterator[tuple[Choice, ...]]:
+        """Each combination of the axes outside the stages."""
+        for groups in combinations([axis for axis in axes if isinstance(axis, Axis) and axis.is_group]):
+            options = Expansion(self.library).compose((*grid.files, *groups))[1]
+            known = options | {axis.key: value for axis, value in grid.pinned}
+            for values in combinations(plain_axes(axes, known)):
+                yield *grid.pinned, *groups, *values
+
+
+def expand(overrides: Sequence[str], library: Library) -> list[Point]:
+    """The points of all stages."""
+    return [point for points in Outline.of(overrides, library).first_points().values() for point in points]
+
+
+def _staged(grid: Grid, stages: dict[str, list[AnyAxis]], given: list[Axis]) -> Extent:
+    """Deals the command line's axes to the stages that search their keys. The rest stay outside."""
+    last = list(stages)[-1]
+    searched = {key for axes in stages.values() for axis in axes for key in _keys(axis)}
+    seeds = [axis for axis in (*_merged(grid.axes, stages[last]), *given) if axis.key == "seed"][-1:]
+    inner = [
+        axis
+        for axis in given
+        if axis.key in searched and len(axis.values) > 1 and not axis.is_group and axis.key != "seed"
+    ]
+    outer = [axis for axis in given if axis not in inner and axis.key != "seed"]
+    own_axes: dict[str, list[AnyAxis]] = {}
+    for name, axes in stages.items():
+        has = {key for axis in axes for key in _keys(axis)}
+        if name == last:  # it takes the pick of a list that an earlier stage searches
+            earlier = {key for own in own_axes.values() for axis in own for key in _keys(axis)}
+            axes, has = _without(axes, {axis.key for axis in inner} & earlier), has - earlier
+        axes = _merged(
+            _without(axes, {axis.key for axis in outer}), [axis for axis in inner if axis.key in has]
+        )
+        fallback = [Axis("seed", (SEARCH_SEED,), is_group=False, file="the search")]
+        own_axes[name] = _merged(axes, seeds) if name == last else _merged(fallback, axes)
+
+    grids = [
+        replace(grid, axes=axes, is_sampled=name != last or len(stages) == 1)
+        for name, axes in own_axes.items()
+    ]
+    return Extent(grids, _without(_merged(grid.axes, outer), {"seed"}))
+
+
+def _case_axis(section: Section, given: list[Axis], file: str) -> Axis | None:
+    wished = next((axis for axis in given if axis.key == "case"), None)
+    for name in wished.values if wished else ():
+        if str(name) not in section.cases:
+            known = f"Choose from {', '.join(section.cases)}." if section.cases else "The sweep has no cases."
+            raise UserError(
+                f"{override('case', name)}: there is no such case."
+                f"{did_you_mean(str(name), section.cases)} {known}"
+            )
+    names = tuple(map(str, wished.values if wished else section.cases))
+    return Axis("case", names, is_group=False, file=file) if names else None
+
+
+def _chosen_cases(
+    section: Section, cases: Axis | None, given: list[Axis]
+) -> list[tuple[str | None, list[Axis]]]:
+    """Each with its overrides. `method=` chooses among cases that name theirs, lest they be misnamed."""
+    wished = next((axis for axis in given if axis.key == "method"), None)
+    chosen: list[tuple[str | None, list[Axis]]] = []
+    for case in cases.values if cases else [None]:
+        own = section.cases[case].get("method") if case else None
+        if wished is None or not isinstance(own, str):
+            chosen.append((case, given))
+        elif own in wished.values:
+            chosen.append((case, [axis for axis in given if axis is not wished]))
+    if not chosen:
+        raise UserError(
+            f"{wished}: no case has that method. Choose with case= from {', '.join(section.cases)}."
+        )
+    return chosen
+
+
+def _check_seeds(stages: list[StageOutline], points: Mapping[Search, list[Point]]) -> None:
+    def seeds(stage: StageOutline) -> set[str]:
+        return {str(point.tree["seed"]) for search in stage.searches for point in points[search]}
+
+    final = {
+        seed for stage in stages if not stage.picks and stage.searches[0].parents for seed in seeds(stage)
+    }
+    for stage in (stage for stage in stages if stage.picks):
+        if shared := seeds(stage) & final:
+            raise UserError(
+                f"seed={min(shared)}: the stage {stage.name} searches with that seed, so a final score with "
+                "it would be the maximum that was picked. Choose other seeds."
+            )
+
+
+def _keys(axis: AnyAxis) -> list[str]:
+    return axis.key.split(",")
+
+
+def _merged(earlier: Sequence[AnyAxis], later: Sequence[AnyAxis]) -> list[AnyAxis]:
+    """A later axis takes the place of an earlier one with its key."""
+    same = {axis.key for axis in earlier} & {axis.key for axis in later}
+    kept = _without(earlier, {key for axis in later if axis.key not in same for key in _keys(axis)})
+    return list(({axis.key: axis for axis in kept} | {axis.key: axis for axis in later}).values())
+
+
+def _without(axes: Sequence[AnyAxis], keys: Collection[str]) -> list[AnyAxis]:
+    kept: list[AnyAxis] = []
+    for axis in axes:
+        rest = [key for key in _keys(axis) if key not in keys]
+        if len(rest) == len(_keys(axis)):
+            kept.append(axis)
+        elif rest and isinstance(axis, Conditional):
+            branches = {name: _narrowed(own, rest) for name, own in axis.branches.items()}
+            kept.append(replace(axis, key=",".join(rest), branches=branches))
+        elif rest and isinstance(axis, Axis):
+            kept.append(_narrowed(axis, rest))
+    return kept
+
+
+def _narrowed(axis: Axis, keys: list[str]) -> Axis:
+    members = [member for member in axis.members if member.key in keys]
+    return tied(members) if len(members) > 1 else members[0]
+
+
+def _set_by(entries: Tree, inside: str = "") -> set[str]:
+    """The keys that a file sets, and the groups that it picks."""
+    nested = {name: value for name, value in entries.items() if isinstance(value, dict)}
+    own = {f"{inside}{name}" for name in entries.keys() - nested.keys()}
+    return own.union(*(_set_by(value, f"{inside}{name}.") for name, value in nested.items()))

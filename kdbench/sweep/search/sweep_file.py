@@ -1,0 +1,137 @@
+"""The `sweep` section of a sweep file, checked. docs/sweep-files.md describes it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from kdbench.errors import UserError, did_you_mean
+from kdbench.schema import Schema, Share
+from kdbench.sweep.compose.axes import Axis, file_axis
+from kdbench.sweep.compose.composer import Library
+
+Entries = dict[str, Any]
+
+
+class StageSection(Schema):
+    axes: Entries = Field(default_factory=dict)
+    after: tuple[str, ...] | str | None = None
+    trains: Literal["student", "teacher"] = "student"
+
+
+class Section(Schema):
+    axes: Entries = Field(default_factory=dict)
+    cases: dict[str, Entries] = Field(default_factory=dict)
+    stages: dict[str, StageSection] = Field(default_factory=dict)
+    grid: bool = True
+    max_loss: Share | None = None  # if set, the sweep ends with score against latency and size
+
+    def parents(self, stage: str) -> tuple[str, ...]:
+        names, after = list(self.stages), self.stages[stage].after
+        if after is None:
+            return tuple(names[: names.index(stage)][-1:])
+        return (after,) if isinstance(after, str) else after
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """An axis whose values depend on the task, the method, the teacher or the case."""
+
+    key: str
+    by: str
+    branches: dict[str, Axis]
+    is_group = False
+
+    def choose(self, known: Mapping[str, Any]) -> Axis | None:
+        return self.branches.get(known.get(self.by) or "", self.branches.get("default"))
+
+
+def read_options(axes: list[Axis]) -> Entries:
+    """The `sweep.` keys of the command line, checked alone so that no file is blamed for them."""
+    options = {axis.key.removeprefix("sweep."): axis.values[0] for axis in axes}
+    for key in options:
+        if key not in Section.model_fields:
+            hint = did_you_mean(f"sweep.{key}", ["sweep.grid", "sweep.max_loss"])
+            raise UserError(
+                f"there is no key sweep.{key}.{hint if '.' not in key else ''} The command line takes "
+                "sweep.grid and sweep.max_loss, and an axis as in -m lr=2e-5,5e-5."
+            )
+    section = _validated(options, "the command line")
+    return {key: getattr(section, key) for key in options}
+
+
+def _validated(given: Any, file: str) -> Section:
+    try:
+        return Section.model_validate(given or {})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, ("sweep", *problem["loc"])))
+        if problem["type"] == "extra_forbidden":
+            known = (StageSection if len(problem["loc"]) > 1 else Section).model_fields
+            raise UserError(
+                f"{file}: there is no key {key}.{did_you_mean(key.rpartition('.')[2], known)}"
+            ) from error
+        if problem["type"] in ("dict_type", "model_type"):
+            raise UserError(
+                f"{file}: {key} should give each key its values, as in `lr: [2e-5, 5e-5]`."
+            ) from error
+        raise UserError(f"{file}: {key} {problem['msg'].removeprefix('Input ')}.") from error
+
+
+def read_section(given: Any, file: str) -> Section:
+    section = _validated(given, file)
+    names = list(section.stages)
+    for position, name in enumerate(names):
+        for parent in section.parents(name):
+            if parent not in names[:position]:
+                raise UserError(
+                    f"{file}: sweep.stages.{name}.after names {parent}, which is no earlier stage. "
+                    f"Choose from {', '.join(names[:position]) or 'none'}, or move it up."
+                )
+    return section if section.grid else Section()
+
+
+def read_axes(
+    entries: Entries, place: str, section: Section, library: Library
+) -> Iterator[Axis | Conditional]:
+    """`place` names the file and its part, for messages."""
+    for key, values in entries.items():
+        if not isinstance(values, dict):
+            yield _axis(key, values, place, library)
+            continue
+        by, branches = values.get("by"), {str(name): own for name, own in values.items() if name != "by"}
+        if by not in ("task", "method", "teacher", "case") or not branches or library.is_group(key):
+            raise UserError(
+                f"{place}: {key} takes a list, or if it is no group `by:` task, method, teacher or case."
+            )
+        known = list(section.cases) if by == "case" else library.options(by)
+        for name in branches.keys() - {*known, "default"}:
+            raise UserError(f"{place}: {key} names {name}, which is no {by}.{did_you_mean(name, known)}")
+        axes = {name: _axis(key, own, f"{place}, {by} {name}", library) for name, own in branches.items()}
+        yield Conditional(next(iter(axes.values())).key, by, axes)
+
+
+def _axis(key: str, values: Any, place: str, library: Library) -> Axis:
+    if "," not in key:
+        return file_axis(key, values, place, library)
+    keys = [part.strip() for part in key.split(",")]
+    if not isinstance(values, list) or not all(
+        isinstance(row, list) and len(row) == len(keys) for row in values
+    ):
+        raise UserError(
+            f"{place}: {key} ties {len(keys)} keys, so each of its values should list {len(keys)}."
+        )
+    members = [
+        file_axis(name, [row[index] for row in values], place, library) for index, name in enumerate(keys)
+    ]
+    if any(member.is_group for member in members):
+        raise UserError(f"{place}: {key} ties a group. Use sweep.cases for that.")
+    return tied(members)
+
+
+def tied(members: list[Axis]) -> Axis:
+    rows = tuple(zip(*(member.values for member in members), strict=True))
+    return replace(
+        members[0], key=",".join(member.key for member in members), values=rows, members=tuple(members)
+    )

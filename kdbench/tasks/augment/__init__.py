@@ -1,0 +1,1 @@
+"""New training texts, made from the given ones."""

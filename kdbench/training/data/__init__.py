@@ -1,0 +1,1 @@
+"""A run's training rows, and the batches drawn from them."""

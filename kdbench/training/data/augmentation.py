@@ -1,0 +1,74 @@
+"""The augmented rows of a training set: made once, in parts that survive an interruption."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from kdbench.console import progress_bar
+from kdbench.digests import digest_file, digest_values
+from kdbench.errors import UserError
+from kdbench.models.masked_lm import MaskedLM
+from kdbench.models.metadata import read_blueprint
+from kdbench.models.sources import fetch
+from kdbench.runs.claims import Claim
+from kdbench.tasks.arrow import cached_table
+from kdbench.tasks.augment.glove import WordVectors
+from kdbench.tasks.augment.words import Slot, augment_rows
+from kdbench.tasks.split import Split
+from kdbench.training.spec import AugmentSpec
+
+_FORMAT = 1  # raise it when the same recipe gives other rows
+_ROWS_PER_PART = 256
+
+
+def augmented(train: Split, recipe: AugmentSpec, cache_dir: Path, device: torch.device) -> Split:
+    """The new rows alone, each with the label of the row that it came from."""
+    folder = cache_dir / "augmented" / digest_values(_FORMAT, train.digest, recipe.identity())[:32]
+    maker, parts = _Maker(train, recipe, device), []
+    # One process at a time, so that runs which start together train on the same rows.
+    claim = Claim(folder / "augmentation.lease")
+    with claim.held(), progress_bar("augmenting", len(train), unit="row") as bar:
+        for start in range(0, len(train), _ROWS_PER_PART):
+            path = folder / f"{start:09d}.arrow"
+            parts.append(cached_table(path, train.table.schema, partial(maker.part, start)))
+            bar.update(min(_ROWS_PER_PART, len(train) - start))
+    table = pa.concat_tables(parts)
+    return Split(table, np.arange(len(table)))
+
+
+class _Maker:
+    """Loads its model only if a part is missing."""
+
+    def __init__(self, train: Split, recipe: AugmentSpec, device: torch.device) -> None:
+        self._train, self._recipe, self._device = train, recipe, device
+
+    def part(self, start: int) -> Iterator[dict[str, Any]]:
+        rows, recipe = self._train.table.slice(start, _ROWS_PER_PART).to_pydict(), self._recipe
+        made = augment_rows(rows["texts"], start, self._candidates, recipe.copies, recipe.p, recipe.seed)
+        pairs = [(texts, label) for new, label in zip(made, rows["label"], strict=True) for texts in new]
+        yield {"texts": [texts for texts, _ in pairs], "label": [label for _, label in pairs]}
+
+    def _candidates(self, slots: list[Slot]) -> list[list[str]]:
+        count, is_whole = self._recipe.candidates, self._model.is_one_piece([slot.word for slot in slots])
+        whole = [slot for slot, one in zip(slots, is_whole, strict=True) if one]
+        split = [slot.word for slot, one in zip(slots, is_whole, strict=True) if not one]
+        by_model = iter(self._model.best_words(whole, count))
+        by_vectors = iter(self._vectors.neighbours(split, count) if self._vectors else ())
+        return [next(by_model if one else by_vectors, []) for one in is_whole]
+
+    @cached_property
+    def _model(self) -> MaskedLM:
+        source, key = self._recipe.source, "augmentation.checkpoint"
+        return MaskedLM(read_blueprint(source, key), fetch(source, key), self._device)
+
+    @cached_property
+    def _vectors(self) -> WordVectors | None:
+        path = self._recipe.glove
+        if path and digest_file(path) != self._recipe.glove_digest:
+            raise UserError(f"augmentation.glove: {path} changed after planning. Run the command again.")
+        return WordVectors(path) if path else None

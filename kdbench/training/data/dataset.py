@@ -1,0 +1,34 @@
+"""What a run trains on: the task's rows, then augmented ones, then those that only the teacher labels."""
+
+from dataclasses import dataclass
+
+import torch
+
+from kdbench.errors import UserError
+from kdbench.runs.store import Store
+from kdbench.tasks.data import TaskData, load_task, load_unlabeled
+from kdbench.tasks.split import joined
+from kdbench.training.data.augmentation import augmented
+from kdbench.training.spec import RunSpec
+
+
+@dataclass(frozen=True, eq=False)
+class Material(TaskData):
+    origins: dict[str, int]  # how many of the training rows are `train`, `augmented` and `unlabeled`
+
+
+def load_material(spec: RunSpec, device: torch.device) -> Material:
+    cache = Store(spec.context.output_dir).cache
+    data = load_task(spec.data, cache, is_planned=True)
+    unlabeled = spec.unlabeled and load_unlabeled(spec.data, spec.unlabeled.file, cache, is_planned=True)
+    if data.digest != spec.data_digest or (
+        unlabeled and spec.unlabeled and unlabeled.digest != spec.unlabeled.digest
+    ):
+        raise UserError(f"the data of {data.task.name} changed after planning. Run the command again.")
+    parts = {"train": data.train}
+    if spec.augmentation:
+        parts["augmented"] = augmented(data.train, spec.augmentation, cache, device)
+    if unlabeled:
+        parts["unlabeled"] = unlabeled
+    train = joined(*parts.values()) if len(parts) > 1 else data.train
+    return Material(data.task, train, data.scored, {name: len(part) for name, part in parts.items()})

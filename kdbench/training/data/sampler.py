@@ -1,0 +1,100 @@
+"""A run's steps in order: its phases, their epochs, and each step's batches and learning rate."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kdbench.features import Batch
+from kdbench.training.backend.devices import derive_seed
+from kdbench.training.optim.optimizer import schedule
+from kdbench.training.settings import Phase, Training
+from kdbench.transfer import to_device
+
+
+@dataclass(frozen=True)
+class Moment:
+    step: int  # from 0, over all phases
+    phase: str | None  # None is the main phase, which comes last
+    batches: list[Batch]  # whose gradients the step averages, each by its number of rows
+    peak_lr: float
+    lr_share: float
+    epoch: int  # from 1 in each phase
+    epochs_done: float  # after this step, over all phases
+    starts_phase: bool
+    ends_epoch: bool
+
+    @property
+    def lr(self) -> float:
+        return self.peak_lr * self.lr_share
+
+    def weighted(self, mean: Tensor, batch: Batch) -> Tensor:
+        """What a mean over one of the batches adds to the mean over all the step's rows."""
+        # A division, since equal batches then divide by a whole number and round as they always have.
+        return mean / (sum(len(own.rows) for own in self.batches) / len(batch.rows))
+
+
+class Timeline:
+    """A moment depends on the seed and its step alone, so that any step can be resumed at."""
+
+    def __init__(
+        self,
+        rows: Tensor,
+        labels: Tensor,
+        training: Training,
+        phases: Mapping[str, Phase],
+        device: torch.device,
+        raw_labels: Tensor | None = None,
+    ) -> None:
+        """`rows` are those to train on. `labels` and `raw_labels` are the whole training set's."""
+        self._rows, self._labels, self._raw_labels, self._device = rows, labels, raw_labels, device
+        self.phases: dict[str | None, Training] = {name: phase.of(training) for name, phase in phases.items()}
+        self.phases[None] = training
+        self.steps = {name: settings.total_steps(len(rows)) for name, settings in self.phases.items()}
+        self.total_steps = sum(self.steps.values())
+        self._steps_per_epoch = training.steps_per_epoch(len(rows))
+        self._order_seed, self._order = -1, rows
+
+    def at(self, step: int) -> Moment:
+        phase, local = self._locate(step)
+        training, steps = self.phases[phase], self.steps[phase]
+        epoch, position = divmod(local, self._steps_per_epoch)
+        return Moment(
+            step=step,
+            phase=phase,
+            batches=list(map(self._batch, self.rows_at(step))),
+            peak_lr=training.lr,
+            lr_share=schedule(training.train, local, steps),
+            epoch=epoch + 1,
+            epochs_done=(step + 1) / self._steps_per_epoch,
+            starts_phase=local == 0,
+            ends_epoch=position + 1 == self._steps_per_epoch or local + 1 == steps,
+        )
+
+    def _batch(self, rows: Tensor) -> Batch:
+        raw_labels = None if self._raw_labels is None else to_device(self._raw_labels[rows], self._device)
+        return Batch(rows, to_device(self._labels[rows], self._device), raw_labels)
+
+    def phase_at(self, step: int) -> str | None:
+        return self._locate(step)[0]
+
+    def _locate(self, step: int) -> tuple[str | None, int]:
+        """A step's phase, and its number within that."""
+        for phase, steps in self.steps.items():
+            if step < steps:
+                return phase, step
+            step -= steps
+        raise IndexError(f"the run has only {self.total_steps} steps")
+
+    def rows_at(self, step: int) -> tuple[Tensor, ...]:
+        """Of each of the step's batches. An epoch's last step takes what is left."""
+        phase, local = self._locate(step)
+        training, (epoch, position) = self.phases[phase], divmod(local, self._steps_per_epoch)
+        which = (epoch,) if phase is None else (phase, epoch)
+        if (seed := derive_seed(training.seed, "order", *which)) != self._order_seed:
+            order = torch.randperm(len(self._rows), generator=torch.Generator().manual_seed(seed))
+            self._order_seed, self._order = seed, self._rows[order]
+        size = training.batch_size * training.train.accumulation
+        chosen = self._order[position * size : (position + 1) * size]
+        return tuple(chosen.split(training.batch_size))

@@ -1,0 +1,60 @@
+"""Trains the parameters that a term applies to the teacher's features alone, such as a projection of them.
+
+That side of a term has no gradient by default: `summarize` runs without one, and the losses detach their
+second argument. Many terms rely on that, so it is lifted only where a parameter would never move otherwise.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from torch import Tensor
+
+from kdbench.console import log
+from kdbench.terms.catalog import is_foreign
+from kdbench.terms.weighted import Part
+
+Evaluation = tuple[Tensor, dict[str, Tensor]]  # the loss, and each term's value
+
+
+def evaluate_first_batch(
+    parts: list[Part], phase: str | None, evaluate: Callable[[], Evaluation]
+) -> Evaluation:
+    """Gives `evaluate()`, after setting `trains_teacher_side` in those of `parts` that need it.
+
+    `evaluate` reads `parts`, and makes the same draws each time. It runs once if all parameters are reached.
+    """
+    evaluation = evaluate()
+    # kdbench's own terms have none on that side.
+    owners = [
+        n for n, part in enumerate(parts) if part.weight and part.phase == phase and is_foreign(part.term)
+    ]
+    idle = {n: names for n in owners if (names := _unreached(parts[n], evaluation[0]))}
+    if not idle:
+        return evaluation
+    for n in idle:
+        parts[n] = replace(parts[n], trains_teacher_side=True)
+    del evaluation  # with its graph, which is as large as the next
+    loss = evaluate()[0]
+    for n, before in idle.items():
+        after = _unreached(parts[n], loss)
+        parts[n] = replace(parts[n], trains_teacher_side=after != before)
+        if after:
+            log.warning(
+                f"the first batch gives no gradient to {', '.join(after)} of the term {parts[n].name}. A "
+                "parameter that is detached or unused stays at its start. If you mean that, make it a buffer "
+                "or set its requires_grad to False."
+            )
+    del loss
+    return evaluate()
+
+
+def _unreached(part: Part, loss: Tensor) -> list[str]:
+    """The names of the term's trainable parameters that are not in the graph of `loss`."""
+    names = {id(own): name for name, own in part.term.named_parameters() if own.requires_grad}
+    pending, seen = [loss.grad_fn], set()
+    while pending and names:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            names.pop(id(getattr(node, "variable", None)), None)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return list(names.values())
