@@ -7,7 +7,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 if TYPE_CHECKING:
-    from kdbench.sweep.compose.composer import Library
+    from kdbench.sweep.compose.composer import ConfigComposer
 
 
 class KdbenchSweeper(Sweeper):
@@ -17,8 +17,8 @@ class KdbenchSweeper(Sweeper):
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self._setup = (hydra_context, task_function, config)
 
-    def sweep(self, arguments: list[str], library: "Library | None" = None) -> Any:
-        """`library` has the files that the caller has already read."""
+    def sweep(self, arguments: list[str], composer: "ConfigComposer | None" = None) -> Any:
+        """`composer` has the files that the caller has already read."""
         from kdbench.sweep.launch.sweeper import sweep
 
-        return sweep(arguments, *self._setup, library)
+        return sweep(arguments, *self._setup, composer)

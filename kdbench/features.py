@@ -25,9 +25,9 @@ class ModelShape:
 class Tokens:
     """One model's input for a batch, padded on the right, on the CPU."""
 
-    ids: Tensor  # [B, N]
-    types: Tensor | None  # [B, N]: which text of a pair. None if the tokenizer marks none
-    mask: Tensor  # [B, N], True at real tokens
+    input_ids: Tensor  # [B, N]
+    token_type_ids: Tensor | None  # [B, N]: which text of a pair. None if the tokenizer marks none
+    attention_mask: Tensor  # [B, N], True at real tokens
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class ConfigLoader(ConfigLoaderImpl):
         self.repository = _Repository(search_path)
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
-        """Returns a job's config, which differs from its launch's only in plain values such as its spec's path.
+        """Returns a job's config, which differs from its launch's only in plain values, such as a path.
 
         Composing would cost each job a quarter of a second, and fail a queued one if a file were edited.
         """

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-Part = TypeVar("Part", bound="Schema")
+Base = TypeVar("Base", bound="Schema")
 
 
 class Schema(BaseModel):
@@ -12,7 +12,7 @@ class Schema(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    def part(self, kind: type[Part]) -> Part:
+    def part(self, kind: type[Base]) -> Base:
         """The keys of one of its base classes alone."""
         return kind(**{name: getattr(self, name) for name in kind.model_fields})
 
@@ -38,5 +38,5 @@ LayerPick = Literal["bottom", "spread"]
 # `mean`: in its last block, the student's first token starts by attending evenly to all tokens.
 # `auto`: only where its own is an attention sink.
 FirstToken = Literal["auto", "own", "mean"]
-TaskKind = Literal["classification", "regression", "span"]
+TaskKindName = Literal["classification", "regression", "span"]
 Metric = Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman", "exact_match"]

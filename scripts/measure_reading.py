@@ -16,13 +16,13 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.sources import pin
 from kdbench.tasks.config import DataSpec
 from kdbench.tasks.data import load_task
 from kdbench.tasks.table.config import TableTask
 from kdbench.tasks.table.task import Remarks, table_task
-from kdbench.tasks.tokenization import Encoder
+from kdbench.tasks.tokenization import SplitTokenizer
 
 WORDS_PER_ROW = 20
 
@@ -32,7 +32,7 @@ def private_megabytes() -> float:
 
 
 def measure(rows: int) -> str:
-    tokenizer = read_blueprint(pin("google-bert/bert-base-uncased", None, "model"), "model").tokenizer
+    tokenizer = load_metadata(pin("google-bert/bert-base-uncased", None, "model"), "model").tokenizer
     words, draw = sorted(filter(str.isalpha, tokenizer.get_vocab())), random.Random(0)
     samples = [private_megabytes()]
 
@@ -54,7 +54,7 @@ def measure(rows: int) -> str:
         data = load_task(DataSpec(task=task), folder)
         digest, read = data.digest, time.perf_counter()
         for split in data.splits.values():
-            Encoder(tokenizer, 128).stored(split, digest, folder)
+            SplitTokenizer(tokenizer, 128).stored(split, digest, folder)
         times = f"read in {read - started:.1f} s, encoded in {time.perf_counter() - read:.1f} s"
     return f"{rows:,} rows: {times}, {max(samples) - samples[0]:.0f} MB above the start"
 

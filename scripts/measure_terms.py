@@ -22,8 +22,8 @@ from transformers import BertConfig, BertForSequenceClassification
 
 from kdbench.features import Batch, ModelShape, Tokens
 from kdbench.models.activations import Activations
-from kdbench.models.feature_model import Network
-from kdbench.sweep.compose.composer import Library
+from kdbench.models.feature_model import FeatureModel
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.compose.validation import resolve
 from kdbench.sweep.planning.checks import plan_terms
 from kdbench.sweep.search.stages import expand
@@ -62,7 +62,7 @@ def measure(work: Callable[[], object], repeats: int = REPEATS) -> tuple[float, 
 def plain_step() -> float:
     """The seconds of a step on the logits alone, with a live teacher."""
     student, teacher = (
-        Network(BertForSequenceClassification(BertConfig.from_dict({"num_hidden_layers": shape.layers})))
+        FeatureModel(BertForSequenceClassification(BertConfig.from_dict({"num_hidden_layers": shape.layers})))
         for shape in (STUDENT, TEACHER)
     )
     teacher.eval().requires_grad_(False)
@@ -71,7 +71,7 @@ def plain_step() -> float:
 
     def step() -> None:
         optimizer.backward((student(tokens).logits - teacher(tokens).logits).square().mean())
-        optimizer.update(1e-5)
+        optimizer.step(1e-5)
 
     return measure(step)[0]
 
@@ -85,7 +85,7 @@ class RandomTeacher:
 
 def terms_of(method: str) -> tuple[float, float]:
     """All that a method adds to a step: gathering both models' states, its terms, and their parameters."""
-    (point,) = expand([f"method={method}"], Library.open())
+    (point,) = expand([f"method={method}"], ConfigComposer.open())
     terms = [
         term
         for term in plan_terms(resolve(point)[0], point, "classification")[1].values()
@@ -121,7 +121,7 @@ def terms_of(method: str) -> tuple[float, float]:
             for term, x, summary in zip(terms, layers, summaries, strict=True)
         ]
         torch.stack(values).sum().backward()
-        optimizers[0].update(1e-5)
+        optimizers[0].step(1e-5)
 
     return measure(step)
 

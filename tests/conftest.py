@@ -10,11 +10,11 @@ import torch
 
 from kdbench.launchers import fork_server, local
 from kdbench.startup import import_training
-from kdbench.sweep.compose.composer import Library
-from kdbench.training.backend import matmul as products
+from kdbench.sweep.compose.composer import ConfigComposer
+from kdbench.training.backend import matmul
 from tests.support import tiny
 from tests.support.forking import ForkedLaunch
-from tests.support.launching import Bench, open_library
+from tests.support.launching import Bench, open_composer
 
 REAL_DATA = os.getenv("KDBENCH_DATA")
 
@@ -37,7 +37,7 @@ def _isolated(monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    monkeypatch.setattr(Library, "open", open_library)
+    monkeypatch.setattr(ConfigComposer, "open", open_composer)
     torch.set_num_threads(1)
     torch.set_float32_matmul_precision("highest")
 
@@ -69,9 +69,9 @@ def ready(toys):
 
 @pytest.fixture
 def onednn_at_any_width(monkeypatch):
-    if not products.onednn_pays():
+    if not matmul.onednn_pays():
         pytest.skip("oneDNN is used on AMD's Zen 4 and later only")
-    monkeypatch.setattr(products, "_NARROWEST", 0)
+    monkeypatch.setattr(matmul, "_NARROWEST", 0)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from kdbench.runs.tracking import flatten
 from kdbench.sweep.compose.config import Config
 from kdbench.tasks.table.config import TableTask
 from kdbench.terms.catalog import BUILT_IN
-from kdbench.training.settings import Training
+from kdbench.training.settings import TrainingConfig
 from tests.support.launching import ROOT
 
 PAGES = {
@@ -76,7 +76,7 @@ def test_every_key_group_and_term_is_in_the_manual():
     # The teacher's training has the student's keys.
     keys = (
         {*keys_of(Config), *keys_of(TableTask, "task.")}
-        - set(keys_of(Training, "teacher."))
+        - set(keys_of(TrainingConfig, "teacher."))
         - {"method.name"}
     )
     options = {

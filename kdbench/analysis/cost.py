@@ -8,19 +8,19 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from kdbench.errors import UserError
 from kdbench.features import Tokens
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.runs.analyses import Cost
 from kdbench.runs.store import Result, Store
-from kdbench.shipping.finished import Loaded
+from kdbench.shipping.finished import LoadedModel
 from kdbench.shipping.measure import latencies
 
 FLOP_TOKENS = 128
 TIME_BASELINE = "kd"
 
 
-def costs(models: list[Loaded]) -> list[Cost]:
+def costs(models: list[LoadedModel]) -> list[Cost]:
     """Timed on the CPU, in turns."""
-    networks = [Network(own.model.cpu(), pack=False).eval() for own in models]
+    networks = [FeatureModel(own.model.cpu(), pack=False).eval() for own in models]
     times = latencies([(network, own.inputs) for network, own in zip(networks, models, strict=True)])
     return [
         Cost(
@@ -33,7 +33,7 @@ def costs(models: list[Loaded]) -> list[Cost]:
 
 
 @torch.no_grad()
-def linear_flops(network: Network) -> int:
+def linear_flops(network: FeatureModel) -> int:
     """As CKD's Table 4 counts them: for 128 tokens, without attention's own products."""
 
     def counted(length: int) -> int:

@@ -15,9 +15,9 @@ from kdbench.analysis.teachers import Reference
 from kdbench.console import log, progress_bar
 from kdbench.errors import UserError
 from kdbench.features import Features
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.runs.analyses import Analysis, Cost, Insides, Side, TokenMaps
-from kdbench.shipping.finished import Finished, Loaded
+from kdbench.shipping.finished import FinishedRun, LoadedModel
 from kdbench.tasks.sampling import sample
 from kdbench.tasks.split import Split
 
@@ -35,7 +35,7 @@ class Options:
     measured: dict[Hashable, list[Cost]] = field(default_factory=dict)
 
 
-def examine(run: Finished, teacher: Reference, options: Options) -> Analysis:
+def examine(run: FinishedRun, teacher: Reference, options: Options) -> Analysis:
     """Without both models' weights it gives what their stored answers show."""
     name = run.result["id"]
     if teacher.run.result["split_digests"]["dev"] != run.result["split_digests"]["dev"]:
@@ -62,17 +62,21 @@ def examine(run: Finished, teacher: Reference, options: Options) -> Analysis:
 
 
 @torch.no_grad()
-def _insides(models: dict[Side, Loaded], run: Finished, dev: Split, options: Options) -> Insides:
+def _insides(models: dict[Side, LoadedModel], run: FinishedRun, dev: Split, options: Options) -> Insides:
     inputs = [own.inputs for own in models.values()]
     if min(map(len, inputs)) < _FEWEST_ROWS or len(inputs[0]) != len(inputs[1]):
         raise UserError(
             f"hidden states are compared on at least {_FEWEST_ROWS} inputs that both models share."
         )
-    networks = {side: Network(own.model).to(run.device).eval() for side, own in models.items()}
+    networks = {side: FeatureModel(own.model).to(run.device).eval() for side, own in models.items()}
 
     def read(side: Side, rows: Tensor) -> Features:
         layers = tuple(range(networks[side].shape.layers + 1))
-        return networks[side].forward(models[side].inputs.tokens(rows), states=True).features(layers)
+        return (
+            networks[side]
+            .forward(models[side].inputs.tokens(rows), output_hidden_states=True)
+            .features(layers)
+        )
 
     rows = torch.from_numpy(sample(np.arange(len(inputs[0])), options.rows))
     size = min(BATCH_SIZE, len(rows))
@@ -113,7 +117,7 @@ def _insides(models: dict[Side, Loaded], run: Finished, dev: Split, options: Opt
     )
 
 
-def _example(student: Loaded, dev: Split, wish: int | None) -> tuple[Tensor, int]:
+def _example(student: LoadedModel, dev: Split, wish: int | None) -> tuple[Tensor, int]:
     """Its position among the inputs [1], and its row in the file. By default the first of about 16 tokens."""
     table = student.inputs.table
     rows = dev.rows[table["example"].to_numpy()] if "example" in table.column_names else dev.rows  # by window
@@ -121,7 +125,7 @@ def _example(student: Loaded, dev: Split, wish: int | None) -> tuple[Tensor, int
     return torch.tensor([position]), int(rows[position])
 
 
-def _maps(model: Loaded, features: Features, position: Tensor) -> TokenMaps:
-    ids = model.inputs.tokens(position).ids[0, :_MAPPED_TOKENS].tolist()
-    tokens = list(model.blueprint.tokenizer.convert_ids_to_tokens(ids))
+def _maps(model: LoadedModel, features: Features, position: Tensor) -> TokenMaps:
+    ids = model.inputs.tokens(position).input_ids[0, :_MAPPED_TOKENS].tolist()
+    tokens = list(model.metadata.tokenizer.convert_ids_to_tokens(ids))
     return TokenMaps(tokens=tokens, by_normalization=token_maps(features.hidden[0, -1, :_MAPPED_TOKENS]))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kdbench.analysis.answers import StoredAnswers
 from kdbench.errors import UserError
 from kdbench.models.sources import weights_digest
-from kdbench.shipping.finished import Finished, Loaded
+from kdbench.shipping.finished import FinishedRun, LoadedModel
 from kdbench.tasks.split import Split
 
 
@@ -15,7 +15,7 @@ from kdbench.tasks.split import Split
 class Reference:
     """A teacher: a run itself, or the one that taught a run."""
 
-    run: Finished
+    run: FinishedRun
     is_its_teacher: bool
 
     @property
@@ -26,7 +26,7 @@ class Reference:
     def answers(self) -> StoredAnswers:
         return StoredAnswers.read(self.run.folder, "teacher_" * self.is_its_teacher)
 
-    def load(self, dev: Split) -> Loaded:
+    def load(self, dev: Split) -> LoadedModel:
         if not self.is_its_teacher:
             return self.run.load(dev)
         record = self.run.result["teacher"]
@@ -35,13 +35,13 @@ class Reference:
         elif record["run"]:
             raise UserError(f"its teacher, run {record['run']}, no longer has its weights.")
         teacher = self.run.load_teacher(dev)
-        is_same_checkpoint = tuned or teacher.blueprint.source.version == record["version"]
+        is_same_checkpoint = tuned or teacher.metadata.source.version == record["version"]
         if not is_same_checkpoint or weights_digest(teacher.folder) != record["weights_digest"]:
             raise UserError(f"its teacher, {self.name}, has changed since the student was trained.")
         return teacher
 
 
-def teacher_of(run: Finished, named: Sequence[Finished]) -> Reference:
+def teacher_of(run: FinishedRun, named: Sequence[FinishedRun]) -> Reference:
     """Its own; for a teacher, itself. Else the only one of the runs named with it, or of the store."""
     if "teacher" in run.result or run.result["role"] == "teacher":
         return Reference(run, "teacher" in run.result)

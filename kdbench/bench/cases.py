@@ -16,7 +16,7 @@ from kdbench.bench.textbrewer_side import textbrewer_loop
 from kdbench.bench.turns import Record, Side, take_turns
 from kdbench.bench.workload import BATCH_SIZE, MAX_LENGTH, SST2, Corpus, Size, Workload, make_workload
 from kdbench.errors import UserError
-from kdbench.runs.cache_dir import Shelf
+from kdbench.runs.cache_dir import CacheDir
 from kdbench.training.settings import Hardware, Speed
 
 Figures = dict[str, Any]
@@ -54,9 +54,9 @@ class Benchmark:
         workload, figures = self._workload(SST2), {}
         for method in METHODS:
             own = replace(workload, spec=workload.spec.model_copy(update={"terms": _terms_of(method)}))
-            shutil.rmtree(self._shelf.folder, ignore_errors=True)
+            shutil.rmtree(self._cache_dir.folder, ignore_errors=True)
             figures[method] = self._compare(_live_and_cached(own), own, method)
-            size = sum(entry.size for entry in self._shelf.entries())
+            size = sum(entry.size for entry in self._cache_dir.entries())
             figures[method]["cache_bytes_per_row"] = size // (workload.spec.data.max_train or 1)
         return figures
 
@@ -108,8 +108,8 @@ class Benchmark:
         return {"overrides": list(SWEEP), "rows": spec.data.max_train, "seconds": seconds}
 
     @property
-    def _shelf(self) -> Shelf:
-        return Shelf(self.folder / "glue-sst2-1" / "outputs" / "cache")
+    def _cache_dir(self) -> CacheDir:
+        return CacheDir(self.folder / "glue-sst2-1" / "outputs" / "cache")
 
     def _workload(self, corpus: Corpus, factor: int = 1) -> Workload:
         folder = self.folder / f"{corpus.task.replace('/', '-')}-{factor}"
@@ -148,10 +148,10 @@ def _figures(records: dict[str, Record]) -> Figures:
 
 
 def _terms_of(method: str) -> object:
-    from kdbench.sweep.compose.composer import Library
+    from kdbench.sweep.compose.composer import ConfigComposer
     from kdbench.sweep.compose.validation import resolve
     from kdbench.sweep.planning.checks import plan_terms
     from kdbench.sweep.search.stages import expand
 
-    (point,) = expand([f"method={method}"], Library.open())
+    (point,) = expand([f"method={method}"], ConfigComposer.open())
     return plan_terms(resolve(point)[0], point, "classification")[0]

@@ -12,9 +12,9 @@ from kdbench.bench.turns import Record
 from kdbench.bench.workload import Workload
 from kdbench.errors import UserError
 from kdbench.training.backend.devices import AUTOCAST
-from kdbench.training.loop.checkpoints import Checkpoints
-from kdbench.training.loop.metric_logger import Curve
-from kdbench.training.loop.trainer import Loop
+from kdbench.training.loop.checkpoints import Checkpointer
+from kdbench.training.loop.metric_logger import MetricLogger
+from kdbench.training.loop.trainer import Trainer
 from kdbench.training.settings import CachePolicy
 from kdbench.training.setup import Setup
 
@@ -23,7 +23,7 @@ _MATMUL_REPEATS = 8
 
 
 def set_up(workload: Workload, cached: bool) -> Setup:
-    setup = Setup.of(workload.spec.within(cache=CachePolicy(enabled=cached, budget_gb=1000)))
+    setup = Setup.from_spec(workload.spec.with_context(cache=CachePolicy(enabled=cached, budget_gb=1000)))
     if cached and setup.cached is None:
         raise UserError(f"{setup.cache_note}.")
     return setup
@@ -34,23 +34,23 @@ def own_loop(workload: Workload, cached: bool, turns: Iterator[int], record: Rec
     context = workload.spec.context
     with set_up(workload, cached) as setup, TemporaryDirectory(dir=context.output_dir) as folder:
         student = replace(setup.load_student(), vocabulary=workload.vocabulary_ids)
-        step, timeline = setup.attach(student)
+        step, sampler = setup.attach(student)
         student.network.eval()
         with torch.no_grad():
-            teacher = step.cast.cached or step.teacher
-            record.loss = step.objective(student.reader, teacher, timeline.at(0).batches[0])[0].item()
-        curve = Curve(Path(folder) / "metrics.jsonl", mirror=lambda _record: None)
-        checkpoints = Checkpoints(Path(folder), context.checkpoint, fingerprints=[""])
-        loop = Loop(step, timeline, dict, curve, checkpoints, context.log.every)
+            teacher = step.context.cached or step.teacher
+            record.loss = step.objective(student.runner, teacher, sampler.at(0).batches[0])[0].item()
+        curve = MetricLogger(Path(folder) / "metrics.jsonl", mirror=lambda _record: None)
+        checkpoints = Checkpointer(Path(folder), context.checkpoint, fingerprints=[""])
+        trainer = Trainer(step, sampler, dict, curve, checkpoints, context.log.every)
         for number in turns:
-            loop.take_step(timeline.at(number))
+            trainer.training_step(sampler.at(number))
 
 
 def floor(workload: Workload, turns: Iterator[int], record: Record) -> None:
     """The student's linear layers on the real tokens, forward and backward, at a large product's rate."""
     setup = set_up(workload, cached=False)
     student = setup.load_student()
-    _, timeline = setup.attach(student)
+    _, sampler = setup.attach(student)
     weights = sum(
         layer.weight.numel() for layer in student.network.blocks.modules() if isinstance(layer, nn.Linear)
     )
@@ -65,7 +65,7 @@ def floor(workload: Workload, turns: Iterator[int], record: Record) -> None:
         for shape in ((rows, width), (width, 4 * width), (rows, 4 * width))
     )
     for number in turns:
-        tokens = int(lengths[timeline.at(number).batches[0].rows].sum())
+        tokens = int(lengths[sampler.at(number).batches[0].rows].sum())
         record.scale = 3 * weights * tokens / (_MATMUL_REPEATS * rows * right.numel())
         for _ in range(_MATMUL_REPEATS):
             torch.mm(left, right, out=product)

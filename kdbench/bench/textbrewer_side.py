@@ -13,7 +13,7 @@ from torch import Tensor
 from kdbench.bench.turns import Record
 from kdbench.bench.workload import TEMPERATURE, Workload
 from kdbench.training.backend.devices import AUTOCAST, choose_device
-from kdbench.training.backend.matmul import drop_inherited_kernel_limit, use_default_products
+from kdbench.training.backend.matmul import drop_inherited_kernel_limit, reset_matmul_precision
 
 _NEVER = 10**9  # steps, so that it neither ends nor saves
 
@@ -32,12 +32,16 @@ def textbrewer_loop(workload: Workload, pad_to: int | None, turns: Iterator[int]
     # As `use_hardware` does, but on stock PyTorch, as its users have it: no tuned allocator or oneDNN.
     torch.set_num_threads(hardware.threads or torch.get_num_threads())
     drop_inherited_kernel_limit()
-    use_default_products(device, hardware)
+    reset_matmul_precision(device, hardware)
     tokens_of = workload.batches()
 
     def batch(number: int) -> dict[str, Tensor | None]:
         tokens = tokens_of(number, pad_to)
-        return {"input_ids": tokens.ids, "token_type_ids": tokens.types, "attention_mask": tokens.mask.long()}
+        return {
+            "input_ids": tokens.input_ids,
+            "token_type_ids": tokens.token_type_ids,
+            "attention_mask": tokens.attention_mask.long(),
+        }
 
     def batches() -> Iterator[dict[str, Tensor | None]]:
         yield from map(batch, turns)

@@ -15,14 +15,14 @@ from torch import Tensor
 from kdbench.console import log
 from kdbench.errors import UnavailableError
 from kdbench.features import Tokens
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.sources import local_source, pin
 from kdbench.tasks.config import DataSpec, FileLayout, TaskConfig
 from kdbench.tasks.data import load_split, load_task
-from kdbench.tasks.tokenization import Encoder
+from kdbench.tasks.tokenization import SplitTokenizer
 from kdbench.terms.catalog import BUILT_IN, TermSpec
-from kdbench.training.data.sampler import Timeline
-from kdbench.training.settings import Hardware, Speed, Training
+from kdbench.training.data.sampler import StepSampler
+from kdbench.training.settings import Hardware, Speed, TrainingConfig
 from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
 
 Size = Literal["base", "small", "tiny"]
@@ -79,16 +79,18 @@ class Workload:
         """Gives the tokens of a step of the run, padded to a length or else to their longest."""
         spec, cache = self.spec, self.spec.context.output_dir / "cache"
         assert spec.model.source is not None
-        encoder = Encoder(read_blueprint(spec.model.source, "bench").tokenizer, spec.training.max_length)
+        encoder = SplitTokenizer(
+            load_metadata(spec.model.source, "bench").tokenizer, spec.training.max_length
+        )
         inputs = encoder.stored(load_split(spec.data, "train", cache), spec.model.source.version, cache)
         rows = torch.arange(len(inputs))
-        timeline = Timeline(rows, rows, spec.training, {}, torch.device("cpu"))
-        return lambda step, pad_to: inputs.tokens(timeline.at(step).batches[0].rows, pad_to)
+        sampler = StepSampler(rows, rows, spec.training, {}, torch.device("cpu"))
+        return lambda step, pad_to: inputs.tokens(sampler.at(step).batches[0].rows, pad_to)
 
     def warm_up(self, steps: int) -> list[int]:
         """Any batch, then the fullest and the longest, so that memory has reached its size before timing."""
         batch = self.batches()
-        masks = [batch(step, None).mask for step in range(steps)]
+        masks = [batch(step, None).attention_mask for step in range(steps)]
         return [
             0,
             int(np.argmax([mask.sum() for mask in masks])),
@@ -127,7 +129,7 @@ def make_workload(
     vocabulary = list(range(corpus.different_tokens))
     if is_real:
         whole = load_split(data.model_copy(update={"max_train": None}), "train", cache)
-        vocabulary = Encoder(tokenizer, MAX_LENGTH).stored(whole, "whole", cache).vocabulary().tolist()
+        vocabulary = SplitTokenizer(tokenizer, MAX_LENGTH).stored(whole, "whole", cache).vocabulary().tolist()
 
     layers, width, heads = _SIZES[size]
     teacher, student = (
@@ -145,7 +147,7 @@ def make_workload(
                 target=BUILT_IN["soft"], weight=1, options={"temperature": TEMPERATURE, "t_squared": False}
             ),
         },
-        training=Training(
+        training=TrainingConfig(
             seed=0, lr=5e-5, epochs=1, batch_size=BATCH_SIZE, max_length=MAX_LENGTH, select="last"
         ),
         data=data,
@@ -166,7 +168,7 @@ def make_workload(
 
 def _real_tokenizer() -> transformers.PreTrainedTokenizerBase | None:
     try:
-        return read_blueprint(pin("google-bert/bert-base-uncased", None, "bench"), "bench").tokenizer
+        return load_metadata(pin("google-bert/bert-base-uncased", None, "bench"), "bench").tokenizer
     except UnavailableError:
         log.warning("BERT's tokenizer cannot be had, so the rows are made up, with the real ones' lengths.")
         return None

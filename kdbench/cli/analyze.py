@@ -19,7 +19,7 @@ from kdbench.cli.tables import show_table
 from kdbench.console import log
 from kdbench.errors import UserError
 from kdbench.report.results.display_names import DisplayNames
-from kdbench.report.results.records import Entry, StoredRuns, read_entry
+from kdbench.report.results.records import RunRecord, StoredRuns, read_entry
 from kdbench.report.results.status import manifests
 from kdbench.runs.analyses import Analysis
 from kdbench.runs.store import RunFolder, Store
@@ -58,7 +58,7 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _entry(folder: RunFolder) -> Entry:
+def _entry(folder: RunFolder) -> RunRecord:
     try:
         return read_entry(folder)
     except UserError as error:
@@ -66,11 +66,11 @@ def _entry(folder: RunFolder) -> Entry:
 
 
 def _write(reading: StoredRuns, analyses: dict[str, Analysis], names: DisplayNames, folder: Path) -> Path:
-    from kdbench.report.results.comparison import Study
+    from kdbench.report.results.comparison import Comparison
     from kdbench.report.sections.contents import analysis_of
     from kdbench.report.writing import write_document
 
-    document = analysis_of(Study.of(reading, names), analyses)
+    document = analysis_of(Comparison.from_runs(reading, names), analyses)
     for table in document.tables:
         if table.name != "disagreements":
             show_table(table)

@@ -55,15 +55,15 @@ def _records(flags: argparse.Namespace) -> Iterator["Record"]:
     from kdbench.report.collected.pooling import narrowed, pooled
     from kdbench.report.collected.records import Record
     from kdbench.report.results.records import read_store
-    from kdbench.report.results.sweep_index import Places
+    from kdbench.report.results.sweep_index import SweepIndex
 
     folders, files = split_sources(flags.sources)
     for folder in folders:
         reading = read_store(Store(folder), flags.sweep, flags.task)
         _warn_of_absent(folder, list(reading.absent))
-        places = Places(reading.sweeps)
+        places = SweepIndex(reading.sweeps)
         for entry in sorted(reading.entries.values(), key=lambda entry: entry.result["finished"]):
-            yield Record.from_entry(entry, places.of(entry.id), flags.commit)
+            yield Record.from_entry(entry, places.memberships(entry.id), flags.commit)
     if files:
         wanted = narrowed(pooled(None, files, flags.encoding), flags.sweep, flags.task).entries
         for file in files:

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from kdbench.console import counted
 from kdbench.report.results.records import is_collapsed
-from kdbench.report.results.records import shown as spelled
+from kdbench.report.results.records import shown as shown_value
 from kdbench.runs.completeness import incomplete_splits
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, Store, dev_score
@@ -105,7 +105,7 @@ def _teacher_name(result: Result) -> str:
 
 
 def _settings(manifest: Manifest, run_id: str) -> Row:
-    return {key: spelled(value) for key, value in manifest.settings[run_id].items() if key != "task"}
+    return {key: shown_value(value) for key, value in manifest.settings[run_id].items() if key != "task"}
 
 
 def _size(layers: int, parameters: int) -> Row:

@@ -18,7 +18,7 @@ from hydra.core.object_type import ObjectType
 from kdbench.errors import UserError
 from kdbench.escaping import for_hydra
 from kdbench.sweep.compose.axes import Axis, command_line_axes, group_overrides
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.compose.names import PATH_KEYS
 
 _COMMANDS = ("run", "prefetch", "doctor")  # those that take overrides
@@ -86,23 +86,25 @@ def matches(line: str, is_quoted: bool = True) -> list[str]:
     with suppress(UserError, RuntimeError):
         folder = flags.get("--config-dir", flags.get("-cd"))
         name = flags.get("--config-name", flags.get("-cn", "config"))
-        found = list(_candidates(word, words, Library.open(folder and str(Path(folder).expanduser()), name)))
+        found = list(
+            _candidates(word, words, ConfigComposer.open(folder and str(Path(folder).expanduser()), name))
+        )
     return sorted({own for own in found if own.startswith(word)})
 
 
-def _candidates(word: str, earlier: list[str], library: Library) -> Iterator[str]:
+def _candidates(word: str, earlier: list[str], composer: ConfigComposer) -> Iterator[str]:
     head, equals, text = word.partition("=")
     key = head.lstrip("+")
     prefix = head.removesuffix(key) if key else head
-    if equals and library.is_group(key):
+    if equals and composer.is_group(key):
         done = "".join(text.rpartition(",")[:2])
-        yield from (f"{head}={done}{option}" for option in library.options(key))
+        yield from (f"{head}={done}{option}" for option in composer.options(key))
         return
     if not equals:
-        groups = library.loader.repository.get_group_options("", ObjectType.GROUP)
+        groups = composer.loader.repository.get_group_options("", ObjectType.GROUP)
         yield from (f"{prefix}{group}=" for group in groups if group != "hydra")
     *path, last = key.split(".")
-    for node in _trees(earlier, library):
+    for node in _trees(earlier, composer):
         for part in path:
             node = node.get(part) if isinstance(node, dict) else None
         for name, value in node.items() if isinstance(node, dict) else ():
@@ -115,17 +117,17 @@ def _candidates(word: str, earlier: list[str], library: Library) -> Iterator[str
                 yield f"{own}={default}"
 
 
-def _trees(words: list[str], library: Library) -> Iterator[Any]:
+def _trees(words: list[str], composer: ConfigComposer) -> Iterator[Any]:
     """The config under the groups given so far, once for each method, since each has its own knobs."""
     axes: list[Axis] = []
     for word in words:
         with suppress(UserError):
-            axes += command_line_axes([word], library)
+            axes += command_line_axes([word], composer)
     groups = {axis.key: replace(axis, values=axis.values[:1]) for axis in axes}
     methods = next((axis.values for axis in reversed(axes) if axis.key == "method"), ["kd"])
     for method in methods:
         chosen = {"method": replace(groups["method"], values=(method,))} if "method" in groups else {}
-        yield library.tree(group_overrides(list((groups | chosen).values())))[0]
+        yield composer.tree(group_overrides(list((groups | chosen).values())))[0]
 
 
 def _paths(start: str) -> list[str]:

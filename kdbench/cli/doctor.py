@@ -9,7 +9,7 @@ from tempfile import mkdtemp
 from kdbench.cli.tables import plain_table, show
 from kdbench.console import counted, log
 from kdbench.files import write_json
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.launch.command_line import read_overrides
 from kdbench.sweep.planning.plan import plan
 
@@ -25,9 +25,9 @@ def main(arguments: Sequence[str]) -> int:
     )
     parser.add_argument("--config-dir", "-cd", metavar="DIR")
     flags = parser.parse_intermixed_args(arguments)
-    library = Library.open(flags.config_dir)
-    overrides = read_overrides(flags.overrides, library, multirun=True)
-    planned = plan([*overrides, "dry_run=true"], library)
+    composer = ConfigComposer.open(flags.config_dir)
+    overrides = read_overrides(flags.overrides, composer, multirun=True)
+    planned = plan([*overrides, "dry_run=true"], composer)
     for warning in planned.warnings:
         log.warning(warning)
 
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
     home = planned.store.root / "doctor"
     home.mkdir(exist_ok=True)
     folder = Path(mkdtemp(dir=home))
-    findings = examine_sweep(planned, overrides, library, folder)
+    findings = examine_sweep(planned, overrides, composer, folder)
     record = {"overrides": overrides, "versions": library_versions()}
     write_json(home / "report.json", record | {"findings": [finding.model_dump() for finding in findings]})
 

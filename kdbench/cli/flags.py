@@ -9,7 +9,7 @@ from kdbench.runs.store import Result, RunFolder, Store
 from kdbench.startup import import_training
 
 if TYPE_CHECKING:
-    from kdbench.shipping.finished import Finished
+    from kdbench.shipping.finished import FinishedRun
 
 RUN_HELP = "a run's id, the start of it, or its folder"
 
@@ -62,15 +62,15 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def open_run(
     found: tuple[Store, RunFolder, Result], flags: argparse.Namespace, needs_weights: bool = True
-) -> "Finished":
+) -> "FinishedRun":
     """Imports torch, so a command calls it after its quick checks. Damaged weights are always refused."""
     import_training()
-    from kdbench.shipping.finished import Finished
+    from kdbench.shipping.finished import FinishedRun
     from kdbench.training.backend.devices import choose_device
     from kdbench.training.settings import Hardware
 
     device = choose_device(Hardware(device=getattr(flags, "device", "cpu")))
-    run = Finished(*found, device, getattr(flags, "data_dir", None), getattr(flags, "table", None))
+    run = FinishedRun(*found, device, getattr(flags, "data_dir", None), getattr(flags, "table", None))
     if needs_weights or run.folder.model.exists():
         run.require_weights()
     return run

@@ -11,7 +11,7 @@ from kdbench.console import counted, log
 from kdbench.errors import UserError
 from kdbench.runs.store import Store
 from kdbench.shipping.writers import check_output, write_table
-from kdbench.tasks.table.config import Reading
+from kdbench.tasks.table.config import ReadOptions
 from kdbench.tasks.table.files import is_from_excel
 from kdbench.tasks.table.formats import locate_table
 
@@ -25,9 +25,9 @@ def main(arguments: Sequence[str]) -> int:
         if str(flags.out) == location.name:
             raise UserError(f"--out: {flags.out} is the input. Name another file.")
 
-    from kdbench.shipping.predict import Predictions
+    from kdbench.shipping.predict import TablePredictor
 
-    predictions = Predictions.of(open_run(found, flags), location, flags.text, flags.text_pair)
+    predictions = TablePredictor.from_table(open_run(found, flags), location, flags.text, flags.text_pair)
     # To stderr, since the table may be going to stdout.
     sheet, names = predictions.sheet, " and ".join(map(repr, predictions.columns.text))
     below = f", below the header on {sheet.unit} {sheet.header_at}" * (sheet.header_at > 1)
@@ -42,10 +42,10 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _reading(flags: argparse.Namespace) -> Reading:
-    given = {name: value for name in Reading.model_fields if (value := getattr(flags, name)) is not None}
+def _reading(flags: argparse.Namespace) -> ReadOptions:
+    given = {name: value for name in ReadOptions.model_fields if (value := getattr(flags, name)) is not None}
     try:
-        return Reading(**given)
+        return ReadOptions(**given)
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"--{problem['loc'][0]}: {problem['msg'].removeprefix('Value error, ')}.") from error

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from kdbench.console import log
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.launch.command_line import read_overrides
 from kdbench.sweep.planning.plan import plan
 
@@ -19,8 +19,8 @@ def main(arguments: Sequence[str]) -> int:
     )
     parser.add_argument("--config-dir", "-cd", metavar="DIR")
     flags = parser.parse_intermixed_args(arguments)
-    library = Library.open(flags.config_dir)
-    planned = plan([*read_overrides(flags.overrides, library, multirun=True), "dry_run=false"], library)
+    composer = ConfigComposer.open(flags.config_dir)
+    planned = plan([*read_overrides(flags.overrides, composer, multirun=True), "dry_run=false"], composer)
     for warning in planned.warnings:
         log.warning(warning)
 

@@ -33,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
 
     from kdbench.report.writing import Report
 
-    report = Report.of(reading, flags.baseline, names)
+    report = Report.from_runs(reading, flags.baseline, names)
     home = reading.store.root if reading.store else default_output_dir()
     page = report.write(flags.out or home / "report")
     show_results(report.document)

@@ -15,10 +15,10 @@ from kdbench.launchers.jobs import run_job
 from kdbench.runs.tracking import sync_advice
 from kdbench.runs.wandb_folders import count_unsynced
 from kdbench.sweep.compose.axes import command_line_axes, is_param
-from kdbench.sweep.compose.composer import Library, explained, set_up_hydra
+from kdbench.sweep.compose.composer import ConfigComposer, explained, set_up_hydra
 from kdbench.sweep.launch.app import run_sweep
 from kdbench.sweep.launch.command_line import likeliest_overrides, read_overrides
-from kdbench.sweep.launch.sweeper import Outcome
+from kdbench.sweep.launch.sweeper import SweepResult
 from kdbench.sweep.search.stages import expand
 
 
@@ -36,8 +36,8 @@ def main(arguments: Sequence[str]) -> int:
         return _ask_hydra(flags, parser)
     if flags.resolve or flags.package:
         raise UserError("--resolve and --package change what --cfg prints. Add --cfg job.")
-    library = _library(flags)
-    outcome = run_sweep(read_overrides(flags.overrides, library, flags.multirun), library, flags.multirun)
+    composer = _composer(flags)
+    outcome = run_sweep(read_overrides(flags.overrides, composer, flags.multirun), composer, flags.multirun)
     return _conclude(outcome) if outcome else 0
 
 
@@ -48,7 +48,7 @@ def _ask_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> in
     if flags.cfg and _is_a_grid(flags):
         raise UserError("--cfg prints one run's config. Give each key one value, or use dry_run=true.")
     if params := list(filter(is_param, flags.overrides)):
-        axes = command_line_axes(params, _library(flags))
+        axes = command_line_axes(params, _composer(flags))
         others = [word for word in flags.overrides if word not in params]
         flags.overrides = [*(axis.override(axis.values[0]) for axis in axes), *others]
     # A method's file names few of its terms' keys, but a run takes them all, with or without a +.
@@ -63,17 +63,17 @@ def _ask_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> in
     return 0
 
 
-def _library(flags: argparse.Namespace) -> Library:
-    return Library.open(flags.config_dir, flags.config_name or "config")
+def _composer(flags: argparse.Namespace) -> ConfigComposer:
+    return ConfigComposer.open(flags.config_dir, flags.config_name or "config")
 
 
 def _is_a_grid(flags: argparse.Namespace) -> bool:
     """Also refuses unknown keys, as a run would."""
-    points = expand(flags.overrides, _library(flags))
+    points = expand(flags.overrides, _composer(flags))
     return any(len(axis.values) > 1 and axis.file is None for axis, _ in points[0].choices)
 
 
-def _conclude(outcome: Outcome) -> int:
+def _conclude(outcome: SweepResult) -> int:
     for table in comparison_tables(outcome.manifest, outcome.store, outcome.failures):
         show(table)
     if outcome.manifest.max_loss is not None or outcome.wants_report:
@@ -95,7 +95,7 @@ def _conclude(outcome: Outcome) -> int:
     return 1
 
 
-def _advise_sync(outcome: Outcome) -> None:
+def _advise_sync(outcome: SweepResult) -> None:
     """By what the jobs did: each node chooses its own mode, and an upload may have failed at a run's end."""
     store, manifest = outcome.store, outcome.manifest
     folders = [store.sweep(manifest.id), *(store.run(run).path for run in manifest.settings)]
@@ -103,7 +103,7 @@ def _advise_sync(outcome: Outcome) -> None:
         log.info(f"W&B's server lacks the logs of {counted(waiting, 'run')}. {sync_advice(store.root)}")
 
 
-def _time_models(outcome: Outcome) -> None:
+def _time_models(outcome: SweepResult) -> None:
     from kdbench.shipping.timing import time_sweep
 
     try:
@@ -112,7 +112,7 @@ def _time_models(outcome: Outcome) -> None:
         log.warning(f"some models are not timed: {first_line(error)}")
 
 
-def _show_tradeoff(outcome: Outcome) -> None:
+def _show_tradeoff(outcome: SweepResult) -> None:
     from kdbench.shipping.tradeoff import tradeoffs
 
     for tradeoff in tradeoffs(outcome.manifest, outcome.store):
@@ -120,7 +120,7 @@ def _show_tradeoff(outcome: Outcome) -> None:
         log.info(tradeoff.verdict())
 
 
-def _write_report(outcome: Outcome) -> None:
+def _write_report(outcome: SweepResult) -> None:
     """The runs are stored by now, so trouble here fails none of them."""
     from kdbench.report.dashboards.summary_run import log_summary
     from kdbench.report.results.records import read_store
@@ -129,9 +129,9 @@ def _write_report(outcome: Outcome) -> None:
     store, manifest = outcome.store, outcome.manifest
     try:
         reading = read_store(store)
-        whole = Report.of(reading)
+        whole = Report.from_runs(reading)
         part = reading.of_sweep(manifest)
-        own = whole if part == reading else Report.of(part)
+        own = whole if part == reading else Report.from_runs(part)
         page = whole.write(store.root / "report")
     except Exception as error:
         log.warning(f"no report was written: {first_line(error)}")

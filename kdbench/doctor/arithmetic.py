@@ -14,9 +14,9 @@ from transformers import BertConfig, BertForSequenceClassification
 from kdbench import losses
 from kdbench.doctor.findings import Failed, Finding, examine
 from kdbench.features import Tokens
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.training.backend.devices import AUTOCAST, reseed
-from kdbench.training.backend.matmul import use_default_products
+from kdbench.training.backend.matmul import reset_matmul_precision
 from kdbench.training.settings import Hardware, Precision
 
 # Of the reference's norm: several times what rounding gives, and far below what a wrong mask does.
@@ -51,24 +51,26 @@ _COMPILED = Path("compiled", "Use speed.compile=false.", compile=True)
 def check_arithmetic(device: torch.device, hardware: Hardware, compiles: bool) -> Iterator[Finding]:
     """`compiles` adds the compiled path, which takes a minute, in the sweep's own precision."""
     model, tokens = _model(), _tokens()
-    reference = _loss_and_gradient(Network(copy.deepcopy(model).double(), pack=False), tokens)
+    reference = _loss_and_gradient(FeatureModel(copy.deepcopy(model).double(), pack=False), tokens)
     try:
         for precision in _TOLERANCES:
             if precision == "tf32" and device.type != "cuda":
                 continue  # it is fp32 there
-            use_default_products(device, hardware.model_copy(update={"precision": precision}))
+            reset_matmul_precision(device, hardware.model_copy(update={"precision": precision}))
             for path in (*_PATHS, *[_COMPILED] * (compiles and precision == hardware.precision)):
                 network = partial(_network, model, device, precision, path)
                 others = "" if precision == "fp32" else f" Or avoid hardware.precision={precision}."
                 test = partial(_compare_path, network, tokens, reference, _TOLERANCES[precision])
                 yield examine(f"{precision}, {path.name}", test, path.remedy + others)
-        use_default_products(device, hardware.model_copy(update={"precision": "fp32"}))
+        reset_matmul_precision(device, hardware.model_copy(update={"precision": "fp32"}))
         yield examine("the papers' losses", partial(_compare_losses, device), _PATHS[0].remedy)
     finally:
-        use_default_products(device, hardware)
+        reset_matmul_precision(device, hardware)
 
 
-def _compare_path(build: Callable[[], Network], tokens: Tokens, reference: Values, tolerance: float) -> str:
+def _compare_path(
+    build: Callable[[], FeatureModel], tokens: Tokens, reference: Values, tolerance: float
+) -> str:
     network = build()
     with warnings.catch_warnings(action="ignore"):  # of paths that the sweep may never take
         found = _errors(_loss_and_gradient(network, tokens), reference, tolerance)
@@ -88,9 +90,9 @@ def _errors(values: Values, reference: Values, tolerance: float) -> str:
     return found
 
 
-def _loss_and_gradient(network: Network, tokens: Tokens) -> Values:
+def _loss_and_gradient(network: FeatureModel, tokens: Tokens) -> Values:
     """In training mode, of a loss that reads the logits, the hidden states and the attention."""
-    activations = network.train()(tokens, states=True, attention={1})
+    activations = network.train()(tokens, output_hidden_states=True, attention={1})
     features, first = activations.features((1, 2)), activations.features((1,), attention=True)
     labels = (torch.arange(len(_LENGTHS)) % 2).to(network.device)
     loss = functional.cross_entropy(features.logits, labels) + features.hidden.sin().square().mean()
@@ -101,7 +103,7 @@ def _loss_and_gradient(network: Network, tokens: Tokens) -> Values:
     return _on_cpu(loss), torch.cat([_on_cpu(gradient).flatten() for gradient in gradients]) / _LOSS_SCALE
 
 
-def _dropout_gap(network: Network, tokens: Tokens) -> float:
+def _dropout_gap(network: FeatureModel, tokens: Tokens) -> float:
     """Attention's output O is linear in the values V, so <O, O> equals <V, its gradient from O>.
 
     That holds whatever was dropped, but only if both directions drop the same.
@@ -112,14 +114,14 @@ def _dropout_gap(network: Network, tokens: Tokens) -> float:
         attention.get_submodule("self.value").register_forward_hook(lambda *call: seen.append(call[2])),
         attention.get_submodule("output").register_forward_pre_hook(lambda *call: seen.append(call[1][0])),
     ):
-        network.train()(tokens, states=True, attention={1})
+        network.train()(tokens, output_hidden_states=True, attention={1})
     values, output = seen
     (gradient,) = torch.autograd.grad(output, values, output.detach())
     return abs(float((_on_cpu(values) * _on_cpu(gradient)).sum() / _on_cpu(output).square().sum()) - 1)
 
 
 def _compare_losses(device: torch.device) -> str:
-    mask = _tokens().mask
+    mask = _tokens().attention_mask
     generator = torch.Generator().manual_seed(0)
     states = torch.randn(2, len(mask), 3, mask.shape[1], 32, generator=generator)  # two of [B, L, N, D]
 
@@ -142,8 +144,8 @@ def _compare_losses(device: torch.device) -> str:
 
 def _network(
     model: BertForSequenceClassification, device: torch.device, precision: Precision, path: Path
-) -> Network:
-    network = Network(copy.deepcopy(model), path.pack, AUTOCAST[precision], path.varlen).to(device)
+) -> FeatureModel:
+    network = FeatureModel(copy.deepcopy(model), path.pack, AUTOCAST[precision], path.varlen).to(device)
     if path.compile:
         network.compile_blocks()
     reseed(device, "doctor")

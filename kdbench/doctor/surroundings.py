@@ -13,7 +13,7 @@ from safetensors import safe_open
 from kdbench.console import size_in_words
 from kdbench.doctor.findings import Failed, Finding, Noted, examine
 from kdbench.files import write_text
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.sources import ModelSource, has_weights, weight_files
 from kdbench.runs.claims import LEASE_SECONDS, Claim, ClaimedError
 from kdbench.runs.store import Store
@@ -82,7 +82,7 @@ def check_inputs(specs: Sequence[RunSpec]) -> Iterator[Finding]:
         if not (source.folder / "config.json").is_file():
             where = "HF_HOME" if source.on_hub else "the model"
             raise Failed(f"the job cannot see {source.folder}", f"Put {where} where every node sees it.")
-        read_blueprint(source, "checkpoint")
+        load_metadata(source, "checkpoint")
         if not has_weights(source.folder):
             return "its config and tokenizer load"
         for file in weight_files(source.folder):  # either opens only if it has its whole length

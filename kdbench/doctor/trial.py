@@ -19,8 +19,8 @@ from kdbench.launchers.jobs import literal
 from kdbench.launchers.slots import divide_machine
 from kdbench.models.sources import ModelSource, has_weights
 from kdbench.runs.tracking import flatten
-from kdbench.sweep.compose.axes import spell
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.axes import format_value
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.launch.app import run_sweep
 from kdbench.sweep.planning.estimate import disk_warnings
 from kdbench.sweep.planning.plan import Plan
@@ -32,7 +32,9 @@ _WORDS = ["bad", "good", "the", "a", "film", "plot", "was", "is", "very", "and",
 _ROWS = 120
 
 
-def examine_sweep(plan: Plan, overrides: Sequence[str], library: Library, folder: Path) -> list[Finding]:
+def examine_sweep(
+    plan: Plan, overrides: Sequence[str], composer: ConfigComposer, folder: Path
+) -> list[Finding]:
     """`plan` is the sweep's, as a dry run. `folder` is empty, and lies in its store."""
     specs, exchange = _representatives(plan), Exchange(folder)
     found = list(_check_downloads(plan, specs, overrides))
@@ -45,7 +47,7 @@ def examine_sweep(plan: Plan, overrides: Sequence[str], library: Library, folder
     def train() -> str:
         write_text(exchange.order, order.model_dump_json())
         with exchange.claim.held():
-            return _train(order.context, overrides, library, folder)
+            return _train(order.context, overrides, composer, folder)
 
     remedy = f"Mend what it names, or the other failed checks first. The logs are in {folder}."
     training = examine("a tiny run", train, remedy)
@@ -79,12 +81,12 @@ def _check_downloads(plan: Plan, specs: list[RunSpec], overrides: Sequence[str])
             yield examine(f"the weights of {source.checkpoint}", partial(absent, source), remedy)
 
 
-def _train(context: RunContext, overrides: Sequence[str], library: Library, folder: Path) -> str:
+def _train(context: RunContext, overrides: Sequence[str], composer: ConfigComposer, folder: Path) -> str:
     """CKD for a few steps, with the sweep's launcher, hardware and speed switches."""
     shared = flatten({key: context.config[key] for key in ("hardware", "speed")})
     tiny = [
         *_write_inputs(folder),
-        *(f"++{key}={spell(value)}" for key, value in shared.items()),
+        *(f"++{key}={format_value(value)}" for key, value in shared.items()),
         f"output_dir={literal(folder)}",
         f"seed=range({_runs_to_fill(context)})",
         *("method=ckd", "lr=1e-3", "epochs=3", "batch_size=16", "max_length=32", "select=last"),
@@ -92,7 +94,7 @@ def _train(context: RunContext, overrides: Sequence[str], library: Library, fold
         f"+terms.probe.folder={literal(folder)}",
         *("checkpoint.every_steps=10", "wandb.mode=disabled", "report.enabled=false"),
     ]
-    outcome = run_sweep(tiny, library, multirun=True, launcher_of=overrides)
+    outcome = run_sweep(tiny, composer, multirun=True, launcher_of=overrides)
     assert outcome is not None
     for cause in outcome.failures.values():
         raise Failed(cause)

@@ -34,7 +34,7 @@ class Job:
     path: Path
 
     @classmethod
-    def of(cls, overrides: Sequence[str]) -> "Job":
+    def from_overrides(cls, overrides: Sequence[str]) -> "Job":
         """The last of a job's overrides names its file."""
         (path,) = cast(list[str], OverridesParser.create().parse_override(overrides[-1]).value())
         return cls(Path(path.replace(r"\${", "${")))

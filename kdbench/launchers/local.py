@@ -13,7 +13,7 @@ from kdbench.console import counted, log
 from kdbench.errors import OUT_OF_MEMORY
 from kdbench.launchers.fork_server import ForkServer, last_line
 from kdbench.launchers.jobs import CROWDED_OUT, Job
-from kdbench.launchers.progress import Board
+from kdbench.launchers.progress import ProgressDisplay
 from kdbench.launchers.slots import Slot
 from kdbench.launchers.worker import Message
 
@@ -90,7 +90,7 @@ class Pool:
 
     def run(self, jobs: Sequence[Job], check: Callable[[], None] = lambda: None) -> list[str | None]:
         """Gives each job's cause of failure. `check` is called often, and stops the work by raising."""
-        with Board(jobs) as board:
+        with ProgressDisplay(jobs) as board:
             crowded_out = self._work_off(jobs, range(len(self._slots)), board, check)
             if self._in_job:  # the launcher gives each a job of its own
                 for job in crowded_out:
@@ -119,7 +119,9 @@ class Pool:
     def _crowding(self) -> str:
         return f"{CROWDED_OUT}. Lower {self._sharing_key}."
 
-    def _try_alone(self, crowded_out: dict[Job, _Memory], board: Board, check: Callable[[], None]) -> None:
+    def _try_alone(
+        self, crowded_out: dict[Job, _Memory], board: ProgressDisplay, check: Callable[[], None]
+    ) -> None:
         """With a GPU to itself, or the whole machine if it was that whose memory ran out."""
         gpus = [slot.gpu for slot in self._slots]
         for memory, slots in (("device", sorted(set(map(gpus.index, gpus)))), ("machine", [0])):
@@ -137,7 +139,7 @@ class Pool:
         self,
         jobs: Sequence[Job],
         slots: Sequence[int],
-        board: Board,
+        board: ProgressDisplay,
         check: Callable[[], None],
         is_last_try: bool = False,
     ) -> dict[Job, _Memory]:

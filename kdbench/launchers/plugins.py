@@ -24,7 +24,7 @@ class LocalLaunches:
         from kdbench.launchers.local import Pool
         from kdbench.launchers.slots import divide_machine
 
-        jobs = list(map(Job.of, overrides))
+        jobs = list(map(Job.from_overrides, overrides))
         if self._pool is None:
             context = jobs[0].spec.context
             self._pool = Pool(divide_machine(context.hardware, context.slots))
@@ -44,7 +44,7 @@ def launch_on_slurm(
     from kdbench.launchers.slurm_feeder import Feeder
     from kdbench.launchers.slurm_request import request, students_per_job
 
-    jobs = list(map(Job.of, overrides))
+    jobs = list(map(Job.from_overrides, overrides))
     spec, common, state = jobs[0].spec, overrides[0][:-1], Singleton.get_state()
 
     def arguments(group: Sequence[Job]) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from kdbench.launchers.jobs import Job
 from kdbench.runs.completeness import marked_score
 
 
-class Board:
+class ProgressDisplay:
     def __init__(self, jobs: Sequence[Job]) -> None:
         context, self._total = jobs[0].spec.context, len(jobs)
         name = "shared caches" if context.prepare_only else f"{jobs[0].spec.role}s"

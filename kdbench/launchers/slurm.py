@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from kdbench.console import counted, log
 from kdbench.errors import UserError
 from kdbench.launchers.jobs import CROWDED_OUT, Job
-from kdbench.launchers.progress import Board
+from kdbench.launchers.progress import ProgressDisplay
 from kdbench.launchers.slurm_feeder import Feeder, Placed
-from kdbench.runs.slurm_queue import Place, QueueEntry, read_queue
+from kdbench.runs.slurm_queue import QueueEntry, ArrayTask, read_queue
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30  # seconds between looks at the queue; longer as the wave goes on
 # A job that died may be on its way back into the queue, and NFS may show another's files late.
@@ -20,7 +20,7 @@ _DOUBT_AFTER_DEATH, _DOUBT_OTHERWISE = 15, 90  # seconds
 
 @dataclass
 class _Followed:
-    place: Place
+    place: ArrayTask
     placed: Placed
     entry: QueueEntry | None = None  # as last seen
     ended_at: float | None = None
@@ -48,7 +48,7 @@ class SlurmWave:
         started = time.monotonic()
         self.feeder.add(jobs)
         try:
-            with Board(jobs) as board:
+            with ProgressDisplay(jobs) as board:
                 while True:
                     if self._look(board):
                         self._feed(board)
@@ -65,7 +65,7 @@ class SlurmWave:
             )
         return [board.causes[job] for job in jobs]
 
-    def _feed(self, board: Board) -> None:
+    def _feed(self, board: ProgressDisplay) -> None:
         states = {own.state for own in self._followed.values()}
         if "CANCELLED" in states and not states & {"PENDING", "RUNNING"}:  # scancel ends the whole wave
             for job in self.feeder.waiting:
@@ -78,7 +78,7 @@ class SlurmWave:
                 else:
                     board.end(placed.job, None)
 
-    def _look(self, board: Board) -> bool:
+    def _look(self, board: ProgressDisplay) -> bool:
         """Gives whether the queue could be read."""
         try:
             queue = read_queue() if self._followed else {}
@@ -103,7 +103,7 @@ class SlurmWave:
         board.show(running, ", ".join(reason for reason, _ in reasons.most_common(2) if reason != "None"))
         return True
 
-    def _settle(self, job: Job, own: _Followed, is_alive: bool, board: Board) -> bool:
+    def _settle(self, job: Job, own: _Followed, is_alive: bool, board: ProgressDisplay) -> bool:
         """Ends the job on the board or hands it back to the feeder, unless it is too early to tell."""
         if job.spec.context.prepare_only:
             if not is_alive:

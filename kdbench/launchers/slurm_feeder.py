@@ -11,7 +11,7 @@ from kdbench.errors import UserError
 from kdbench.launchers.jobs import Job
 from kdbench.launchers.sbatch import Sbatch, lacks_room
 from kdbench.launchers.slurm_window import Array, Limits, top_up
-from kdbench.runs.slurm_queue import Place, Submission, Submissions, is_passing, read_queue
+from kdbench.runs.slurm_queue import Submission, Submissions, ArrayTask, is_passing, read_queue
 from kdbench.runs.store import Store
 
 _SECONDS_AFTER_TROUBLE = 30  # a submission that timed out may still arrive
@@ -20,7 +20,7 @@ _SECONDS_AFTER_TROUBLE = 30  # a submission that timed out may still arrive
 @dataclass(frozen=True)
 class Placed:
     job: Job
-    place: Place | None  # None: it is finished
+    place: ArrayTask | None  # None: it is finished
     may_resubmit: bool = False  # if its job dies, that may be for another run's or another launch's reasons
     earlier_failure: dict[str, Any] | None = None
 

@@ -16,9 +16,9 @@ class Activations:
     """One forward pass as the model laid it out, in R rows of T slots."""
 
     logits: Tensor  # [B, C], or [B, 2, N] for spans
-    states: tuple[Tensor, ...]  # each layer's [R, T, D]; empty if none was asked for
+    hidden_states: tuple[Tensor, ...]  # each layer's [R, T, D]; empty if none was asked for
     slots: Tensor  # [B, N]: where each position lies in the flattened rows
-    counted: Tensor  # [B, N]
+    mask: Tensor  # [B, N]: the positions that count
     real: Tensor | None = None  # [B, N], if pads are counted
     heads: int = 1
     sentence_at: Tensor | None = None  # [B], in a causal model
@@ -32,10 +32,10 @@ class Activations:
                 query, key, value = (self._by_example([self.qkv[kind, n] for n in layers]) for kind in QKV)
                 features = replace(self.features(layers), query=query, key=key, value=value)
             else:
-                hidden = self._by_example([self.states[layer] for layer in layers])
+                hidden = self._by_example([self.hidden_states[layer] for layer in layers])
                 logits = at_least_fp32(self.logits)
                 features = Features(
-                    self.counted,
+                    self.mask,
                     logits,
                     hidden,
                     heads=self.heads,
@@ -50,7 +50,7 @@ class Activations:
         examples, positions = self.slots.shape
         if not layers:
             return self.logits.new_zeros(examples, 0, positions, 0, dtype=torch.float32)
-        slots = self.slots.where(self.counted, -1)
+        slots = self.slots.where(self.mask, -1)
         flat = (at_least_fp32(layer).flatten(0, 1) for layer in layers)
         gathered: Tensor = _Gather.apply(slots, *flat)  # type: ignore[no-untyped-call]
         return gathered

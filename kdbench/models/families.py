@@ -17,13 +17,13 @@ class Family:
     blocks: str  # the path of the list of blocks, from the base model
     qkv: tuple[str, ...]  # the paths of the query, key and value layers from a block, or of one for all three
     head: Callable[[Any, Tensor], Tensor]  # (model, the tokens that it reads [B, 1, D]) -> logits [B, C]
-    tail: str | None  # from a block: a module after attention, whose inputs are all that the rest reads
+    after_attention: str | None  # from a block: the module whose inputs are all that the rest reads
     first_position: Callable[[PreTrainedConfig], int] = lambda config: 0
     packs: bool = True  # its tokens meet only in attention, so that examples can share a row
     causal: bool = False  # a token sees only earlier ones, and the head reads the last
 
     @property
-    def starts_alike(self) -> bool:
+    def constant_first_token(self) -> bool:
         """Whether the token that the head reads enters the first block the same for every text."""
         return self.packs and not self.causal
 
@@ -66,7 +66,7 @@ FAMILIES = {
     "xlm-roberta": _ROBERTA,
     "mobilebert": replace(_BERT, packs=False),  # its embedding mixes neighbouring tokens
     "gpt2": Family(
-        "h", ("attn.c_attn",), lambda model, last: model.score(last[:, 0]), tail=None, causal=True
+        "h", ("attn.c_attn",), lambda model, last: model.score(last[:, 0]), after_attention=None, causal=True
     ),
 }
 

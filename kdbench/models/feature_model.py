@@ -23,10 +23,10 @@ from kdbench.models.metadata import shape_of
 from kdbench.models.packing import Packing, pack, pack_in_one_row
 from kdbench.transfer import to_device
 
-NEVER = -1e9  # a pad's span logit: finite, so that 0 times its logarithm is 0
+MASKED_LOGIT = -1e9  # a pad's span logit: finite, so that 0 times its logarithm is 0
 
 
-class Network(nn.Module):
+class FeatureModel(nn.Module):
     def __init__(
         self,
         model: PreTrainedModel,
@@ -41,7 +41,7 @@ class Network(nn.Module):
         self.pack = pack
         self.autocast = autocast
         self._is_compiled = False
-        self._wants_varlen = varlen and self.family is not None and self.family.starts_alike
+        self._wants_varlen = varlen and self.family is not None and self.family.constant_first_token
         if self.family:
             use_cheap_dropout(model)
             model.config._attn_implementation = OWN_ATTENTION
@@ -81,11 +81,11 @@ class Network(nn.Module):
     def forward(
         self,
         tokens: Tokens,
-        states: bool = False,
+        output_hidden_states: bool = False,
         count_padding: bool = False,
         attention: Collection[int] = (),
     ) -> Activations:
-        """`states` keeps every layer's output, and `attention` the Q, K and V of those layers.
+        """`output_hidden_states` keeps every layer's output, and `attention` the Q, K and V of those layers.
 
         `count_padding` lets terms see the pad positions too.
         """
@@ -94,18 +94,18 @@ class Network(nn.Module):
         with autocast, self._capturing(attention) as qkv:
             sentence_at = self._sentence_at(tokens)
             if self.pack and self.family and self.family.packs and not count_padding:
-                activations = self._packed(tokens, self.family, states, sentence_at)
+                activations = self._packed(tokens, self.family, output_hidden_states, sentence_at)
             else:
-                activations = self._padded(tokens, states, count_padding)
+                activations = self._padded(tokens, output_hidden_states, count_padding)
         if self.marks_spans:
-            real = to_device(tokens.mask, self.device).unsqueeze(1)
-            activations.logits = at_least_fp32(activations.logits).where(real, NEVER)
+            real = to_device(tokens.attention_mask, self.device).unsqueeze(1)
+            activations.logits = at_least_fp32(activations.logits).where(real, MASKED_LOGIT)
         return replace(activations, qkv=qkv, heads=self.shape.heads, sentence_at=sentence_at)
 
     def _require_known(self, tokens: Tokens) -> None:
         """For texts that planning did not see. On a GPU, an id without an embedding breaks the process."""
         size = getattr(self.model.config, "vocab_size", None)
-        if size and tokens.ids.is_cpu and (highest := int(tokens.ids.max())) >= size:
+        if size and tokens.input_ids.is_cpu and (highest := int(tokens.input_ids.max())) >= size:
             raise UserError(
                 f"a text has the token with id {highest}, but the model has only {size} embeddings. Its "
                 "tokenizer got new tokens without resize_token_embeddings. Remove them from the text."
@@ -115,7 +115,7 @@ class Network(nn.Module):
         """In a causal model the last token that is no pad, as transformers finds it."""
         if not (self.family and self.family.causal):
             return None
-        readable: Tensor = tokens.mask & (tokens.ids != self.model.config.pad_token_id)
+        readable: Tensor = tokens.attention_mask & (tokens.input_ids != self.model.config.pad_token_id)
         return to_device((torch.arange(readable.shape[1]) * readable).argmax(1), self.device)
 
     @property
@@ -145,13 +145,15 @@ class Network(nn.Module):
                     )
             yield qkv
 
-    def _padded(self, tokens: Tokens, states: bool, count_padding: bool) -> Activations:
+    def _padded(self, tokens: Tokens, output_hidden_states: bool, count_padding: bool) -> Activations:
         inputs = self._on_device(
-            input_ids=tokens.ids, token_type_ids=tokens.types, attention_mask=tokens.mask
+            input_ids=tokens.input_ids,
+            token_type_ids=tokens.token_type_ids,
+            attention_mask=tokens.attention_mask,
         )
         mask = inputs["attention_mask"]
         inputs["attention_mask"] = self._padded_mask(mask)
-        output = self.model(**inputs, output_hidden_states=states, return_dict=True)
+        output = self.model(**inputs, output_hidden_states=output_hidden_states, return_dict=True)
         slots = torch.arange(mask.numel(), device=self.device).view_as(mask)
         real = mask if count_padding else None
         logits = (
@@ -170,24 +172,32 @@ class Network(nn.Module):
         return attends.tril() if self.family.causal else attends
 
     def _packed(
-        self, tokens: Tokens, family: Family, states: bool, sentence_at: Tensor | None
+        self, tokens: Tokens, family: Family, output_hidden_states: bool, sentence_at: Tensor | None
     ) -> Activations:
         is_varlen = self.runs_varlen(self.training)
         packing = pack_in_one_row(tokens) if is_varlen else pack(tokens, self.shape.width)
         positions = packing.positions + family.first_position(self.model.config)
         inputs = self._on_device(input_ids=packing.ids, token_type_ids=packing.types, position_ids=positions)
-        slots, mask = to_device(packing.slots, self.device), to_device(tokens.mask, self.device)
+        slots, mask = to_device(packing.slots, self.device), to_device(tokens.attention_mask, self.device)
         read = slots[:, 0] if sentence_at is None else slots.gather(1, sentence_at.unsqueeze(1))[:, 0]  # [B]
-        may_cut = not (states or self.marks_spans or self._is_compiled) and family.tail is not None
+        may_cut = (
+            not (output_hidden_states or self.marks_spans or self._is_compiled)
+            and family.after_attention is not None
+        )
         apart = self._bounds(tokens) if is_varlen else self._packed_mask(packing, family)
-        with self._finishing_only(read if may_cut else None) as cuts, self._block_inputs(states) as layers:
+        with (
+            self._finishing_only(read if may_cut else None) as cuts,
+            self._block_inputs(output_hidden_states) as layers,
+        ):
             output = self.model.base_model(**inputs, **apart, return_dict=True)
         last = output.last_hidden_state.flatten(0, 1)  # [R·T, D], or [B, D] if cut
         if self.marks_spans:
             logits = span_head(self.model, last)[slots.where(mask, 0)].mT
         else:
             logits = family.head(self.model, (last if cuts else last.index_select(0, read)).unsqueeze(1))
-        return Activations(logits, (*layers, output.last_hidden_state) if states else (), slots, mask)
+        return Activations(
+            logits, (*layers, output.last_hidden_state) if output_hidden_states else (), slots, mask
+        )
 
     @contextmanager
     def _block_inputs(self, wanted: bool) -> Iterator[list[Tensor]]:
@@ -202,7 +212,7 @@ class Network(nn.Module):
 
     def _bounds(self, tokens: Tokens) -> dict[str, Any]:
         """The model's argument that says where the examples of its one row end."""
-        lengths = tokens.mask.sum(1)
+        lengths = tokens.attention_mask.sum(1)
         offsets = to_device(functional.pad(lengths.cumsum(0), (1, 0)), self.device)
         return {"example_bounds": Bounds(offsets, int(lengths.min()), int(lengths.max()))}
 
@@ -227,7 +237,11 @@ class Network(nn.Module):
             cuts.append(module)
             return tuple(states.flatten(0, 1).index_select(0, slots).unsqueeze(1) for states in inputs)
 
-        with self.blocks[-1].get_submodule(self._known_family.tail or "").register_forward_pre_hook(select):
+        with (
+            self.blocks[-1]
+            .get_submodule(self._known_family.after_attention or "")
+            .register_forward_pre_hook(select)
+        ):
             yield cuts
 
     def _on_device(self, **tensors: Tensor | None) -> dict[str, Tensor]:

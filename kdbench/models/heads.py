@@ -9,7 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from kdbench.errors import UserError
 from kdbench.escaping import override
-from kdbench.models.metadata import Blueprint
+from kdbench.models.metadata import ModelMetadata
 
 FINE_TUNE_IT = "Set teacher.finetune=true to train it on the task, or name a fine-tuned teacher.checkpoint."
 # Where sentence-transformers records what follows a cross-encoder's logit: from version 4, and before it.
@@ -107,19 +107,19 @@ def untrained_head(checkpoint: str, evidence: str) -> UserError:
     )
 
 
-def check_span_head(blueprint: Blueprint) -> None:
-    _require_saved_as(blueprint, "ForQuestionAnswering")
+def check_span_head(metadata: ModelMetadata) -> None:
+    _require_saved_as(metadata, "ForQuestionAnswering")
 
 
 def output_order(
-    blueprint: Blueprint, classes: tuple[str, ...] | None, given: tuple[str, ...] | None
+    metadata: ModelMetadata, classes: tuple[str, ...] | None, given: tuple[str, ...] | None
 ) -> tuple[int, ...]:
     """For each of the task's classes, which of the head's outputs it is. `given` is `teacher.labels`.
 
     One logit counts as two outputs, as `split_logit` makes them.
     """
-    config, name = blueprint.config, blueprint.source.checkpoint
-    _require_saved_as(blueprint, "ForSequenceClassification")
+    config, name = metadata.config, metadata.source.checkpoint
+    _require_saved_as(metadata, "ForSequenceClassification")
     own = _output_names(config)
     if len(own) > 1 and has_sigmoid(config):
         raise UserError(
@@ -175,10 +175,10 @@ def _sides_of_logit(name: str, classes: tuple[str, ...]) -> tuple[str, ...]:
     return classes[::-1] if _plain(name) == first or (negates and _plain(name) != second) else classes
 
 
-def _require_saved_as(blueprint: Blueprint, ending: str) -> None:
-    saved_as = blueprint.config.architectures or []
+def _require_saved_as(metadata: ModelMetadata, ending: str) -> None:
+    saved_as = metadata.config.architectures or []
     if saved_as and not any(kind.endswith(ending) for kind in saved_as):
-        raise untrained_head(blueprint.source.checkpoint, f"it was saved as {saved_as[0]}")
+        raise untrained_head(metadata.source.checkpoint, f"it was saved as {saved_as[0]}")
 
 
 def _output_names(config: PreTrainedConfig) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from kdbench.digests import digest_file
 from kdbench.errors import UserError
-from kdbench.models.metadata import Blueprint, read_blueprint
+from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.models.sources import ModelSource, local_source, model_files, weight_files, weights_digest
 
 # With the sizes, the settings that fine-tuning leaves alone and that no weight's shape gives away.
@@ -46,7 +46,7 @@ def _against_digests(folder: Path, digests: Mapping[str, str]) -> str | None:
 def _against_description(folder: Path, result: Mapping[str, Any], origin: ModelSource | None) -> str | None:
     """For a run that recorded no digest of its config and its tokenizer."""
     try:
-        stored = read_blueprint(local_source(folder, str(folder)), "RUN")
+        stored = load_metadata(local_source(folder, str(folder)), "RUN")
     except UserError:
         return "its config or its tokenizer cannot be read"
     config, tokenizer = stored.config, stored.tokenizer
@@ -55,10 +55,10 @@ def _against_description(folder: Path, result: Mapping[str, Any], origin: ModelS
         return "model/config.json has changed"
     if tokenizer.model_max_length != result["max_length"]:
         return "its tokenizer has changed"
-    if origin and _traits(stored) != _traits(read_blueprint(origin, "teacher.checkpoint")):
+    if origin and _traits(stored) != _traits(load_metadata(origin, "teacher.checkpoint")):
         return f"its config or its tokenizer differs from that of {origin.checkpoint}"
     return None
 
 
-def _traits(model: Blueprint) -> tuple[object, ...]:
+def _traits(model: ModelMetadata) -> tuple[object, ...]:
     return model.tokenization, model.architecture, [getattr(model.config, key, None) for key in _ARITHMETIC]

@@ -16,13 +16,13 @@ from transformers import (
 from kdbench.errors import UserError, first_line
 from kdbench.models.families import family_of
 from kdbench.models.heads import forget_sigmoid, order_by_name, reorder_outputs, split_logit, untrained_head
-from kdbench.models.metadata import Blueprint
+from kdbench.models.metadata import ModelMetadata
 
 _PARAMETER_COUNTS: dict[tuple[str, bool], tuple[int, int]] = {}
 
 
 def load_classifier(
-    blueprint: Blueprint,
+    metadata: ModelMetadata,
     folder: Path,
     classes: tuple[str, ...] | None,
     *,
@@ -36,7 +36,7 @@ def load_classifier(
     `trained_outputs` says that the checkpoint has a head for this task, and which output is each class.
     Otherwise what is missing is drawn from torch's generator. `blocks` count from 1.
     """
-    config = copy.deepcopy(blueprint.config)
+    config = copy.deepcopy(metadata.config)
     order = trained_outputs or order_by_name(config, classes)
     splits_logit = len(trained_outputs or ()) == 2 and config.num_labels == 1
     if not splits_logit:
@@ -47,7 +47,7 @@ def load_classifier(
                 setattr(config, name, dropout)
 
     kind = AutoModelForQuestionAnswering if spans else AutoModelForSequenceClassification
-    family, name = family_of(config), blueprint.source.checkpoint
+    family, name = family_of(config), metadata.source.checkpoint
     model, fresh = load_weights(kind, config, folder, name)
     if trained_outputs and fresh:
         raise untrained_head(name, f"{fresh[0]} is not among its weights")
@@ -70,13 +70,13 @@ def _describe_outputs(config: PreTrainedConfig, classes: tuple[str, ...] | None,
     forget_sigmoid(config)
 
 
-def count_parameters(blueprint: Blueprint, spans: bool, embeddings: bool = True) -> int:
+def count_parameters(metadata: ModelMetadata, spans: bool, embeddings: bool = True) -> int:
     """Of a model that was saved with its head, without loading it."""
     kind: Any = AutoModelForQuestionAnswering if spans else AutoModelForSequenceClassification
     # By content, since each fine-tuned teacher has a blueprint of its own.
-    if (key := (blueprint.config.to_json_string(), spans)) not in _PARAMETER_COUNTS:
+    if (key := (metadata.config.to_json_string(), spans)) not in _PARAMETER_COUNTS:
         with torch.device("meta"):
-            model = kind.from_config(copy.deepcopy(blueprint.config))
+            model = kind.from_config(copy.deepcopy(metadata.config))
         tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
         _PARAMETER_COUNTS[key] = model.num_parameters(), sum(table.numel() for table in tables)
     total, in_tables = _PARAMETER_COUNTS[key]

@@ -12,32 +12,32 @@ from torch import Tensor
 from kdbench.errors import UserError
 from kdbench.models.families import takes_token_types
 from kdbench.models.loading import load_weights
-from kdbench.models.metadata import Blueprint
+from kdbench.models.metadata import ModelMetadata
 
 Gap = tuple[str, str, str]  # the text before a word, the word, and the text after it
 
 _TOKENS_PER_BATCH = 4096
 
 
-def require_masked_lm(blueprint: Blueprint, key: str) -> None:
-    saved_as = blueprint.config.architectures or ["ForMaskedLM"]
-    if blueprint.tokenizer.mask_token is None or not saved_as[0].endswith(("ForMaskedLM", "ForPreTraining")):
+def require_masked_lm(metadata: ModelMetadata, key: str) -> None:
+    saved_as = metadata.config.architectures or ["ForMaskedLM"]
+    if metadata.tokenizer.mask_token is None or not saved_as[0].endswith(("ForMaskedLM", "ForPreTraining")):
         raise UserError(
-            f"{key}: {blueprint.source.checkpoint} is not a masked language model. "
+            f"{key}: {metadata.source.checkpoint} is not a masked language model. "
             "Name one, such as google-bert/bert-base-uncased."
         )
 
 
 class MaskedLM:
-    def __init__(self, blueprint: Blueprint, folder: Path, device: torch.device) -> None:
-        name, config = blueprint.source.checkpoint, copy.deepcopy(blueprint.config)
+    def __init__(self, metadata: ModelMetadata, folder: Path, device: torch.device) -> None:
+        name, config = metadata.source.checkpoint, copy.deepcopy(metadata.config)
         self._model, fresh = load_weights(transformers.AutoModelForMaskedLM, config, folder, name)
         if fresh:
             raise UserError(
                 f"{name} has no weights for its language-model head. Name a masked language model."
             )
         self._model.eval().to(device)
-        self._tokenizer, self._max_length = blueprint.tokenizer, blueprint.max_length
+        self._tokenizer, self._max_length = metadata.tokenizer, metadata.max_length
         decoded = (self._tokenizer.decode([token]) for token in range(len(self._tokenizer)))
         spelled = [str(word).strip() for word in decoded]
         # A whole word is what its own spelling encodes to, which holds for WordPiece and BPE alike.

@@ -24,7 +24,7 @@ _SIZES = ("num_hidden_layers", "hidden_size")
 
 
 @dataclass(frozen=True, eq=False)
-class Blueprint:
+class ModelMetadata:
     source: ModelSource
     config: PreTrainedConfig
     tokenizer: PreTrainedTokenizerBase
@@ -75,7 +75,7 @@ class Blueprint:
         return set(self.tokenizer.get_vocab().values())
 
     @cached_property
-    def for_saving(self) -> "Blueprint":
+    def for_saving(self) -> "ModelMetadata":
         """Its tokenizer gives no token types that training withholds, lest transformers pass them on."""
         names = self.tokenizer.model_input_names
         if "token_type_ids" not in names or not misreads_token_types(self.config):
@@ -147,15 +147,15 @@ class Blueprint:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PlannedModel:
     """A model that a run would use."""
 
-    blueprint: Blueprint
+    metadata: ModelMetadata
     shape: ModelShape
 
     def __str__(self) -> str:
-        kind, shape = self.blueprint.config.model_type, self.shape
-        return f"{self.blueprint.source.checkpoint} ({kind}, {shape.layers} layers, {shape.width} wide)"
+        kind, shape = self.metadata.config.model_type, self.shape
+        return f"{self.metadata.source.checkpoint} ({kind}, {shape.layers} layers, {shape.width} wide)"
 
 
 def shape_of(config: PreTrainedConfig, layers: int | None = None) -> ModelShape:
@@ -166,7 +166,7 @@ def shape_of(config: PreTrainedConfig, layers: int | None = None) -> ModelShape:
 
 
 @lru_cache(maxsize=64)
-def read_blueprint(source: ModelSource, key: str) -> Blueprint:
+def load_metadata(source: ModelSource, key: str) -> ModelMetadata:
     """`key` is the config key that named the model, for messages."""
     # Its notes on fresh heads and long texts concern things that we check ourselves.
     transformers.logging.set_verbosity_error()
@@ -190,10 +190,10 @@ def read_blueprint(source: ModelSource, key: str) -> Blueprint:
         config.pad_token_id, config.use_cache, tokenizer.padding_side = tokenizer.pad_token_id, False, "right"
     if tokenizer.pad_token_id is None:
         raise UserError(f"{key}: the tokenizer of {source.checkpoint} has no pad token. Save it with one.")
-    blueprint = Blueprint(source, config, tokenizer)
+    metadata = ModelMetadata(source, config, tokenizer)
     if family_of(config) is None:
-        _inspect(blueprint, f"{key}: {source.checkpoint} is a {config.model_type} model")
-    return blueprint
+        _inspect(metadata, f"{key}: {source.checkpoint} is a {config.model_type} model")
+    return metadata
 
 
 def _require_text_classifier(config: PreTrainedConfig, subject: str) -> None:
@@ -207,9 +207,9 @@ def _require_text_classifier(config: PreTrainedConfig, subject: str) -> None:
         raise UserError(f"{subject}, which has no attention, and so no mask to keep pads out. Name another.")
 
 
-def _inspect(blueprint: Blueprint, subject: str) -> None:
+def _inspect(metadata: ModelMetadata, subject: str) -> None:
     try:
-        model = blueprint.skeleton
+        model = metadata.skeleton
     except Exception as error:  # a missing library, or a config that the model does not accept
         cause = first_line(error).rstrip(".")
         raise UserError(f"{subject}, which transformers cannot build ({cause}). Name another.") from error

@@ -28,7 +28,7 @@ class Packing:
 
 def pack(tokens: Tokens, width: int) -> Packing:
     """Packs for a model of that width, which sets the price of long rows."""
-    lengths = tokens.mask.sum(1).tolist()
+    lengths = tokens.attention_mask.sum(1).tolist()
     counts = {max(1, round(sum(lengths) / (max(lengths) * factor))) for factor in _ROW_LENGTHS_TO_TRY}
 
     def cost(layout: tuple[int, int, list[int]]) -> float:
@@ -40,22 +40,22 @@ def pack(tokens: Tokens, width: int) -> Packing:
 
 def pack_in_one_row(tokens: Tokens) -> Packing:
     """In order and with no unused slot, for attention that is told where the examples end."""
-    lengths = tokens.mask.sum(1)
+    lengths = tokens.attention_mask.sum(1)
     return _lay_out(tokens, 1, int(lengths.sum()), (lengths.cumsum(0) - lengths).tolist())
 
 
 def _lay_out(tokens: Tokens, rows: int, row_length: int, starts: list[int]) -> Packing:
-    positions = torch.arange(tokens.mask.shape[1]).expand_as(tokens.mask)
+    positions = torch.arange(tokens.attention_mask.shape[1]).expand_as(tokens.attention_mask)
     slots = torch.tensor(starts).unsqueeze(1) + positions
 
     def laid_out(values: Tensor, filler: int = 0) -> Tensor:
         flat = torch.full((rows * row_length,), filler)
-        flat[slots[tokens.mask]] = values[tokens.mask]
+        flat[slots[tokens.attention_mask]] = values[tokens.attention_mask]
         return flat.view(rows, row_length)
 
-    examples = torch.arange(len(starts)).unsqueeze(1).expand_as(tokens.mask)
-    types = None if tokens.types is None else laid_out(tokens.types)
-    return Packing(slots, laid_out(tokens.ids), types, laid_out(positions), laid_out(examples, -1))
+    examples = torch.arange(len(starts)).unsqueeze(1).expand_as(tokens.attention_mask)
+    types = None if tokens.token_type_ids is None else laid_out(tokens.token_type_ids)
+    return Packing(slots, laid_out(tokens.input_ids), types, laid_out(positions), laid_out(examples, -1))
 
 
 def _balance(lengths: list[int], rows: int) -> tuple[int, int, list[int]]:

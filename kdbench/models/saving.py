@@ -6,25 +6,25 @@ from pathlib import Path
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from kdbench.models.metadata import Blueprint
+from kdbench.models.metadata import ModelMetadata
 from kdbench.models.sources import weight_files
 
 
-def save_classifier(model: PreTrainedModel, blueprint: Blueprint, folder: Path, max_length: int) -> None:
+def save_classifier(model: PreTrainedModel, metadata: ModelMetadata, folder: Path, max_length: int) -> None:
     """For the store. Its files go into the ids of the runs that start from it, so their bytes must stay."""
     model.save_pretrained(folder)
     for file in weight_files(folder):  # safetensors leaves them readable by their owner alone
         shutil.copymode(folder / "config.json", file)
-    tokenizer = _as_trained(blueprint.tokenizer, max_length)
+    tokenizer = _as_trained(metadata.tokenizer, max_length)
     if tokenizer.is_fast:
         tokenizer.backend_tokenizer.no_truncation()  # else the last call's settings are saved
         tokenizer.backend_tokenizer.no_padding()
     tokenizer.save_pretrained(folder)
 
 
-def save_standalone_tokenizer(blueprint: Blueprint, folder: Path, max_length: int, spans: bool) -> None:
+def save_standalone_tokenizer(metadata: ModelMetadata, folder: Path, max_length: int, spans: bool) -> None:
     """Its tokenizer.json cuts and pads by itself, since runtimes outside Python read no other file."""
-    tokenizer = _as_trained(blueprint.for_saving.tokenizer, max_length)
+    tokenizer = _as_trained(metadata.for_saving.tokenizer, max_length)
     # A context's first window is its start, whichever end the tokenizer would keep.
     side = "right" if spans else tokenizer.truncation_side
     tokenizer.truncation_side = tokenizer.init_kwargs["truncation_side"] = side

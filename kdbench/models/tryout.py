@@ -8,8 +8,8 @@ from transformers import PreTrainedModel
 
 from kdbench.errors import UserError, first_line
 from kdbench.features import Tokens
-from kdbench.models.feature_model import Network
-from kdbench.models.metadata import Blueprint
+from kdbench.models.feature_model import FeatureModel
+from kdbench.models.metadata import ModelMetadata
 
 # How far pads move the logits, as a share of how far another text does.
 _ROUNDING, _RUINOUS = 1e-3, 0.1
@@ -22,18 +22,18 @@ class Tryout:
     feels_pads: bool  # a little
 
 
-def try_out(model: PreTrainedModel, blueprint: Blueprint, max_length: int, key: str) -> Tryout:
+def try_out(model: PreTrainedModel, metadata: ModelMetadata, max_length: int, key: str) -> Tryout:
     """Refuses a model that cannot take a step on a padded batch, or whose answers depend on the pads."""
-    subject = f"{key}: {blueprint.source.checkpoint} is a {model.config.model_type} model"
-    network, short = Network(model), min(_SHORT, max_length)
+    subject = f"{key}: {metadata.source.checkpoint} is a {model.config.model_type} model"
+    network, short = FeatureModel(model), min(_SHORT, max_length)
     longer = min(2 * short + 1, max_length)
     try:
         with torch.random.fork_rng([]):
-            network.train()(_tokens(blueprint, 2, short, longer)).logits.sum().backward()
+            network.train()(_tokens(metadata, 2, short, longer)).logits.sum().backward()
         with torch.no_grad():
-            network.eval()(_tokens(blueprint, 1, max_length, max_length))
+            network.eval()(_tokens(metadata, 1, max_length, max_length))
             alone, padded = (
-                network(_tokens(blueprint, _EXAMPLES, short, width)).logits for width in (short, longer)
+                network(_tokens(metadata, _EXAMPLES, short, width)).logits for width in (short, longer)
             )
     except Exception as error:  # each architecture fails in its own way
         raise UserError(
@@ -55,23 +55,23 @@ def try_out(model: PreTrainedModel, blueprint: Blueprint, max_length: int, key: 
             f"{subject} that reads the pads too, so its answer for a text would depend on the other texts "
             "of the batch. Name another."
         )
-    return Tryout(_has_token_states(network, _tokens(blueprint, 2, short, longer)), not is_rounding)
+    return Tryout(_has_token_states(network, _tokens(metadata, 2, short, longer)), not is_rounding)
 
 
 @torch.no_grad()
-def _has_token_states(network: Network, tokens: Tokens) -> bool:
+def _has_token_states(network: FeatureModel, tokens: Tokens) -> bool:
     try:
-        states: tuple[Tensor, ...] = network(tokens, states=True).states
+        states: tuple[Tensor, ...] = network(tokens, output_hidden_states=True).hidden_states
         shapes = [tuple(layer.shape) for layer in states]
     except Exception:  # as above
         return False
-    return shapes == [(*tokens.ids.shape, network.shape.width)] * (network.shape.layers + 1)
+    return shapes == [(*tokens.input_ids.shape, network.shape.width)] * (network.shape.layers + 1)
 
 
-def _tokens(blueprint: Blueprint, examples: int, length: int, width: int) -> Tokens:
+def _tokens(metadata: ModelMetadata, examples: int, length: int, width: int) -> Tokens:
     """Random words, after whatever token the tokenizer puts first, and padded to `width`."""
-    tokenizer, generator = blueprint.tokenizer, torch.Generator().manual_seed(0)
-    left_out = {*tokenizer.all_special_ids, *blueprint.misread_tokens}
+    tokenizer, generator = metadata.tokenizer, torch.Generator().manual_seed(0)
+    left_out = {*tokenizer.all_special_ids, *metadata.misread_tokens}
     words = torch.tensor([token for token in range(min(len(tokenizer), 2000)) if token not in left_out])
     ids = torch.full((examples, width), tokenizer.pad_token_id)
     ids[:, :length] = words[torch.randint(len(words), (examples, length), generator=generator)]

@@ -45,7 +45,7 @@ class Table:
     is_for_print: bool = True  # otherwise only the page has it
 
     @classmethod
-    def of(
+    def from_rows(
         cls, name: str, caption: str, records: Sequence[dict[str, Value | str]], is_for_print: bool = True
     ) -> "Table":
         """Without the columns that are empty throughout."""

@@ -11,7 +11,7 @@ from kdbench.report.formats.latex import as_latex, as_tabular
 from kdbench.report.formats.markdown import as_markdown
 from kdbench.report.formats.page import as_page
 from kdbench.report.formats.spreadsheet import as_csv
-from kdbench.report.results.comparison import Study
+from kdbench.report.results.comparison import Comparison
 from kdbench.report.results.display_names import DisplayNames
 from kdbench.report.results.records import StoredRuns
 from kdbench.report.sections.contents import report_of
@@ -21,15 +21,15 @@ from kdbench.report.stats.contrasts import Contrasts, contrasts_of
 
 @dataclass(frozen=True)
 class Report:
-    study: Study
+    study: Comparison
     contrasts: Contrasts
     document: Document
 
     @classmethod
-    def of(
+    def from_runs(
         cls, reading: StoredRuns, baseline: str | None = None, names: DisplayNames | None = None
     ) -> "Report":
-        study = Study.of(reading, names)
+        study = Comparison.from_runs(reading, names)
         contrasts = contrasts_of(study, baseline)
         return cls(study, contrasts, report_of(study, contrasts, stored_analyses(study)))
 

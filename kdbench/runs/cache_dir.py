@@ -14,7 +14,7 @@ from kdbench.runs.claims import Claim
 
 
 @dataclass(frozen=True)
-class Shelved:
+class CacheFile:
     """One entry's file, whole or still being filled."""
 
     path: Path
@@ -42,7 +42,7 @@ class Shelved:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class CacheDir:
     cache_dir: Path
 
     @property
@@ -62,12 +62,12 @@ class Shelf:
         """For what one process does at a time: filling an entry, or making room."""
         return Claim(self._leases / f"teacher-cache-{name}.lease")
 
-    def entries(self) -> list[Shelved]:
+    def entries(self) -> list[CacheFile]:
         """The longest unused first."""
         found = []
         for path in (*self.folder.glob("*.bin"), *self.folder.glob("*.part")):
             with suppress(FileNotFoundError):
-                found.append(Shelved(path, path.stat().st_size, path.stat().st_mtime, self._leases))
+                found.append(CacheFile(path, path.stat().st_size, path.stat().st_mtime, self._leases))
         return sorted(found, key=lambda entry: entry.last_used)
 
     def make_room(self, wanted: int, budget: float, reserve: int, spared: Collection[str]) -> str | None:

@@ -29,7 +29,7 @@ _ENDED = {
 }
 _SECONDS_TO_ANSWER = 120
 
-Place = tuple[str, int]  # a submission's job name, and an index in its array
+ArrayTask = tuple[str, int]  # a submission's job name, and an index in its array
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def query_environment(environment: Mapping[str, str]) -> dict[str, str]:
     return kept | ({"SLURM_CLUSTERS": kept["SBATCH_CLUSTERS"]} if "SBATCH_CLUSTERS" in kept else {})
 
 
-def read_queue() -> dict[Place, QueueEntry]:
+def read_queue() -> dict[ArrayTask, QueueEntry]:
     """This user's jobs, and for some minutes those that have ended."""
     listing = slurm(
         "squeue",
@@ -102,7 +102,7 @@ class Submission:
     lane: str  # it starts after the earlier arrays of this lane
     width: int | None  # its tasks that may run at once, if that was recorded
 
-    def places(self) -> dict[str, Place]:
+    def places(self) -> dict[str, ArrayTask]:
         return {key: (self.name, index) for index in self.alive for key in self.keys[index]}
 
 
@@ -120,7 +120,7 @@ class Submissions:
         write_json(self.folder / f"{name}.json", {"keys": keys, "lane": lane, "width": width})
         return name
 
-    def listed(self, queue: dict[Place, QueueEntry]) -> list[Submission]:
+    def listed(self, queue: dict[ArrayTask, QueueEntry]) -> list[Submission]:
         """This store's arrays in the queue."""
         arrays: dict[str, dict[int, QueueEntry]] = defaultdict(dict)
         for (name, index), entry in queue.items():

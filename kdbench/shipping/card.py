@@ -8,7 +8,7 @@ import yaml
 from kdbench.console import counted
 from kdbench.escaping import for_markdown, markdown_code, markdown_table
 from kdbench.runs.completeness import incomplete_note, incomplete_splits
-from kdbench.shipping.finished import Finished
+from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.measure import TIMED_ROWS, Form
 
 _INCOMPLETE = " (incomplete)"
@@ -46,7 +46,7 @@ _ONNX_READINGS = {
 }
 
 
-def model_card(run: Finished, forms: list[Form], graphs: list[str], flaws: list[str]) -> str:
+def model_card(run: FinishedRun, forms: list[Form], graphs: list[str], flaws: list[str]) -> str:
     """`graphs` are the ONNX files, from the folder."""
     result, task = run.result, run.task
     metadata = {
@@ -85,7 +85,7 @@ def model_card(run: Finished, forms: list[Form], graphs: list[str], flaws: list[
     return "\n\n".join(parts) + "\n"
 
 
-def forms_table(run: Finished, forms: list[Form]) -> tuple[list[str], list[list[str]]]:
+def forms_table(run: FinishedRun, forms: list[Form]) -> tuple[list[str], list[list[str]]]:
     mark = _INCOMPLETE * ("dev" in incomplete_splits(run.result))
     header = [
         "Model",
@@ -116,7 +116,7 @@ def timing_method() -> str:
     )
 
 
-def _facts(run: Finished) -> list[list[str]]:
+def _facts(run: FinishedRun) -> list[list[str]]:
     result, task = run.result, run.task
     words = {"train": "labelled", "augmented": "augmented", "unlabeled": "labelled by the teacher"}
     rows = ", ".join(
@@ -140,7 +140,7 @@ def _facts(run: Finished) -> list[list[str]]:
     return facts
 
 
-def _scores(run: Finished) -> str:
+def _scores(run: FinishedRun) -> str:
     result = run.result
     models = {"This model": result["metrics"], "Teacher": result.get("teacher_metrics")}
     scores = {name: metrics for name, metrics in models.items() if metrics}
@@ -159,12 +159,12 @@ def _scores(run: Finished) -> str:
     return f"{table}\n\n{incomplete_note(incomplete)}" if incomplete else table
 
 
-def _example(run: Finished) -> str:
+def _example(run: FinishedRun) -> str:
     kind = "AutoModelForQuestionAnswering" if run.task.span else "AutoModelForSequenceClassification"
     return _LOAD.format(kind=kind, reading=_READINGS[run.task.kind], **_inputs(run))
 
 
-def _inputs(run: Finished) -> dict[str, str]:
+def _inputs(run: FinishedRun) -> dict[str, str]:
     if run.task.span:
         return {"texts": '"A question?", "Its context."', "truncation": '"only_second"'}
     texts = '"A text.", "Its pair."' if len(run.task.text_columns) == 2 else '"A text."'

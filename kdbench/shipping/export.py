@@ -12,7 +12,7 @@ from kdbench.errors import UserError, first_line, storage_problem
 from kdbench.files import write_json, write_text
 from kdbench.models.saving import save_standalone_tokenizer
 from kdbench.shipping.card import model_card
-from kdbench.shipping.finished import Finished
+from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.flaws import find_flaws
 from kdbench.shipping.measure import Form, measure_forms
 from kdbench.shipping.onnx_models import require_onnx, write_int8, write_onnx
@@ -21,7 +21,7 @@ _RECORD = "kdbench.json"
 _GRAPHS = {"ONNX": "onnx/model.onnx", "ONNX int8": "onnx/model_int8.onnx"}
 
 
-def export(run: Finished, folder: Path, onnx: bool, int8: bool) -> tuple[list[Form], list[str]]:
+def export(run: FinishedRun, folder: Path, onnx: bool, int8: bool) -> tuple[list[Form], list[str]]:
     """Gives what was measured, and the student's flaws. Nothing appears in `folder` until all is ready."""
     _check_free(folder, run)
     run.require_weights()
@@ -34,7 +34,7 @@ def export(run: Finished, folder: Path, onnx: bool, int8: bool) -> tuple[list[Fo
         with TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as temporary:
             draft = shutil.copytree(run.folder.model, Path(temporary) / "draft")
             save_standalone_tokenizer(
-                run.blueprint, draft, run.result["max_length"], run.task.span is not None
+                run.metadata, draft, run.result["max_length"], run.task.span is not None
             )
             graphs = _write_graphs(run, draft, int8) if dev else {}
             forms = measure_forms(run, dev, graphs) if dev else []
@@ -57,18 +57,18 @@ def export(run: Finished, folder: Path, onnx: bool, int8: bool) -> tuple[list[Fo
     return forms, flaws
 
 
-def _write_graphs(run: Finished, folder: Path, int8: bool) -> dict[str, Path]:
+def _write_graphs(run: FinishedRun, folder: Path, int8: bool) -> dict[str, Path]:
     plain, small = (folder / file for file in _GRAPHS.values())
     plain.parent.mkdir()
     log.info("Exporting to ONNX")
-    has_types = "token_type_ids" in run.blueprint.for_saving.tokenizer("a")
+    has_types = "token_type_ids" in run.metadata.for_saving.tokenizer("a")
     write_onnx(run.network.model, has_types, run.task.span is not None, plain)
     if int8:
         write_int8(plain, small)
     return {name: folder / file for name, file in _GRAPHS.items() if (folder / file).exists()}
 
 
-def _check_free(folder: Path, run: Finished) -> None:
+def _check_free(folder: Path, run: FinishedRun) -> None:
     """An earlier export of the same run may be written over, and nothing else."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         if json.loads((folder / _RECORD).read_bytes())["result"]["id"] == run.result["id"]:

@@ -14,36 +14,36 @@ from pyarrow import parquet
 from transformers import PreTrainedModel
 
 from kdbench.errors import UnavailableError, UserError, storage_problem
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.models.integrity import find_damage
 from kdbench.models.loading import load_classifier, output_names
-from kdbench.models.metadata import Blueprint, read_blueprint
+from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.models.sources import fetch, local_source, pin
 from kdbench.runs.restoring import restore_command
 from kdbench.runs.store import Result, RunFolder, Store
 from kdbench.shipping.dev_rows import cached_dev, dev_file, with_dev_file
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.data import load_split
-from kdbench.tasks.scoring import Answers, answers_of
+from kdbench.tasks.scoring import Predictions, answers_of
 from kdbench.tasks.split import Split
-from kdbench.tasks.tokenization import Encoded, Encoder
+from kdbench.tasks.tokenization import SplitTokenizer, TokenizedSplit
 from kdbench.training.evaluation import predict
 
 Built = TypeVar("Built")
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     """A model, with one split as its tokenizer encodes it."""
 
     model: PreTrainedModel
-    blueprint: Blueprint
+    metadata: ModelMetadata
     folder: Path
-    inputs: Encoded
+    inputs: TokenizedSplit
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedRun:
     store: Store
     folder: RunFolder
     result: Result
@@ -80,56 +80,58 @@ class Finished:
         return self.data.task
 
     @cached_property
-    def blueprint(self) -> Blueprint:
+    def metadata(self) -> ModelMetadata:
         self.require_weights()
-        return read_blueprint(local_source(self.folder.model, str(self.folder.model)), "RUN")
+        return load_metadata(local_source(self.folder.model, str(self.folder.model)), "RUN")
 
     @cached_property
-    def network(self) -> Network:
-        return Network(self._model()).to(self.device).eval()
+    def network(self) -> FeatureModel:
+        return FeatureModel(self._model()).to(self.device).eval()
 
-    def load(self, split: Split) -> Loaded:
+    def load(self, split: Split) -> LoadedModel:
         """A copy of its own, which is let go with the result."""
-        return Loaded(self._model(), self.blueprint, self.folder.model, self.encoded(split))
+        return LoadedModel(self._model(), self.metadata, self.folder.model, self.encoded(split))
 
     def _model(self) -> PreTrainedModel:
         classes, spans = self.task.labels, self.task.span is not None
         outputs = tuple(range(len(output_names(classes, spans))))
         return load_classifier(
-            self.blueprint, self.folder.model, classes, spans=spans, trained_outputs=outputs
+            self.metadata, self.folder.model, classes, spans=spans, trained_outputs=outputs
         )
 
     @property
-    def encoder(self) -> Encoder:
-        return Encoder(self.blueprint.tokenizer, self.result["max_length"], self.task.span)
+    def encoder(self) -> SplitTokenizer:
+        return SplitTokenizer(self.metadata.tokenizer, self.result["max_length"], self.task.span)
 
-    def encoded(self, split: Split) -> Encoded:
-        return self.cached(partial(self.encoder.stored, split, self.blueprint.source.version))
+    def encoded(self, split: Split) -> TokenizedSplit:
+        return self.cached(partial(self.encoder.stored, split, self.metadata.source.version))
 
-    def answer(self, texts: list[list[str]]) -> tuple[Answers, int]:
+    def answer(self, texts: list[list[str]]) -> tuple[Predictions, int]:
         """With the number of inputs that were cut to `max_length`."""
         inputs = self.encoder.in_memory(texts)
         logits = predict(self.network, inputs, show_progress=False)
         return answers_of(self.task, texts, inputs, logits), round(inputs.truncated_share * len(inputs))
 
     @property
-    def teacher_run(self) -> "Finished | None":
+    def teacher_run(self) -> "FinishedRun | None":
         """The finished run that fine-tuned its teacher, if there is one."""
         run = self.result["teacher"]["run"]
         result = self.store.run(run).result() if run else None
         return replace(self, folder=self.store.run(run), result=result) if result else None
 
-    def load_teacher(self, split: Split) -> Loaded:
+    def load_teacher(self, split: Split) -> LoadedModel:
         """From the run that fine-tuned it, if that is whole, or else from its checkpoint."""
         record, key, tuned = self.result["teacher"], "teacher.checkpoint", self.teacher_run
         if tuned and not find_damage(tuned.folder.model, tuned.result):
             source = local_source(tuned.folder.model, record["checkpoint"])
         else:
             source = pin(record["folder"] or record["checkpoint"], record["version"], key)
-        blueprint, folder = read_blueprint(source, key), fetch(source, key)
-        model = load_classifier(blueprint, folder, self.task.labels, spans=self.task.span is not None)
-        encoder = Encoder(blueprint.tokenizer, self.result["max_length"], self.task.span)
-        return Loaded(model, blueprint, folder, self.cached(partial(encoder.stored, split, source.version)))
+        metadata, folder = load_metadata(source, key), fetch(source, key)
+        model = load_classifier(metadata, folder, self.task.labels, spans=self.task.span is not None)
+        encoder = SplitTokenizer(metadata.tokenizer, self.result["max_length"], self.task.span)
+        return LoadedModel(
+            model, metadata, folder, self.cached(partial(encoder.stored, split, source.version))
+        )
 
     def cached(self, build: Callable[[Path], Built]) -> Built:
         """Gives `build` the store's cache, or a temporary one if the store is full or read-only."""

@@ -7,7 +7,7 @@ from pyarrow import parquet
 
 from kdbench.console import counted
 from kdbench.errors import UserError
-from kdbench.shipping.finished import Finished
+from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.measure import Form
 
 _MOST_LOSS = 0.02  # of any dev metric, from PyTorch to an exported form
@@ -16,12 +16,12 @@ _MOST_DEVIATION = 0.25  # of the scores' standard deviation
 _LEAST_SPREAD = 0.02  # of predicted scores, as a share of the labels'
 
 
-def find_flaws(run: Finished, forms: list[Form]) -> list[str]:
+def find_flaws(run: FinishedRun, forms: list[Form]) -> list[str]:
     """`forms` are the student's in ONNX."""
     return [*_one_answer(run), *_size(run), *(flaw for form in forms for flaw in _ruin(run, form))]
 
 
-def _one_answer(run: Finished) -> Iterator[str]:
+def _one_answer(run: FinishedRun) -> Iterator[str]:
     try:
         run.require_predictions()
     except UserError as error:
@@ -44,7 +44,7 @@ def _one_answer(run: Finished) -> Iterator[str]:
         )
 
 
-def _size(run: Finished) -> Iterator[str]:
+def _size(run: FinishedRun) -> Iterator[str]:
     ours, teacher = run.result["parameters"], run.result.get("teacher")
     if teacher and ours >= teacher["parameters"]:
         yield (
@@ -53,7 +53,7 @@ def _size(run: Finished) -> Iterator[str]:
         )
 
 
-def _ruin(run: Finished, form: Form) -> Iterator[str]:
+def _ruin(run: FinishedRun, form: Form) -> Iterator[str]:
     """A metric alone can miss it: a correlation ignores scale, and changed answers can cancel."""
     signs = [
         f"{name} falls from {100 * value:.2f} to {100 * form.metrics[name]:.2f}"

@@ -13,14 +13,14 @@ from pyarrow import parquet
 from kdbench.console import log, progress_bar
 from kdbench.errors import UserError
 from kdbench.features import Tokens
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.models.sources import weight_files
-from kdbench.shipping.finished import Finished
+from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.onnx_models import OnnxModel
 from kdbench.tasks.sampling import sample
 from kdbench.tasks.scoring import answers_of, score_answers
 from kdbench.tasks.split import Split
-from kdbench.tasks.tokenization import Encoded
+from kdbench.tasks.tokenization import TokenizedSplit
 
 TIMED_ROWS = 50
 
@@ -38,13 +38,13 @@ class Form:
     deviation: float | None = None
 
 
-def measure_forms(run: Finished, dev: Split, graphs: dict[str, Path]) -> list[Form]:
+def measure_forms(run: FinishedRun, dev: Split, graphs: dict[str, Path]) -> list[Form]:
     """The teacher if it can be had, the student in PyTorch, and then `graphs`."""
     inputs = run.encoded(dev)
     size = _megabytes(weight_files(run.folder.model))
     forms = [Form("student, PyTorch", run.result["metrics"]["dev"], size)]
-    calls: list[tuple[Callable[[Tokens], object], Encoded]] = [
-        (Network(run.network.model, pack=False), inputs)
+    calls: list[tuple[Callable[[Tokens], object], TokenizedSplit]] = [
+        (FeatureModel(run.network.model, pack=False), inputs)
     ]
     for name, path in graphs.items():
         model = OnnxModel(path)
@@ -64,7 +64,7 @@ def measure_forms(run: Finished, dev: Split, graphs: dict[str, Path]) -> list[Fo
 
 
 @torch.inference_mode()
-def latencies(calls: list[tuple[Callable[[Tokens], object], Encoded]]) -> list[float]:
+def latencies(calls: list[tuple[Callable[[Tokens], object], TokenizedSplit]]) -> list[float]:
     """Each model's median milliseconds for one row. They take turns, so that other load hits all alike."""
     rows = torch.from_numpy(sample(np.arange(min(len(inputs) for _, inputs in calls)), TIMED_ROWS))
     times: list[list[float]] = [[] for _ in calls]
@@ -76,7 +76,9 @@ def latencies(calls: list[tuple[Callable[[Tokens], object], Encoded]]) -> list[f
     return [median(own[1:]) for own in times]
 
 
-def _scored(name: str, model: OnnxModel, run: Finished, dev: Split, inputs: Encoded, size: float) -> Form:
+def _scored(
+    name: str, model: OnnxModel, run: FinishedRun, dev: Split, inputs: TokenizedSplit, size: float
+) -> Form:
     logits = []
     with progress_bar(name, len(inputs), unit="row") as bar:
         # One at a time, since int8 scales its activations by all that is in the batch.
@@ -103,10 +105,14 @@ def _scored(name: str, model: OnnxModel, run: Finished, dev: Split, inputs: Enco
     return Form(name, metrics, size, deviation=float(gap / spread) if spread else None)
 
 
-def load_timed_teacher(run: Finished, dev: Split) -> tuple[Network, Encoded, float]:
+def load_timed_teacher(run: FinishedRun, dev: Split) -> tuple[FeatureModel, TokenizedSplit, float]:
     """Without its fine-tuned weights, its checkpoint stands in: that takes as long."""
     teacher = run.load_teacher(dev)
-    return Network(teacher.model, pack=False).eval(), teacher.inputs, _megabytes(weight_files(teacher.folder))
+    return (
+        FeatureModel(teacher.model, pack=False).eval(),
+        teacher.inputs,
+        _megabytes(weight_files(teacher.folder)),
+    )
 
 
 def _megabytes(files: list[Path]) -> float:

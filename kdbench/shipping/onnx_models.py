@@ -30,8 +30,8 @@ def require_onnx() -> None:
 
 def model_inputs(tokens: Tokens) -> dict[str, Tensor]:
     """Named as the tokenizer names them, so that its output can be fed as it is."""
-    types = {} if tokens.types is None else {"token_type_ids": tokens.types}
-    return {"input_ids": tokens.ids, "attention_mask": tokens.mask.long(), **types}
+    types = {} if tokens.token_type_ids is None else {"token_type_ids": tokens.token_type_ids}
+    return {"input_ids": tokens.input_ids, "attention_mask": tokens.attention_mask.long(), **types}
 
 
 class _Logits(nn.Module):
@@ -99,7 +99,9 @@ class OnnxModel:
         """As `training.evaluation.predict` lays logits out."""
         inputs = model_inputs(tokens)  # an older run's tokenizer may add types that the model never read
         outputs = self._session.run(None, {name: inputs[name].numpy() for name in self._inputs})
-        return np.asarray(outputs[0] if len(outputs) == 1 else np.stack(outputs, -1)[tokens.mask.numpy()])
+        return np.asarray(
+            outputs[0] if len(outputs) == 1 else np.stack(outputs, -1)[tokens.attention_mask.numpy()]
+        )
 
 
 def _drop_annotations(path: Path) -> None:
@@ -115,7 +117,7 @@ def _drop_annotations(path: Path) -> None:
 
 @contextmanager
 def _search_path_restored() -> Iterator[None]:
-    """ONNX Runtime puts a folder of its own on `sys.path`, whose `constants` or `metrics` would hide a user's."""
+    """Restores `sys.path`. ONNX Runtime adds a folder whose modules, such as `metrics`, hide a user's."""
     before = list(sys.path)
     try:
         yield

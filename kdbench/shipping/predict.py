@@ -10,10 +10,10 @@ from scipy.special import softmax
 
 from kdbench.console import counted, log, progress_bar
 from kdbench.errors import UserError
-from kdbench.shipping.finished import Finished
+from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.writers import Header
-from kdbench.tasks.scoring import Answers
-from kdbench.tasks.table.columns import Wish, choose_columns, header_doubts, position
+from kdbench.tasks.scoring import Predictions
+from kdbench.tasks.table.columns import ColumnHints, choose_columns, header_doubts, position
 from kdbench.tasks.table.config import Columns, Location
 from kdbench.tasks.table.formats import open_sheet
 from kdbench.tasks.table.sheet import Sheet, as_text
@@ -23,8 +23,8 @@ _DIGITS = 6
 
 
 @dataclass
-class Predictions:
-    run: Finished
+class TablePredictor:
+    run: FinishedRun
     sheet: Sheet
     columns: Columns
     rows: int
@@ -32,9 +32,11 @@ class Predictions:
     truncated: int = 0
 
     @classmethod
-    def of(cls, run: Finished, location: Location, text: str | None, text_pair: str | None) -> "Predictions":
+    def from_table(
+        cls, run: FinishedRun, location: Location, text: str | None, text_pair: str | None
+    ) -> "TablePredictor":
         """Reads the whole table first, so that a bad row is refused before anything is written."""
-        wish = Wish(text, text_pair, labelled=False, like=Columns(text=run.task.text_columns))
+        wish = ColumnHints(text, text_pair, labelled=False, like=Columns(text=run.task.text_columns))
         if text_pair and len(run.task.text_columns) == 1:
             raise UserError(f"--text-pair: run {run.result['id']} reads one text a row. Leave that flag out.")
         sheet = open_sheet(location, wish.names, run.store.cache)
@@ -85,7 +87,7 @@ class Predictions:
             length, rows = self.run.result["max_length"], counted(self.truncated, "row")
             log.warning(f"the model read only the first {length} tokens of {rows}, as in training.")
 
-    def _cells(self, answers: Answers) -> list[list[Any]]:
+    def _cells(self, answers: Predictions) -> list[list[Any]]:
         task = self.run.task
         if task.span:
             pairs = zip(answers["prediction"], answers["probability"], strict=True)

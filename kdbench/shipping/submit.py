@@ -12,7 +12,7 @@ from kdbench.files import atomic
 from kdbench.models.sources import weight_files
 from kdbench.runs.completeness import marked_score
 from kdbench.runs.store import Result, RunFolder, Store, dev_score
-from kdbench.shipping.finished import Finished
+from kdbench.shipping.finished import FinishedRun
 from kdbench.tasks.config import DataSpec
 from kdbench.tasks.data import load_split
 from kdbench.tasks.split import Split
@@ -56,8 +56,8 @@ def best_runs(store: Store, method: str | None) -> list[tuple[RunFolder, Result]
     return [(folder, result) for _, folder, result in best.values()]
 
 
-def write_submission(runs: Iterable[Finished], path: Path) -> None:
-    by_task: dict[str, Finished] = {}
+def write_submission(runs: Iterable[FinishedRun], path: Path) -> None:
+    by_task: dict[str, FinishedRun] = {}
     for run in runs:
         if run.task.name not in _TASKS:
             raise UserError(
@@ -77,7 +77,7 @@ def write_submission(runs: Iterable[Finished], path: Path) -> None:
         log.warning(f"the zip lacks {', '.join(missing)}. GLUE's server wants all {len(FILES)} files.")
 
 
-def _write_zip(tests: dict[str, Split], by_task: dict[str, Finished], path: Path) -> set[str]:
+def _write_zip(tests: dict[str, Split], by_task: dict[str, FinishedRun], path: Path) -> set[str]:
     """Gives the names of its files, as in `FILES`."""
     with atomic(path) as temporary, ZipFile(temporary, "w", ZIP_DEFLATED) as archive:
         for name, split in tests.items():
@@ -102,7 +102,7 @@ def _table(predictions: Iterable[str]) -> str:
     )
 
 
-def _test_splits(by_task: dict[str, Finished]) -> Iterator[tuple[str, Split]]:
+def _test_splits(by_task: dict[str, FinishedRun]) -> Iterator[tuple[str, Split]]:
     for name, (task, split_name) in FILES.items():
         if (run := by_task.get(task)) is None:
             continue
@@ -135,7 +135,7 @@ def _diagnostic(mnli: DataSpec) -> DataSpec:
     return mnli.model_copy(update={"task": task.model_copy(update=changes)})
 
 
-def _spelled(run: Finished, split: Split, name: str) -> Iterator[str]:
+def _spelled(run: FinishedRun, split: Split, name: str) -> Iterator[str]:
     """As the task's own files spell its labels."""
     spellings = (run.task.files and run.task.files.spellings) or run.task.labels
     with progress_bar(name, len(split), unit="row") as bar:

@@ -6,23 +6,23 @@ import torch
 
 from kdbench.console import log
 from kdbench.errors import UserError
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.models.sources import weight_files
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Store
 from kdbench.runs.timings import ModelKey, model_key, read_timings, teacher_key, write_timings
-from kdbench.shipping.finished import Finished
+from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.measure import latencies, load_timed_teacher
 
 
 def time_sweep(manifest: Manifest, store: Store) -> None:
     """Of the sizes whose weights were kept. What the sweep has measured before stands."""
     timings = read_timings(store, manifest.id)
-    students: dict[str, dict[ModelKey, list[Finished]]] = defaultdict(dict)  # by their rows
-    teachers: dict[str, dict[ModelKey, Finished]] = defaultdict(dict)  # each through one of its students
+    students: dict[str, dict[ModelKey, list[FinishedRun]]] = defaultdict(dict)  # by their rows
+    teachers: dict[str, dict[ModelKey, FinishedRun]] = defaultdict(dict)  # each through one of its students
     for folder in map(store.run, manifest.final_runs):
         if (result := folder.result()) and weight_files(folder.model):
-            run = Finished(store, folder, result, torch.device("cpu"))
+            run = FinishedRun(store, folder, result, torch.device("cpu"))
             students[result["data_digest"]].setdefault(model_key(result), []).append(run)
             if "teacher" in result:
                 teachers[result["data_digest"]].setdefault(teacher_key(result), run)
@@ -35,13 +35,13 @@ def time_sweep(manifest: Manifest, store: Store) -> None:
         dev = next(iter(ours.values())).dev()
         calls = {key: load_timed_teacher(run, dev)[:2] for key, run in theirs.items()}
         calls |= {
-            key: (Network(run.network.model, pack=False), run.encoded(dev)) for key, run in ours.items()
+            key: (FeatureModel(run.network.model, pack=False), run.encoded(dev)) for key, run in ours.items()
         }
         timings |= zip(calls, latencies(list(calls.values())), strict=True)
         write_timings(store, manifest.id, timings)
 
 
-def _first_whole(runs: list[Finished]) -> Finished | None:
+def _first_whole(runs: list[FinishedRun]) -> FinishedRun | None:
     for run in runs:
         try:
             run.require_weights()

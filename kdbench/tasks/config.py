@@ -5,12 +5,12 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from kdbench.schema import Count, Metric, Name, Number, Schema, TaskKind
+from kdbench.schema import Count, Metric, Name, Number, Schema, TaskKindName
 from kdbench.tasks.table.config import DevShare, TableFile
 
 TextColumns = Annotated[tuple[str, ...], Field(min_length=1, max_length=2)]
 
-_METRICS_OF: dict[TaskKind, tuple[Metric, ...]] = {
+_METRICS_OF: dict[TaskKindName, tuple[Metric, ...]] = {
     "classification": ("accuracy", "f1", "macro_f1", "matthews"),
     "regression": ("pearson", "spearman"),
     "span": ("f1", "exact_match"),
@@ -67,7 +67,7 @@ class TaskConfig(Schema):
     unlabeled: Name | None = None  # a table, or `rest`
 
     @property
-    def kind(self) -> TaskKind:
+    def kind(self) -> TaskKindName:
         return "span" if self.span else "regression" if self.labels is None else "classification"
 
     @property

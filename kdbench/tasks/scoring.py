@@ -15,10 +15,10 @@ from kdbench.schema import Metric
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.spans import decode_spans, score_spans
 from kdbench.tasks.split import Split
-from kdbench.tasks.tokenization import Encoded
+from kdbench.tasks.tokenization import TokenizedSplit
 
 Array = NDArray[Any]
-Answers = dict[str, Any]  # columns with one value an example: `prediction`, `logits`, and more for spans
+Predictions = dict[str, Any]  # columns with one value an example: `prediction`, `logits`, and more for spans
 
 
 def task_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -35,7 +35,9 @@ def typed_labels(task: TaskConfig, labels: Array) -> Tensor:
     return torch.from_numpy(labels).to(torch.float32 if task.kind == "regression" else torch.int64)
 
 
-def training_labels(task: TaskConfig, split: Split, inputs: Encoded, teacher_logits: Array | None) -> Tensor:
+def training_labels(
+    task: TaskConfig, split: Split, inputs: TokenizedSplit, teacher_logits: Array | None
+) -> Tensor:
     """One for each row of `inputs`. `teacher_logits` are of the rows without a label, which come last."""
     if task.span:
         labels = inputs.table["answer"].combine_chunks().flatten().to_numpy().reshape(-1, 2).copy()
@@ -51,19 +53,21 @@ def training_labels(task: TaskConfig, split: Split, inputs: Encoded, teacher_log
     return typed_labels(task, labels)
 
 
-def first_unlabeled(task: TaskConfig, split: Split, inputs: Encoded) -> int:
+def first_unlabeled(task: TaskConfig, split: Split, inputs: TokenizedSplit) -> int:
     """The first row of `inputs` that has no label."""
     labelled = int(np.isfinite(split.labels).sum())
     return int(np.searchsorted(inputs.table["example"].to_numpy(), labelled)) if task.span else labelled
 
 
-def answers_of(task: TaskConfig, texts: Iterable[list[str]], inputs: Encoded, logits: Array) -> Answers:
+def answers_of(
+    task: TaskConfig, texts: Iterable[list[str]], inputs: TokenizedSplit, logits: Array
+) -> Predictions:
     if task.span:
         return decode_spans(task.span, (context for _, context in texts), inputs.table, logits)
     return {"prediction": decode(logits), "logits": logits}
 
 
-def score_answers(task: TaskConfig, split: Split, answers: Answers) -> dict[str, float]:
+def score_answers(task: TaskConfig, split: Split, answers: Predictions) -> dict[str, float]:
     if task.span is None:
         return score(task, split.labels, answers["logits"])
     gold = ([answer["text"] for answer in given] for given in split.values("answers"))

@@ -28,7 +28,7 @@ _COLUMNS = {"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), "truncate
 
 
 @dataclass(frozen=True)
-class Encoded:
+class TokenizedSplit:
     """One row an example, or for questions one row a window."""
 
     table: pa.Table
@@ -74,14 +74,14 @@ class Encoded:
 
 
 @dataclass(frozen=True)
-class Encoder:
+class SplitTokenizer:
     """A pair that is too long loses tokens from its longer text. A question's context is cut into windows."""
 
     tokenizer: "PreTrainedTokenizerBase"
     max_length: int
     span: SpanOptions | None = None
 
-    def stored(self, split: Split, tokenizer_key: str, cache_dir: Path) -> Encoded:
+    def stored(self, split: Split, tokenizer_key: str, cache_dir: Path) -> TokenizedSplit:
         """Encodes a split, or finds it encoded."""
 
         def batches() -> Iterator[dict[str, Any]]:
@@ -95,11 +95,11 @@ class Encoder:
         cutting = [self.span.stride, self.span.max_question_length] if self.span else []
         key = digest_values(_FORMAT, split.digest, tokenizer_key, self.max_length, *cutting)[:32]
         table = cached_table(cache_dir / "tokens" / f"{key}.arrow", self._schema, batches)
-        return Encoded(table, self.tokenizer.pad_token_id, key)
+        return TokenizedSplit(table, self.tokenizer.pad_token_id, key)
 
-    def in_memory(self, texts: list[list[str]]) -> Encoded:
+    def in_memory(self, texts: list[list[str]]) -> TokenizedSplit:
         columns = self._columns({"texts": texts, "answers": [None] * len(texts)}, 0)
-        return Encoded(pa.table(columns, self._schema), self.tokenizer.pad_token_id, key="")
+        return TokenizedSplit(pa.table(columns, self._schema), self.tokenizer.pad_token_id, key="")
 
     @property
     def _schema(self) -> pa.Schema:

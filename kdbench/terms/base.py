@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 
 from kdbench.features import Batch, Features, ModelShape
-from kdbench.schema import TaskKind
+from kdbench.schema import TaskKindName
 from kdbench.terms.layer_maps import LayerMap
 
 
@@ -25,7 +25,7 @@ class Needs:
     projection: bool = False  # it sees the student through that projection at equal widths too
     teacher_head: bool = False  # it calls `FrozenTeacher.head`
     shared_tokenizer: bool = False  # it compares the two models token by token
-    task_kinds: tuple[TaskKind, ...] | None = None  # None: all
+    task_kinds: tuple[TaskKindName, ...] | None = None  # None: all
     couples_examples: bool = False  # its value depends on which examples share a batch
     min_examples: int = 1  # in a smaller batch it is 0
 
@@ -53,7 +53,7 @@ class Context:
 
     student: ModelShape
     teacher: ModelShape | None
-    task_kind: TaskKind
+    task_kind: TaskKindName
     task_loss: Callable[[Tensor, Tensor], Tensor]  # (logits [B, C], labels [B]) -> scalar
     max_length: int
     view: FrozenTeacher | None = None
@@ -74,7 +74,7 @@ class Term(nn.Module):
 
     needs = Needs()  # or set in the constructor
 
-    def idle_options(self, task_kind: TaskKind) -> Collection[str]:
+    def idle_options(self, task_kind: TaskKindName) -> Collection[str]:
         """Those that have no effect here. They stay out of the run's id, so that no run repeats."""
         return ()
 

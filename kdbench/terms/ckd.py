@@ -6,7 +6,7 @@ from kdbench.features import Batch, Features
 from kdbench.losses.ckd import Axis, Relation, members_along, pair_mismatch, relate
 from kdbench.losses.geometry import angle_mismatch
 from kdbench.losses.numerics import Criterion
-from kdbench.schema import Count, TaskKind
+from kdbench.schema import Count, TaskKindName
 from kdbench.terms.base import Needs, Term
 from kdbench.terms.layer_maps import LayerMap
 
@@ -18,7 +18,7 @@ class _Relations(Term):
         self.axis: Axis = axis
         self.relation: Relation = relation
 
-    def idle_options(self, task_kind: TaskKind) -> tuple[str, ...]:
+    def idle_options(self, task_kind: TaskKindName) -> tuple[str, ...]:
         return ("delta", "normalize", "criterion") if self.relation == "cosine_kl" else ()
 
     def members(self, features: Features) -> Tensor:

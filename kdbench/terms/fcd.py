@@ -6,7 +6,7 @@ from torch import Tensor
 
 from kdbench.features import Batch, Features
 from kdbench.losses.fcd import Distance, Normalization, relation_mismatch, relations, sample_correlation
-from kdbench.schema import Positive, TaskKind
+from kdbench.schema import Positive, TaskKindName
 from kdbench.terms.base import Needs, Term
 from kdbench.terms.layer_maps import LayerMap
 
@@ -25,7 +25,7 @@ class _Correlation(Term):
         self.normalization: Normalization = normalization
         self.temperature = temperature
 
-    def idle_options(self, task_kind: TaskKind) -> tuple[str, ...]:
+    def idle_options(self, task_kind: TaskKindName) -> tuple[str, ...]:
         return () if self.distance == "kl" else ("temperature",)
 
 

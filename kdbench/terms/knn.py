@@ -6,7 +6,7 @@ from torch import Tensor
 
 from kdbench.features import Batch
 from kdbench.losses.knn import intra_class_knn
-from kdbench.schema import Count, Positive, TaskKind
+from kdbench.schema import Count, Positive, TaskKindName
 from kdbench.terms.layer_maps import LayerMap
 from kdbench.terms.states import Project, StatesTerm, Tokens
 
@@ -26,7 +26,7 @@ class IntraClassKnn(StatesTerm):
         self.needs = replace(self.needs, task_kinds=("classification", "regression"))  # a span is no class
         self.k, self.bin_width = k, bin_width
 
-    def idle_options(self, task_kind: TaskKind) -> tuple[str, ...]:
+    def idle_options(self, task_kind: TaskKindName) -> tuple[str, ...]:
         return () if task_kind == "regression" else ("bin_width",)
 
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:

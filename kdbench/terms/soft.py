@@ -6,7 +6,7 @@ from torch.nn import functional
 from kdbench.features import Batch, Features
 from kdbench.losses.numerics import masked_mean
 from kdbench.losses.soft import soft_target
-from kdbench.schema import Positive, TaskKind
+from kdbench.schema import Positive, TaskKindName
 from kdbench.terms.base import Term
 
 
@@ -18,7 +18,7 @@ class SoftTarget(Term):
         self.temperature = temperature
         self.t_squared = t_squared
 
-    def idle_options(self, task_kind: TaskKind) -> tuple[str, ...]:
+    def idle_options(self, task_kind: TaskKindName) -> tuple[str, ...]:
         return ("temperature", "t_squared") if task_kind == "regression" else ()
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:

@@ -14,16 +14,16 @@ from pyarrow import parquet
 from kdbench.console import progress_bar
 from kdbench.errors import UserError
 from kdbench.files import atomic, read_checked, write_checked
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.tasks.data import TaskData
-from kdbench.tasks.scoring import Answers, Array, score_answers, typed_labels
-from kdbench.tasks.tokenization import Encoded
+from kdbench.tasks.scoring import Array, Predictions, score_answers, typed_labels
+from kdbench.tasks.tokenization import TokenizedSplit
 
 _BATCH_SIZE = 64  # fixed, so that a model's predictions do not depend on how it was trained
 
 
 @torch.no_grad()
-def predict(network: Network, inputs: Encoded, show_progress: bool = True) -> Array:
+def predict(network: FeatureModel, inputs: TokenizedSplit, show_progress: bool = True) -> Array:
     """Logits [rows, C] in the split's order; for spans [tokens, 2], the windows' real tokens end to end."""
     network.eval()
     logits = []
@@ -31,7 +31,7 @@ def predict(network: Network, inputs: Encoded, show_progress: bool = True) -> Ar
         for rows in torch.arange(len(inputs)).split(_BATCH_SIZE):
             tokens = inputs.tokens(rows)
             own = network(tokens).logits.float()
-            logits.append(own.mT[tokens.mask] if network.marks_spans else own)
+            logits.append(own.mT[tokens.attention_mask] if network.marks_spans else own)
             bar.update(len(rows))
     joined = torch.cat(logits).cpu().numpy()
     if not np.isfinite(joined).all():
@@ -39,7 +39,7 @@ def predict(network: Network, inputs: Encoded, show_progress: bool = True) -> Ar
     return joined
 
 
-def predict_once(network: Callable[[], Network], inputs: Encoded, path: Path) -> Array:
+def predict_once(network: Callable[[], FeatureModel], inputs: TokenizedSplit, path: Path) -> Array:
     """As `predict`, for a model that does not change: the logits are kept at `path`."""
     if stored := read_checked(path):
         return np.asarray(np.load(BytesIO(stored)))
@@ -50,12 +50,12 @@ def predict_once(network: Callable[[], Network], inputs: Encoded, path: Path) ->
     return logits
 
 
-def score_splits(data: TaskData, answers: Mapping[str, Answers]) -> dict[str, dict[str, float]]:
+def score_splits(data: TaskData, answers: Mapping[str, Predictions]) -> dict[str, dict[str, float]]:
     return {name: score_answers(data.task, data.scored[name], own) for name, own in answers.items()}
 
 
 def write_predictions(
-    path: Path, data: TaskData, split: str, answers: Answers, teacher: Answers | None
+    path: Path, data: TaskData, split: str, answers: Predictions, teacher: Predictions | None
 ) -> None:
     rows = data.scored[split]
     columns: dict[str, Any] = {"row": rows.rows}

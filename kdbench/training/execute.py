@@ -70,7 +70,7 @@ def _execute_claimed(spec: RunSpec, store: Store, guard: Callable[[], None]) -> 
 def _prepare(spec: RunSpec) -> str | None:
     log.info(f"\nPreparing what the students share: {spec.context.label}")
     try:
-        with Setup.of(spec) as setup:
+        with Setup.from_spec(spec) as setup:
             log.info(f"  {setup.cache_note or 'done'}")
     except Exception as error:  # each student will meet it too, and record it
         return first_line(error)

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
 from kdbench.errors import UserError
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.models.heads import output_layer
-from kdbench.models.metadata import Blueprint
+from kdbench.models.metadata import ModelMetadata
 from kdbench.tasks.scoring import Array
-from kdbench.tasks.tokenization import Encoded
+from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.training.score_scale import MOST_SPREADS_FROM_ZERO, ScoreScale
 
 _ROWS_TRIED = 64
@@ -35,7 +35,7 @@ def to_users_units(model: PreTrainedModel, scale: ScoreScale) -> None:
 
 
 def start_in_standard_units(
-    network: Network, inputs: Encoded, scores: Array, scale: ScoreScale, is_teachers: bool
+    network: FeatureModel, inputs: TokenizedSplit, scores: Array, scale: ScoreScale, is_teachers: bool
 ) -> None:
     """For the model that a run trains, whose checkpoint may have a head in the user's units or in any other.
 
@@ -48,24 +48,26 @@ def start_in_standard_units(
 
 
 @lru_cache(maxsize=64)  # each point of a grid asks
-def check_offset(blueprint: Blueprint, scale: ScoreScale, key: str) -> None:
+def check_offset(metadata: ModelMetadata, scale: ScoreScale, key: str) -> None:
     """Before launch: refuses a model that can neither hold the scores' offset nor learn it."""
     if abs(scale.offset) <= MOST_SPREADS_FROM_ZERO * scale.spread:
         return
-    config = copy.deepcopy(blueprint.config)
+    config = copy.deepcopy(metadata.config)
     config.num_labels = 1
     kind: Any = AutoModelForSequenceClassification
     with torch.device("meta"):
         model = kind.from_config(config)
     if _offset_holder(model, output_layer(model)) is None:
         raise UserError(
-            f"{key}: the head of {blueprint.source.checkpoint} has no bias, so it cannot give scores "
+            f"{key}: the head of {metadata.source.checkpoint} has no bias, so it cannot give scores "
             f"far from zero ({scale}). Subtract {scale.offset:.12g} from them, or name another model."
         )
 
 
 @torch.no_grad()
-def _gives_users_units(network: Network, inputs: Encoded, scores: Array, scale: ScoreScale) -> bool:
+def _gives_users_units(
+    network: FeatureModel, inputs: TokenizedSplit, scores: Array, scale: ScoreScale
+) -> bool:
     """Whether its outputs for some training rows fit the scores clearly better than the standard ones."""
     rows = torch.arange(0, len(scores), -(-len(scores) // _ROWS_TRIED))
     outputs = network.eval()(inputs.tokens(rows)).logits[:, 0].float().cpu().numpy()

@@ -12,9 +12,9 @@ from kdbench.features import Batch, Features
 from kdbench.losses.numerics import gradients_to_teacher
 from kdbench.terms.base import Context
 from kdbench.terms.catalog import TermSpec
-from kdbench.terms.weighted import Part, is_projected, layers_of, read_features
+from kdbench.terms.weighted import WeightedTerm, is_projected, layers_of
 from kdbench.training.backend.devices import reseed
-from kdbench.training.runner import Reader
+from kdbench.training.runner import ModelRunner
 from kdbench.training.teachers.live import LiveTeacher, SummarySource, TeacherView
 
 _CPU = torch.device("cpu")
@@ -27,56 +27,56 @@ class Objective(nn.Module):
         self, specs: Mapping[str, TermSpec], context: Context, teacher: LiveTeacher | None, seed: int
     ) -> None:
         super().__init__()
-        self.parts: list[Part] = []
+        self.terms: list[WeightedTerm] = []
         # By name, so that the order in a YAML file, which is not in the id, cannot change a sum's rounding.
         for name, spec in sorted(specs.items()):
             reseed(_CPU, seed, "term", name)
-            term = spec.build()
-            shapes = (term.needs, context.student, context.teacher)
-            part = Part(
-                name, term, spec.weight, spec.phase, layers_of(*shapes), is_projected(*shapes), spec.options
+            module = spec.build()
+            shapes = (module.needs, context.student, context.teacher)
+            term = WeightedTerm(
+                name, module, spec.weight, spec.phase, layers_of(*shapes), is_projected(*shapes), spec.options
             )
-            term.prepare(replace(context, view=TeacherView(teacher, part) if teacher else None))
-            self.parts.append(part)
-            self.add_module(f"term_{name}", term)
-        if context.teacher and any(part.projected for part in self.parts):
+            module.prepare(replace(context, view=TeacherView(teacher, term) if teacher else None))
+            self.terms.append(term)
+            self.add_module(f"term_{name}", module)
+        if context.teacher and any(term.projected for term in self.terms):
             reseed(_CPU, seed, "projection")
             self.projection = nn.Linear(context.student.width, context.teacher.width)
 
     def forward(
         self,
-        student: Reader,
+        student: ModelRunner,
         teacher: SummarySource | None,
         batch: Batch,
         phase: str | None = None,
-        watch: bool = False,
+        log_zero_weight: bool = False,
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss, and each term's value before its weight. `watch` adds the terms of weight 0."""
-        parts = [part for part in self.parts if part.phase == phase]
-        weighted = [part for part in parts if part.weight]
+        """The loss, and each term's value before its weight. `log_zero_weight` adds the terms of weight 0."""
+        terms = [term for term in self.terms if term.phase == phase]
+        weighted = [term for term in terms if term.weight]
         values = self._values(weighted, student, teacher, batch)
-        loss = torch.stack([part.weight * values[part.name] for part in weighted]).sum()
+        loss = torch.stack([term.weight * values[term.name] for term in weighted]).sum()
         # Afterwards and in passes of their own, so that they cannot shift a draw or a rounding of the others.
-        if watched := [part for part in parts if watch and not part.weight]:
+        if watched := [term for term in terms if log_zero_weight and not term.weight]:
             with torch.no_grad():
                 values |= self._values(watched, student, teacher, batch)
         return loss, {name: value.detach() for name, value in values.items()}
 
     def _values(
-        self, parts: list[Part], student: Reader, teacher: SummarySource | None, batch: Batch
+        self, terms: list[WeightedTerm], student: ModelRunner, teacher: SummarySource | None, batch: Batch
     ) -> dict[str, Tensor]:
-        taught = [part for part in parts if part.term.needs.teacher]
-        summaries = teacher.summaries(taught, batch) if taught and teacher else {}
-        wishes = [(part.layers.student, part.term.needs) for part in parts]
+        teacher_terms = [term for term in terms if term.needs.teacher]
+        summaries = teacher.summaries(teacher_terms, batch) if teacher_terms and teacher else {}
+        requests = [(term.layers.student, term.needs) for term in terms]
         values = {}
-        for part, features in zip(parts, read_features(student, batch.rows, wishes), strict=True):
-            with gradients_to_teacher() if part.trains_teacher_side else nullcontext():
-                value = part.term(
-                    self._project(features) if part.projected else features, summaries.get(part.name), batch
+        for term, features in zip(terms, student.features(batch.rows, requests), strict=True):
+            with gradients_to_teacher() if term.trains_teacher_side else nullcontext():
+                value = term.module(
+                    self._project(features) if term.projected else features, summaries.get(term.name), batch
                 )
             if not isinstance(value, Tensor) or value.ndim:
-                raise UserError(f"the term {part.name} must return a scalar tensor. Take a mean or a sum.")
-            values[part.name] = value
+                raise UserError(f"the term {term.name} must return a scalar tensor. Take a mean or a sum.")
+            values[term.name] = value
         return values
 
     def _project(self, features: Features) -> Features:

@@ -15,21 +15,21 @@ from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
 from kdbench.tasks.data import TaskData
-from kdbench.tasks.scoring import Answers, answers_of
+from kdbench.tasks.scoring import Predictions, answers_of
 from kdbench.training.backend.devices import describe_hardware, library_versions
 from kdbench.training.corrections import LOOP_VERSION
-from kdbench.training.data.dataset import Material
+from kdbench.training.data.dataset import TrainingData
 from kdbench.training.evaluation import predict, score_splits, write_predictions
 from kdbench.training.fallbacks import lacked_its_cache, recorded_warnings, warn_if_cache_had_no_room
 from kdbench.training.head_units import to_users_units
-from kdbench.training.loop.checkpoints import Checkpoints
-from kdbench.training.loop.metric_logger import Curve
-from kdbench.training.loop.trainer import Loop, Metrics, describe_metrics
+from kdbench.training.loop.checkpoints import Checkpointer
+from kdbench.training.loop.metric_logger import MetricLogger
+from kdbench.training.loop.trainer import Metrics, Trainer, describe_metrics
 from kdbench.training.objective import formula
 from kdbench.training.score_scale import in_users_units
 from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
-from kdbench.training.student import Model, Teacher
+from kdbench.training.student import Student, Teacher
 
 _BYTES_PER_WEIGHT, _BYTES_PER_TOKEN, _BYTES_PER_PREDICTION, _BYTES_OF_RECORDS = 4, 100, 100, 100_000
 
@@ -38,7 +38,7 @@ def train(spec: RunSpec, folder: RunFolder, tracker: Tracker, guard: Callable[[]
     """`guard` raises if this process may no longer write to the folder."""
     started = time.monotonic()
     library_versions()  # read now, since a checkout may move on while the run trains
-    with recorded_warnings() as warnings, Setup.of(spec) as setup:
+    with recorded_warnings() as warnings, Setup.from_spec(spec) as setup:
         warn_if_cache_had_no_room(setup.cache_note)
         return _train(setup, folder, tracker, guard, started, warnings)
 
@@ -52,7 +52,7 @@ def _train(
     warnings: list[str],
 ) -> Result:
     spec, data, teacher, student = setup.spec, setup.data, setup.teacher, setup.load_student()
-    answers: dict[str, Answers] = {}
+    answers: dict[str, Predictions] = {}
 
     def evaluate(splits: Iterable[str] = data.dev_splits) -> Metrics:
         for name in splits:
@@ -64,26 +64,26 @@ def _train(
     term_sources = spec.term_sources
     weights = teacher and teacher.weights_digest
     fingerprints = [digest_values(sources, weights) for sources in spec.accepted_term_sources]
-    step, timeline = setup.attach(student)
-    loop = Loop(
+    step, sampler = setup.attach(student)
+    trainer = Trainer(
         step,
-        timeline,
+        sampler,
         evaluate=evaluate,
-        curve=Curve(folder.curve, tracker.log),
-        checkpoints=Checkpoints(
+        metric_logger=MetricLogger(folder.curve, tracker.log),
+        checkpointer=Checkpointer(
             folder.checkpoints, spec.context.checkpoint, fingerprints, _final_size(student, data), warnings
         ),
         log_every=spec.context.log.every,
         score_every=spec.context.log.score_every,
         guard=guard,
     )
-    _introduce(setup, loop, student)
-    loop.resume()
-    tracker.replay(loop.curve.records)
-    earlier_seconds = loop.progress.seconds
-    loop.run()
+    _introduce(setup, trainer, student)
+    trainer.resume()
+    tracker.replay(trainer.metric_logger.records)
+    earlier_seconds = trainer.state.seconds
+    trainer.train()
 
-    if loop.progress.selected_epoch != timeline.at(timeline.total_steps - 1).epoch:
+    if trainer.state.selected_epoch != sampler.at(sampler.total_steps - 1).epoch:
         answers.clear()
     # A test split is scored only now, so that nothing can have been selected on it.
     metrics = evaluate([name for name in data.scored if name not in answers])
@@ -97,7 +97,9 @@ def _train(
     if spec.score_scale:
         to_users_units(student.network.model, spec.score_scale)
     guard()
-    digests = _save(spec, folder, partial(_write_files, setup, folder, student, answers, loop.curve))
+    digests = _save(
+        spec, folder, partial(_write_files, setup, folder, student, answers, trainer.metric_logger)
+    )
     return {
         **spec.headline(),
         "working_dir": spec.context.import_paths[-1] if spec.context.import_paths else None,  # the launch's
@@ -108,10 +110,10 @@ def _train(
         "teacher_cached": setup.cached is not None and not lacked_its_cache(warnings),
         "warnings": warnings,
         "objective": formula(spec.terms),
-        "steps": loop.progress.step,
-        "selected_epoch": loop.progress.selected_epoch,
+        "steps": trainer.state.step,
+        "selected_epoch": trainer.state.selected_epoch,
         "model": {
-            "checkpoint": student.blueprint.source.checkpoint,
+            "checkpoint": student.metadata.source.checkpoint,
             "layers": student.shape.layers,
             "origin": _origin(spec),
         },
@@ -124,17 +126,17 @@ def _train(
         "versions": library_versions(),
         "hardware": describe_hardware(setup.device, spec.context.hardware),
         "wandb": {"id": tracker.id, "mode": tracker.mode, "group": spec.context.group},
-        "train_seconds": round(loop.progress.seconds, 3),
+        "train_seconds": round(trainer.state.seconds, 3),
         "seconds": round(earlier_seconds + time.monotonic() - started, 3),
         "finished": now(),
     }
 
 
-def _final_size(student: Model, data: TaskData) -> int:
+def _final_size(student: Student, data: TaskData) -> int:
     """Roughly, in bytes: the model, its tokenizer, the predictions and the result."""
     return (
         _BYTES_PER_WEIGHT * student.parameter_count
-        + _BYTES_PER_TOKEN * len(student.blueprint.tokenizer)
+        + _BYTES_PER_TOKEN * len(student.metadata.tokenizer)
         + _BYTES_PER_PREDICTION * sum(map(len, data.scored.values()))
         + _BYTES_OF_RECORDS
     )
@@ -154,47 +156,51 @@ def _save(spec: RunSpec, folder: RunFolder, write_files: Callable[[], None]) -> 
 
 
 def _write_files(
-    setup: Setup, folder: RunFolder, student: Model, answers: dict[str, Answers], curve: Curve
+    setup: Setup,
+    folder: RunFolder,
+    student: Student,
+    answers: dict[str, Predictions],
+    metric_logger: MetricLogger,
 ) -> None:
     shutil.rmtree(folder.model, ignore_errors=True)
-    curve.save()
+    metric_logger.save()
     for split in setup.data.scored:
         theirs = setup.teacher.answers[split] if setup.teacher else None
         write_predictions(folder.predictions(split), setup.data, split, answers[split], theirs)
-    save_classifier(student.network.model, student.blueprint, folder.model, setup.spec.training.max_length)
+    save_classifier(student.network.model, student.metadata, folder.model, setup.spec.training.max_length)
 
 
-def _introduce(setup: Setup, loop: Loop, student: Model) -> None:
+def _introduce(setup: Setup, trainer: Trainer, student: Student) -> None:
     spec, teacher, data = setup.spec, setup.teacher, setup.data
     log.info(f"  objective: {formula(spec.terms)}")
     if spec.score_scale:
         log.info(f"  the scores ({spec.score_scale}) are standardised for training, and so are the losses")
     by_layers: dict[str, list[str]] = {}
-    for part in loop.step.objective.parts:
-        if part.layers.student:
-            by_layers.setdefault(str(part.layers), []).append(part.name)
+    for term in trainer.step.objective.terms:
+        if term.layers.student:
+            by_layers.setdefault(str(term.layers), []).append(term.name)
     for layers, names in by_layers.items():
         log.info(f"  layer pairs (student<-teacher) of {', '.join(names)}: {layers}")
-    if teacher and (projected := [part.name for part in loop.step.objective.parts if part.projected]):
+    if teacher and (projected := [term.name for term in trainer.step.objective.terms if term.projected]):
         widths = f"{student.shape.width} to {teacher.shape.width} units"
         log.info(f"  a trained linear projection of the student, {widths}, feeds {', '.join(projected)}")
-    for part in loop.step.objective.parts:
-        if (fewest := part.term.needs.min_examples) > spec.training.batch_size:
+    for term in trainer.step.objective.terms:
+        if (fewest := term.needs.min_examples) > spec.training.batch_size:
             log.warning(
-                f"the term {part.name} relates at least {fewest} examples of a batch, so it stays 0 at "
+                f"the term {term.name} relates at least {fewest} examples of a batch, so it stays 0 at "
                 f"batch_size={spec.training.batch_size}. Raise that: train.accumulation does not help."
             )
-    for note in filter(None, [*loop.step.notes(), setup.cache_note]):
+    for note in filter(None, [*trainer.step.notes(), setup.cache_note]):
         log.info(f"  {note}")
     if teacher:
         log.info(f"  teacher: {_describe(teacher)}; {describe_metrics(score_splits(data, teacher.answers))}")
     log.info(f"  training: {_describe(student)}{f'; {_origin(spec)}' * (spec.role == 'student')}")
-    steps = loop.timeline.steps
-    phases = [f"{steps[name]} steps at lr {phase.lr:g}" for name, phase in loop.timeline.phases.items()]
+    steps = trainer.sampler.steps
+    phases = [f"{steps[name]} steps at lr {phase.lr:g}" for name, phase in trainer.sampler.phases.items()]
     inputs, length = student.splits["train"], spec.training.max_length
     words = {"augmented": "augmented", "unlabeled": "labelled by the teacher"}
     added = "".join(
-        f", {count} of them {words[name]}" for name, count in data.origins.items() if name in words
+        f", {count} of them {words[name]}" for name, count in data.row_counts.items() if name in words
     )
     fit = f"in {len(inputs)} windows of" if data.task.span else f"{inputs.truncated_share:.1%} of them cut to"
     work = f"{', then '.join(phases)} on {student.network.device}"
@@ -209,8 +215,8 @@ def _origin(spec: RunSpec) -> str:
     return f"{blocks} of the {'checkpoint' if spec.model.source else 'fine-tuned teacher'}"
 
 
-def _describe(model: Model | Teacher) -> str:
-    name, shape = model.blueprint.source.checkpoint, model.shape
+def _describe(model: Student | Teacher) -> str:
+    name, shape = model.metadata.source.checkpoint, model.shape
     return f"{name}, {shape.layers} layers, {model.parameter_count / 1e6:.1f}M parameters"
 
 
@@ -231,11 +237,11 @@ def _teacher_record(spec: RunSpec, teacher: Teacher | None, data: TaskData) -> d
     }
 
 
-def _data_record(spec: RunSpec, data: Material, student: Model) -> dict[str, Any]:
+def _data_record(spec: RunSpec, data: TrainingData, student: Student) -> dict[str, Any]:
     return {
         "labels": data.task.labels,
         **({"score_scale": spec.score_scale.model_dump()} if spec.score_scale else {}),
-        "rows": data.origins | {name: len(split) for name, split in data.scored.items()},
+        "rows": data.row_counts | {name: len(split) for name, split in data.scored.items()},
         "complete": {name: split.complete for name, split in data.splits.items()},
         "truncated": {name: inputs.truncated_share for name, inputs in student.splits.items()},
         "max_length": spec.training.max_length,

@@ -1,36 +1,44 @@
-"""A model with the training set in its own tokens."""
+"""Runs a model on rows of the training set."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 from torch.func import functional_call
 
+from kdbench.features import Features
 from kdbench.models.activations import Activations
-from kdbench.models.feature_model import Network
-from kdbench.tasks.tokenization import Encoded
+from kdbench.models.feature_model import FeatureModel
+from kdbench.tasks.tokenization import TokenizedSplit
+from kdbench.terms.base import Needs
+
+FeatureRequest = tuple[tuple[int, ...], Needs]  # a term's layers of this model, and its needs
 
 
 @dataclass(frozen=True)
-class Reader:
-    network: Network
-    inputs: Encoded
+class ModelRunner:
+    """A model together with the training set in its own tokens, so that a batch is just row numbers."""
+
+    network: FeatureModel
+    inputs: TokenizedSplit
     padded_length: int | None = None  # set under `padding=include`
 
-    def read(
+    def features(self, rows: Tensor, requests: Sequence[FeatureRequest]) -> list[Features]:
+        """Returns the features that each term requests, from one forward pass that keeps nothing else."""
+        attention = {layer for layers, needs in requests if needs.attention for layer in layers}
+        activations = self.forward(rows, any(layers for layers, _ in requests), attention)
+        return [activations.features(layers, needs.attention) for layers, needs in requests]
+
+    def forward(
         self,
         rows: Tensor,
-        states: bool = False,
+        output_hidden_states: bool = False,
         attention: Collection[int] = (),
         weights: dict[str, Tensor] | None = None,
     ) -> Activations:
-        """`weights` stand in for the network's own. `Network.forward` explains the rest."""
-        inputs = (
-            self.inputs.tokens(rows, self.padded_length),
-            states,
-            self.padded_length is not None,
-            attention,
-        )
+        """Runs the model on the examples `rows` [B]. `weights` replace its parameters for this call."""
+        tokens, count_padding = self.inputs.tokens(rows, self.padded_length), self.padded_length is not None
+        inputs = (tokens, output_hidden_states, count_padding, attention)
         activations: Activations = (
             functional_call(self.network, weights, inputs) if weights else self.network(*inputs)
         )

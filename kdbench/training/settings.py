@@ -25,7 +25,7 @@ class TrainOptions(Schema):
     dropout: Annotated[Share, Field(lt=1)] | None = None  # None keeps the model's own
 
 
-class Training(Schema):
+class TrainingConfig(Schema):
     """How one model is trained: the student at the top level of the config, the teacher under `teacher`."""
 
     seed: Annotated[Integer, Field(ge=0)]
@@ -52,7 +52,7 @@ class Phase(Schema):
     schedule: Schedule = "linear"
     warmup: Share = 0
 
-    def of(self, main: Training) -> Training:
+    def applied_to(self, main: TrainingConfig) -> TrainingConfig:
         train = main.train.model_copy(update={"schedule": self.schedule, "warmup": self.warmup})
         return main.model_copy(update={"epochs": self.epochs, "lr": self.lr, "train": train})
 

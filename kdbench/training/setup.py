@@ -10,15 +10,15 @@ from kdbench.models.loading import count_parameters
 from kdbench.tasks.scoring import task_loss, training_labels
 from kdbench.terms.base import Context
 from kdbench.training.backend.devices import use_hardware
-from kdbench.training.backend.matmul import use_default_products, use_onednn_if_faster
-from kdbench.training.data.dataset import Material, load_material
-from kdbench.training.data.sampler import Timeline
+from kdbench.training.backend.matmul import reset_matmul_precision, use_onednn_if_faster
+from kdbench.training.data.dataset import TrainingData, load_training_data
+from kdbench.training.data.sampler import StepSampler
 from kdbench.training.head_units import start_in_standard_units
 from kdbench.training.objective import Objective
 from kdbench.training.spec import RunSpec
-from kdbench.training.steps.base import Cast, Step
+from kdbench.training.steps.base import Step, StepContext
 from kdbench.training.steps.catalog import build_step
-from kdbench.training.student import Model, Teacher, load_student, load_teacher, student_blueprint
+from kdbench.training.student import Student, Teacher, load_student, load_teacher, student_metadata
 from kdbench.training.teachers.cache.layout import NotCacheableError
 from kdbench.training.teachers.cache.source import CachedTeacher
 
@@ -31,26 +31,26 @@ class Setup:
 
     spec: RunSpec
     device: torch.device
-    data: Material
+    data: TrainingData
     teacher: Teacher | None
     objective: Objective
     cached: CachedTeacher | None = None
     cache_note: str | None = None
 
     @classmethod
-    def of(cls, spec: RunSpec) -> Self:
+    def from_spec(cls, spec: RunSpec) -> Self:
         device = use_hardware(spec.context.hardware)
         try:
             return cls._on(device, spec)
         except BaseException:
-            use_default_products(device, spec.context.hardware)
+            reset_matmul_precision(device, spec.context.hardware)
             raise
 
     @classmethod
     def _on(cls, device: torch.device, spec: RunSpec) -> Self:
-        data = load_material(spec, device)
+        data = load_training_data(spec, device)
         teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
-        shape = student_blueprint(spec, teacher).shape(spec.model.blocks)
+        shape = student_metadata(spec, teacher).shape(spec.model.blocks)
         if teacher is None:  # else its width has decided
             use_onednn_if_faster(device, spec.context.hardware, spec.context.speed, shape.width)
         lengths = teacher.live.inputs.lengths if teacher and spec.padding == "mask" else None
@@ -70,15 +70,15 @@ class Setup:
             setup._open_cache(teacher)
         return setup
 
-    def load_student(self) -> Model:
+    def load_student(self) -> Student:
         student = load_student(self.spec, self.teacher, self.data, self.device)
         if scale := self.spec.score_scale:
-            scores = self.data.train.labels[: self.data.origins["train"]]
+            scores = self.data.train.labels[: self.data.row_counts["train"]]
             is_teachers = self.spec.model.source is None
             start_in_standard_units(student.network, student.splits["train"], scores, scale, is_teachers)
         return student
 
-    def attach(self, student: Model) -> tuple[Step, Timeline]:
+    def attach(self, student: Student) -> tuple[Step, StepSampler]:
         spec, teacher, step = self.spec, self.teacher, build_step(self.spec.step)
         teachers_logits = teacher.unlabeled_logits if teacher else None
         labels = training_labels(self.data.task, self.data.train, student.splits["train"], teachers_logits)
@@ -99,9 +99,9 @@ class Setup:
         is_sparse = is_plain and self.device.type == "cpu" and student.network.autocast != torch.float16
         vocabulary = student.vocabulary if is_sparse and student.network.family else None
         step.attach(
-            Cast(student.reader, live, self.objective, spec.training, labels, self.cached, vocabulary)
+            StepContext(student.runner, live, self.objective, spec.training, labels, self.cached, vocabulary)
         )
-        return step, Timeline(
+        return step, StepSampler(
             step.training_rows(), labels, spec.training, spec.phases, self.device, raw_labels
         )
 
@@ -109,13 +109,13 @@ class Setup:
         return self
 
     def __exit__(self, *_error: object) -> None:
-        use_default_products(self.device, self.spec.context.hardware)  # a report may time models next
+        reset_matmul_precision(self.device, self.spec.context.hardware)  # a report may time models next
         if self.cached:
             self.cached.close()
 
     def _open_cache(self, teacher: Teacher) -> None:
-        spec, parts = self.spec, [part for part in self.objective.parts if part.term.needs.teacher]
-        if not parts:
+        spec, terms = self.spec, [term for term in self.objective.terms if term.needs.teacher]
+        if not terms:
             teacher.live.unload()
             return
         cached = CachedTeacher(
@@ -125,7 +125,7 @@ class Setup:
             device=self.device,
             budget=spec.context.cache.budget_gb * 1e9,
             reserve=_DISK_PER_PARAMETER
-            * count_parameters(student_blueprint(spec, teacher), teacher.marks_spans),
+            * count_parameters(student_metadata(spec, teacher), teacher.marks_spans),
             about={
                 "teacher": (spec.teacher and spec.teacher.run) or teacher.origin.checkpoint,
                 "task": spec.data.task.name,
@@ -134,7 +134,7 @@ class Setup:
         try:
             if cause := why_live(spec, len(teacher.live.inputs)):
                 raise NotCacheableError(cause)
-            self.cache_note, self.cached = cached.open(parts), cached
+            self.cache_note, self.cached = cached.open(terms), cached
             teacher.live.unload()
         except NotCacheableError as cause:
             cached.close()

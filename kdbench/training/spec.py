@@ -26,7 +26,7 @@ from kdbench.training.settings import (
     Phase,
     Slots,
     Speed,
-    Training,
+    TrainingConfig,
 )
 
 
@@ -99,7 +99,7 @@ class RunSpec(Schema):
     terms: dict[str, TermSpec]
     step: ComponentSpec | None = None  # None: the plain one
     phases: dict[str, Phase] = Field(default_factory=dict)  # those before the main one, in order
-    training: Training
+    training: TrainingConfig
     padding: Padding = "mask"
     data: DataSpec
     data_digest: str
@@ -203,6 +203,6 @@ class RunSpec(Schema):
             "command": self.context.command,
         }
 
-    def within(self, **changes: Any) -> "RunSpec":
+    def with_context(self, **changes: Any) -> "RunSpec":
         """The same run in a changed context."""
         return self.model_copy(update={"context": self.context.model_copy(update=changes)})

@@ -13,37 +13,37 @@ from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.features import ModelShape
 from kdbench.models.agreement import check_agreement
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.models.heads import append_sigmoid, approximate_sigmoid
 from kdbench.models.integrity import find_damage
 from kdbench.models.loading import count_parameters, load_classifier, output_names
-from kdbench.models.metadata import Blueprint, read_blueprint
+from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.models.sources import ModelSource, fetch, local_source, weight_files, weights_digest
 from kdbench.models.transforms.first_token import average_into_first_token
 from kdbench.runs.store import Store
 from kdbench.tasks.data import TaskData
-from kdbench.tasks.scoring import Answers, Array, answers_of, first_unlabeled
-from kdbench.tasks.tokenization import Encoded, Encoder
+from kdbench.tasks.scoring import Array, Predictions, answers_of, first_unlabeled
+from kdbench.tasks.tokenization import SplitTokenizer, TokenizedSplit
 from kdbench.training.backend.devices import AUTOCAST, reseed
 from kdbench.training.backend.matmul import use_onednn_if_faster, uses_onednn
 from kdbench.training.evaluation import predict_once
 from kdbench.training.head_units import to_standard_units
-from kdbench.training.runner import Reader
+from kdbench.training.runner import ModelRunner
 from kdbench.training.score_scale import in_users_units
 from kdbench.training.spec import RunSpec, TeacherSpec
 from kdbench.training.teachers.live import LiveTeacher
 
 
 @dataclass(frozen=True)
-class Model:
-    blueprint: Blueprint
-    reader: Reader
-    splits: dict[str, Encoded]
+class Student:
+    metadata: ModelMetadata
+    runner: ModelRunner
+    splits: dict[str, TokenizedSplit]
     vocabulary: Tensor  # the token ids of the training set
 
     @property
-    def network(self) -> Network:
-        return self.reader.network
+    def network(self) -> FeatureModel:
+        return self.runner.network
 
     @property
     def shape(self) -> ModelShape:
@@ -58,23 +58,23 @@ class Model:
 class Teacher:
     """Its weights are loaded only if something is not in the cache."""
 
-    blueprint: Blueprint
+    metadata: ModelMetadata
     live: LiveTeacher
     origin: ModelSource  # the checkpoint, before any fine-tuning
     folder: Path
     outputs: tuple[int, ...]
     weights_digest: str
-    answers: dict[str, Answers]  # of the scored splits
+    answers: dict[str, Predictions]  # of the scored splits
     unlabeled_logits: Array | None
     marks_spans: bool
 
     @property
     def shape(self) -> ModelShape:
-        return self.blueprint.shape()
+        return self.metadata.shape()
 
     @cached_property
     def parameter_count(self) -> int:
-        return count_parameters(self.blueprint, self.marks_spans)
+        return count_parameters(self.metadata, self.marks_spans)
 
 
 def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: torch.device) -> Teacher:
@@ -88,19 +88,19 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
                 f"its teacher, run {teacher.run}, is damaged ({damage}). The same command trains both again."
             )
         source = local_source(run.model, source.checkpoint)
-    blueprint, folder = read_blueprint(source, "teacher.checkpoint"), fetch(source, "teacher.checkpoint")
+    metadata, folder = load_metadata(source, "teacher.checkpoint"), fetch(source, "teacher.checkpoint")
     # Not by the student's width, so that what is stored for a teacher is the same whichever run stores it.
-    use_onednn_if_faster(device, spec.context.hardware, spec.context.speed, blueprint.shape().width)
+    use_onednn_if_faster(device, spec.context.hardware, spec.context.speed, metadata.shape().width)
     task, spans = data.task, data.task.span is not None
     outputs = teacher.outputs or tuple(range(len(output_names(task.labels, spans))))
     # A fine-tuned teacher has its checkpoint's tokenizer, whose encodings are already stored.
-    splits = _encode(blueprint, teacher.source.version, spec, data)
+    splits = _encode(metadata, teacher.source.version, spec, data)
     arithmetic = "fp32 by oneDNN" if uses_onednn() else spec.context.hardware.precision
     units = [scale.model_dump()] if (scale := spec.score_scale) else []
     train, identity = splits["train"], (source.version, outputs, arithmetic, *units, *(teacher.sigmoid or ()))
 
-    def load() -> Network:
-        model = load_classifier(blueprint, folder, task.labels, spans=spans, trained_outputs=outputs)
+    def load() -> FeatureModel:
+        model = load_classifier(metadata, folder, task.labels, spans=spans, trained_outputs=outputs)
         if teacher.sigmoid:
             append_sigmoid(model, *teacher.sigmoid)
         if scale:
@@ -109,9 +109,9 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
 
     live = LiveTeacher(load, train, _padded_length(spec), identity, store.cache)
 
-    def logits(inputs: Encoded) -> Array:
+    def logits(inputs: TokenizedSplit) -> Array:
         path = store.cache / "logits" / f"{digest_values(identity, inputs.key)[:32]}.npy"
-        return in_users_units(predict_once(lambda: live.reader.network, inputs, path), scale)
+        return in_users_units(predict_once(lambda: live.runner.network, inputs, path), scale)
 
     unlabeled = None
     if (first := first_unlabeled(task, data.train, train)) < len(train):
@@ -124,20 +124,20 @@ def load_teacher(spec: RunSpec, teacher: TeacherSpec, data: TaskData, device: to
         labels = data.scored["dev"].labels
         check_agreement(source.checkpoint, answers["dev"]["logits"], labels, task.labels, outputs)
     return Teacher(
-        blueprint, live, teacher.source, folder, outputs, weights_digest(folder), answers, unlabeled, spans
+        metadata, live, teacher.source, folder, outputs, weights_digest(folder), answers, unlabeled, spans
     )
 
 
-def student_blueprint(spec: RunSpec, teacher: Teacher | None) -> Blueprint:
+def student_metadata(spec: RunSpec, teacher: Teacher | None) -> ModelMetadata:
     if spec.model.source:
-        return read_blueprint(spec.model.source, f"{spec.role}.checkpoint")
+        return load_metadata(spec.model.source, f"{spec.role}.checkpoint")
     assert teacher is not None
-    return teacher.blueprint
+    return teacher.metadata
 
 
-def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device: torch.device) -> Model:
+def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device: torch.device) -> Student:
     """The model that the run trains, as it starts."""
-    blueprint = student_blueprint(spec, teacher)
+    metadata = student_metadata(spec, teacher)
     if source := spec.model.source:
         folder, outputs = fetch(source, f"{spec.role}.checkpoint"), None
     else:
@@ -145,7 +145,7 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
         folder, outputs, source = teacher.folder, teacher.outputs, teacher.origin
     reseed(device, spec.training.seed, "head")
     classifier = load_classifier(
-        blueprint,
+        metadata,
         folder,
         data.task.labels,
         spans=data.task.span is not None,
@@ -157,23 +157,25 @@ def load_student(spec: RunSpec, teacher: Teacher | None, data: TaskData, device:
         approximate_sigmoid(classifier, *spec.teacher.sigmoid)
     choice = spec.model.first_token
     may_average = choice == "mean" or (choice == "auto" and spec.model.blocks and not data.task.span)
-    if may_average and average_into_first_token(classifier, blueprint, only_if_sink=choice == "auto"):
+    if may_average and average_into_first_token(classifier, metadata, only_if_sink=choice == "auto"):
         why = "student.first_token=mean" if choice == "mean" else "its own is the same for every text"
         log.info(f"  the student's first token starts by attending evenly in the last block: {why}")
-    splits = _encode(blueprint, source.version, spec, data)
-    reader = Reader(_network(classifier, spec, device), splits["train"], _padded_length(spec))
-    return Model(blueprint.for_saving, reader, splits, splits["train"].vocabulary())
+    splits = _encode(metadata, source.version, spec, data)
+    runner = ModelRunner(_network(classifier, spec, device), splits["train"], _padded_length(spec))
+    return Student(metadata.for_saving, runner, splits, splits["train"].vocabulary())
 
 
-def _encode(blueprint: Blueprint, tokenizer_key: str, spec: RunSpec, data: TaskData) -> dict[str, Encoded]:
-    encoder = Encoder(blueprint.tokenizer, spec.training.max_length, data.task.span)
+def _encode(
+    metadata: ModelMetadata, tokenizer_key: str, spec: RunSpec, data: TaskData
+) -> dict[str, TokenizedSplit]:
+    encoder = SplitTokenizer(metadata.tokenizer, spec.training.max_length, data.task.span)
     cache = Store(spec.context.output_dir).cache
     return {name: encoder.stored(split, tokenizer_key, cache) for name, split in data.splits.items()}
 
 
-def _network(model: PreTrainedModel, spec: RunSpec, device: torch.device) -> Network:
+def _network(model: PreTrainedModel, spec: RunSpec, device: torch.device) -> FeatureModel:
     speed, autocast = spec.context.speed, AUTOCAST[spec.context.hardware.precision]
-    return Network(model, speed.pack, autocast, varlen=speed.attention == "varlen").to(device)
+    return FeatureModel(model, speed.pack, autocast, varlen=speed.attention == "varlen").to(device)
 
 
 def _padded_length(spec: RunSpec) -> int | None:

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from kdbench.analysis.answers import StoredAnswers, restoration
 from kdbench.analysis.cost import linear_flops
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.tasks.config import TaskConfig
 from tests.support import tiny
 from tests.support.reporting import report_of, rows_of
@@ -170,7 +170,7 @@ def test_flops_are_counted_as_in_ckds_table():
     model = transformers.BertForSequenceClassification(
         transformers.BertConfig(num_hidden_layers=6, vocab_size=9)
     )
-    assert linear_flops(Network(model, pack=False)) == pytest.approx(10878e6, rel=1e-3)
+    assert linear_flops(FeatureModel(model, pack=False)) == pytest.approx(10878e6, rel=1e-3)
 
 
 def test_students_stand_side_by_side_in_the_analysis_and_then_in_the_report(bench, ready):

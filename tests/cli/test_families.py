@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from tests.support import tiny
 
 pytestmark = pytest.mark.slow
@@ -54,7 +54,9 @@ def test_example_level_terms_work_across_tokenizers(bench, tmp_path):
 
 
 def test_every_method_that_suits_spans_trains_on_them(bench):
-    methods = [name for name in Library.open().options("method") if name not in ("knn", "srrl", "minilm_v2")]
+    methods = [
+        name for name in ConfigComposer.open().options("method") if name not in ("knn", "srrl", "minilm_v2")
+    ]
     bench.launch(
         "-m", f"method={','.join(methods)}", "task=squad_v2", "max_train=8", "max_eval=2", "batch_size=8"
     )
@@ -105,7 +107,7 @@ def test_a_half_precision_checkpoint_trains_in_fp32(bench, tmp_path, dtype):
 def test_every_model_config_plans_without_the_hub(bench, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     bench.defaults = [key for key in bench.defaults if not key.startswith(("teacher.", "student."))]
-    students = Library.open().options("student")
+    students = ConfigComposer.open().options("student")
     planned = bench.plan("dry_run=true", "student=glob(*)")
     assert len(students) >= 36
     assert len(planned.students) == len(students) - 3  # CKD's Table 7 has three of Turc's sizes

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.compose.knobs import FRAMEWORK_KEYS
 from kdbench.terms.catalog import BUILT_IN
 from tests.support import tiny
@@ -14,7 +14,7 @@ from tests.support.rigs import rig
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("every method")]
 
-METHODS = Library.open().options("method")
+METHODS = ConfigComposer.open().options("method")
 EVERY = ("-m", "method=glob(*)", "relation_heads=8", "intermediate_epochs=1", "memory_size=5")
 SHORT = ("max_train=10", "max_eval=4", "batch_size=4", "max_length=12")
 
@@ -53,11 +53,11 @@ def test_batches_of_one_class_train(bench, toys, tmp_path):
 @pytest.mark.parametrize("method", ["kd", "ckd", "fsd", "knn", "tinybert", "metadistil"])
 def test_in_regression_the_teachers_outputs_change_the_loss(bench, toys, tmp_path, method):
     scorer = tiny.save_fine_tuned(tmp_path / "scorer", ["score"])
-    step, timeline = rig(bench, toys, f"method={method}", "task=glue/stsb", f"teacher.checkpoint={scorer}")
+    step, sampler = rig(bench, toys, f"method={method}", "task=glue/stsb", f"teacher.checkpoint={scorer}")
     losses = []
     for shift in (0, 3):
-        step.teacher.reader.network.model.classifier.bias.data += shift
-        losses.append(step.objective(step.student, step.teacher, timeline.at(0).batches[0])[0].item())
+        step.teacher.runner.network.model.classifier.bias.data += shift
+        losses.append(step.objective(step.student, step.teacher, sampler.at(0).batches[0])[0].item())
     assert losses[1] > losses[0] + 1
 
 
@@ -91,7 +91,7 @@ def test_the_manuals_own_term_trains(bench, tmp_path, monkeypatch):
 
 def test_the_manual_covers_every_method_knob_and_term():
     manual = (ROOT / "docs/methods.md").read_text()
-    knobs = set().union(*Library.open().knobs.values()) - FRAMEWORK_KEYS
+    knobs = set().union(*ConfigComposer.open().knobs.values()) - FRAMEWORK_KEYS
     assert not [name for name in (*METHODS, *knobs, *BUILT_IN) if f"`{name}`" not in manual]
 
 

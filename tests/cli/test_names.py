@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.compose.validation import resolve
 from kdbench.sweep.launch.command_line import read_overrides
 from kdbench.sweep.planning.plan import plan
@@ -24,15 +24,15 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def configs(*words, multirun=False):
-    library = Library.open()
-    overrides = read_overrides(["task=table", *words], library, multirun)
-    assert read_overrides(overrides, library, multirun) == overrides  # as a stored command is read again
-    return [resolve(point)[0] for point in expand(overrides, library)]
+    composer = ConfigComposer.open()
+    overrides = read_overrides(["task=table", *words], composer, multirun)
+    assert read_overrides(overrides, composer, multirun) == overrides  # as a stored command is read again
+    return [resolve(point)[0] for point in expand(overrides, composer)]
 
 
 def planned(bench, *words, multirun=False):
     words = bench.arguments("task=table", "task.train=t.csv", "method=finetune", *words)
-    return plan(read_overrides(words, Library.open(), multirun), Library.open())
+    return plan(read_overrides(words, ConfigComposer.open(), multirun), ConfigComposer.open())
 
 
 def write_table(header=("text", "label"), classes=("bad", "good"), path="t.csv"):

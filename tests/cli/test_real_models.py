@@ -3,7 +3,7 @@
 import pytest
 
 from kdbench.models.loading import load_classifier
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.transforms.first_token import average_into_first_token
 from tests.support.hub import MINILM, published
 from tests.support.rigs import changed, snapshot
@@ -55,8 +55,8 @@ def test_real_roberta_and_gpt2_take_real_steps(real, checkpoint):
 )
 def test_only_a_first_token_that_is_a_sink_is_changed(checkpoint, layers, is_sink):
     source = published(checkpoint)
-    blueprint = read_blueprint(source, "key")
-    model = load_classifier(blueprint, source.folder, ("a", "b"), blocks=blueprint.choose_blocks(layers))
+    metadata = load_metadata(source, "key")
+    model = load_classifier(metadata, source.folder, ("a", "b"), blocks=metadata.choose_blocks(layers))
     before = snapshot(model)
-    assert average_into_first_token(model, blueprint, only_if_sink=True) == is_sink
+    assert average_into_first_token(model, metadata, only_if_sink=True) == is_sink
     assert len(changed(model, before)) == is_sink

@@ -11,8 +11,8 @@ import torch
 import transformers
 from torch.testing import assert_close
 
-from kdbench.runs.cache_dir import Shelf
-from kdbench.sweep.compose.composer import Library
+from kdbench.runs.cache_dir import CacheDir
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.training.teachers.cache.layout import Field
 from tests.support import probes, tiny
 from tests.support.accelerator import NAME
@@ -73,7 +73,7 @@ def test_each_kind_of_wait_is_noticed(there):
 
 def test_every_method_trains_without_waiting(there, ready):
     trains_without_waiting(there, *EVERY_METHOD, *ready, *SHORT)
-    assert {run.result["method"] for run in there.students()} == set(Library.open().options("method"))
+    assert {run.result["method"] for run in there.students()} == set(ConfigComposer.open().options("method"))
 
 
 def trains_as_on_the_cpu(bench, there, *overrides):
@@ -145,7 +145,7 @@ def test_cached_summaries_are_padded_there_as_on_the_cpu(shape):
 def test_damage_that_the_prefetching_thread_meets_is_mended(there, ready):
     overrides = (*ready, *SHORT, "method=mse", "batch_size=1")
     expected = there.train(*overrides).result["weights_digest"]
-    (entry,) = Shelf(there.output_dir / "cache").entries()
+    (entry,) = CacheDir(there.output_dir / "cache").entries()
     good = entry.path.read_bytes()
     entry.path.write_bytes(bytes(4) + good[4:])  # the first row, which this seed does not draw first
     finished = there.launch(*overrides, "force=true")

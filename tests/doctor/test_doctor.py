@@ -13,7 +13,7 @@ from kdbench.doctor import arithmetic, surroundings
 from kdbench.doctor.findings import Finding
 from kdbench.launchers.slots import Slot
 from kdbench.models import attention
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.models.sources import ModelSource
 from kdbench.runs.claims import Claim
 from kdbench.sweep.planning import inputs
@@ -69,7 +69,7 @@ def test_missing_weights_and_a_failing_run_are_both_named(bench, toys, tmp_path,
     monkeypatch.setattr(
         inputs, "pin", lambda name, *rest: source if name == "owner/name" else pin(name, *rest)
     )
-    monkeypatch.setattr("kdbench.training.optim.optimizer.Optimizer.update", lambda *_: 1 / 0)
+    monkeypatch.setattr("kdbench.training.optim.optimizer.Optimizer.step", lambda *_: 1 / 0)
     finished, found = doctor(bench, "teacher.checkpoint=owner/name")
     failed = {check for check, finding in found.items() if finding["verdict"] == "failed"}
     assert (finished.status, failed) == (1, {"the weights of owner/name", "a tiny run"})
@@ -103,7 +103,7 @@ def test_examples_that_see_each_other_fail_the_packed_path_alone(monkeypatch):
         rows, slots = packing.ids.shape
         return {"attention_mask": torch.ones(rows, 1, slots, slots, dtype=torch.bool)}
 
-    monkeypatch.setattr(Network, "_packed_mask", no_mask)
+    monkeypatch.setattr(FeatureModel, "_packed_mask", no_mask)
     failed = failures(arithmetic.check_arithmetic(CPU, Hardware(), compiles=False))
     assert list(failed) == ["fp32, packed", "bf16, packed", "fp16, packed"]
     assert "speed.pack=false" in failed["fp32, packed"]

@@ -246,8 +246,8 @@ def test_jobs_are_split_into_arrays_that_the_users_environment_cannot_redirect(b
     for name, value in (habits | allocation | {"SBATCH_MEM_PER_CPU": "9"}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(slurm, "_DOUBT_OTHERWISE", 0)  # a job that squeue hides would count as dead
-    wishes = ("runs_per_job=2", "max_parallel=3", "gpus=0", "partition=main", "memory_gb=1")
-    out = bench.launch(*SLURM, *sweep, *(f"hardware.{wish}" for wish in wishes)).out
+    requests = ("runs_per_job=2", "max_parallel=3", "gpus=0", "partition=main", "memory_gb=1")
+    out = bench.launch(*SLURM, *sweep, *(f"hardware.{wish}" for wish in requests)).out
     assert len(out.split("Submitted 5 jobs as ")[1].split(".")[0].split(", ")) == 2
     jobs = replay.jobs(source)
     assert sorted(len(job["seeds"]) for job in jobs) == [1, 2, 2, 2, 2]

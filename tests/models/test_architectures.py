@@ -6,15 +6,15 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
 
 from kdbench.errors import UserError
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.models.heads import output_layer
 from kdbench.models.loading import load_classifier
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.saving import save_classifier
 from kdbench.models.sources import local_source
 from kdbench.models.tryout import try_out
 from kdbench.sweep.planning.checks import check_token_types
-from kdbench.tasks.tokenization import Encoder
+from kdbench.tasks.tokenization import SplitTokenizer
 from tests.support import tiny
 from tests.support.architectures import tiny_body, tiny_config
 
@@ -39,16 +39,16 @@ def by_kind(causes):
 
 
 def plan(folder):
-    blueprint = read_blueprint(local_source(folder, "tiny"), "key")
-    check_token_types(blueprint, 2, "key")
-    return blueprint
+    metadata = load_metadata(local_source(folder, "tiny"), "key")
+    check_token_types(metadata, 2, "key")
+    return metadata
 
 
 def prepare(kind, folder):
-    blueprint = plan(tiny.save(tiny_body(tiny_config(kind)), folder))
-    model = load_classifier(blueprint, folder, ("a", "b", "c"))
-    tryout = None if kind == "mobilebert" else try_out(model, blueprint, min(blueprint.max_length, 64), "key")
-    return blueprint, model, tryout
+    metadata = plan(tiny.save(tiny_body(tiny_config(kind)), folder))
+    model = load_classifier(metadata, folder, ("a", "b", "c"))
+    tryout = None if kind == "mobilebert" else try_out(model, metadata, min(metadata.max_length, 64), "key")
+    return metadata, model, tryout
 
 
 @pytest.mark.parametrize(("kind", "cause"), by_kind(REFUSED_BY_CONFIG).items())
@@ -73,10 +73,10 @@ def test_an_architecture_is_refused_on_trial(kind, cause, tmp_path):
     ),
 )
 def test_an_architecture_trains_and_reloads_with_the_same_logits(kind, tmp_path):
-    blueprint, model, tryout = prepare(kind, tmp_path / "base")
+    metadata, model, tryout = prepare(kind, tmp_path / "base")
     assert tryout is None or tryout.feels_pads == (kind in FEEL_PADS)
-    network = Network(model)
-    tokens = Encoder(blueprint.tokenizer, 32).in_memory(PAIRS).tokens(torch.arange(2))
+    network = FeatureModel(model)
+    tokens = SplitTokenizer(metadata.tokenizer, 32).in_memory(PAIRS).tokens(torch.arange(2))
     with torch.no_grad():
         before = network.eval()(tokens).logits
 
@@ -84,7 +84,7 @@ def test_an_architecture_trains_and_reloads_with_the_same_logits(kind, tmp_path)
     optimizer.zero_grad()
     torch.nn.functional.cross_entropy(network.train()(tokens).logits, torch.tensor([0, 2])).backward()
     optimizer.step()
-    save_classifier(model, blueprint.for_saving, tmp_path / "saved", 32)
+    save_classifier(model, metadata.for_saving, tmp_path / "saved", 32)
 
     plain = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "saved")
     words = transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")

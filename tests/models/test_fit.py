@@ -8,16 +8,16 @@ import transformers
 
 from kdbench.errors import UserError
 from kdbench.models import sources
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.models.loading import load_classifier
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.sweep.planning.checks import check_token_types
 from tests.support import tiny
 from tests.support.architectures import tiny_body, tiny_config
 
 
-def blueprint_of(folder):
-    return read_blueprint(sources.pin(str(folder), None, "key"), "key")
+def metadata_of(folder):
+    return load_metadata(sources.pin(str(folder), None, "key"), "key")
 
 
 @pytest.mark.parametrize("role", ["teacher", "student"])
@@ -33,9 +33,9 @@ def test_a_token_without_an_embedding_that_no_text_has_gets_a_warning(bench, tmp
     assert "such as url" in bench.launch(f"student.checkpoint={folder}", "dry_run=true").err
 
     tokens = tiny.tokens([4])
-    tokens.ids[0, 1] = len(tiny.VOCABULARY)
+    tokens.input_ids[0, 1] = len(tiny.VOCABULARY)
     with pytest.raises(UserError, match="resize_token_embeddings"):
-        Network(load_classifier(blueprint_of(folder), folder, ("a", "b")))(tokens)
+        FeatureModel(load_classifier(metadata_of(folder), folder, ("a", "b")))(tokens)
 
 
 def test_a_token_that_the_model_takes_for_the_pad_is_refused(bench, tmp_path):
@@ -48,7 +48,7 @@ def test_a_token_that_the_model_takes_for_the_pad_is_refused(bench, tmp_path):
 )
 def test_the_longest_length_is_the_longest_that_runs(tmp_path, family, longest):
     model = tiny.classifier(family, layers=1)
-    assert blueprint_of(tiny.save(model, tmp_path)).max_length == longest
+    assert metadata_of(tiny.save(model, tmp_path)).max_length == longest
     model(torch.full((1, longest), 7))
     with pytest.raises((IndexError, RuntimeError)):
         model(torch.full((1, longest + 1), 7))
@@ -66,7 +66,7 @@ def test_more_token_types_than_the_model_has_are_refused(tmp_path):
     names = ["input_ids", "token_type_ids", "attention_mask"]
     transformers.FunnelTokenizer(vocab=words, model_input_names=names).save_pretrained(tmp_path)
     with pytest.raises(UserError, match="gives 3 token types, but the model has 2"):
-        check_token_types(blueprint_of(tmp_path), 1, "key")
+        check_token_types(metadata_of(tmp_path), 1, "key")
 
 
 def test_a_student_with_pruned_heads_is_refused_before_its_teacher_trains(bench, tmp_path):

@@ -9,7 +9,7 @@ from tests.support import tiny
 @pytest.mark.parametrize("family", ["bert", "xlm-roberta", "distilbert", "electra", "gpt2"])
 def test_the_output_layer_is_the_one_that_scales_the_logits(family, outputs):
     model = tiny.classifier(family, layers=1, num_labels=outputs)
-    layer, ids = output_layer(model), tiny.tokens([5, 5]).ids
+    layer, ids = output_layer(model), tiny.tokens([5, 5]).input_ids
     assert model.training
 
     before = model.eval()(ids).logits

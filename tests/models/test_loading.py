@@ -11,7 +11,7 @@ from kdbench.errors import UserError
 from kdbench.models.families import FAMILIES
 from kdbench.models.heads import output_order
 from kdbench.models.loading import count_parameters, load_classifier
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.sources import pin
 from kdbench.models.transforms.first_token import average_into_first_token
 from tests.support import tiny
@@ -19,14 +19,14 @@ from tests.support import tiny
 NLI = ("entailment", "neutral", "contradiction")
 
 
-def blueprint_of(folder):
-    return read_blueprint(pin(str(folder), None, "key"), "key")
+def metadata_of(folder):
+    return load_metadata(pin(str(folder), None, "key"), "key")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_cut_model_has_the_chosen_blocks(family, tmp_path):
-    blueprint = blueprint_of(tiny.save_encoder(tmp_path, family))
-    whole, cut = (load_classifier(blueprint, tmp_path, NLI, blocks=blocks) for blocks in (None, (2, 4)))
+    metadata = metadata_of(tiny.save_encoder(tmp_path, family))
+    whole, cut = (load_classifier(metadata, tmp_path, NLI, blocks=blocks) for blocks in (None, (2, 4)))
     before, after = (model.base_model.get_submodule(FAMILIES[family].blocks) for model in (whole, cut))
     assert cut.config.num_hidden_layers == 2
     assert_close([block.state_dict() for block in after], [before[1].state_dict(), before[3].state_dict()])
@@ -34,7 +34,7 @@ def test_a_cut_model_has_the_chosen_blocks(family, tmp_path):
 
 @pytest.mark.parametrize(("layers", "blocks"), [(2, (1, 2)), ("half", (1, 2)), ((4, 1), (4, 1)), (4, None)])
 def test_layer_choices(toys, layers, blocks):
-    assert blueprint_of(toys.teacher).choose_blocks(layers) == blocks
+    assert metadata_of(toys.teacher).choose_blocks(layers) == blocks
 
 
 @pytest.mark.parametrize(
@@ -45,15 +45,15 @@ def test_layer_choices(toys, layers, blocks):
     ],
 )
 def test_a_ready_head_is_aligned_by_class_name(tmp_path, saved, given):
-    blueprint, ids = blueprint_of(tiny.save_fine_tuned(tmp_path, saved)), tiny.tokens([5, 5]).ids
-    as_saved = load_classifier(blueprint, tmp_path, NLI, trained_outputs=(0, 1, 2))
-    aligned = load_classifier(blueprint, tmp_path, NLI, trained_outputs=output_order(blueprint, NLI, given))
+    metadata, ids = metadata_of(tiny.save_fine_tuned(tmp_path, saved)), tiny.tokens([5, 5]).input_ids
+    as_saved = load_classifier(metadata, tmp_path, NLI, trained_outputs=(0, 1, 2))
+    aligned = load_classifier(metadata, tmp_path, NLI, trained_outputs=output_order(metadata, NLI, given))
     assert_close(aligned(ids).logits, as_saved(ids).logits[:, [1, 2, 0]])
 
 
 def test_half_precision_checkpoints_train_in_fp32(tmp_path):
-    blueprint = blueprint_of(tiny.save(tiny.classifier().half(), tmp_path))
-    assert load_classifier(blueprint, tmp_path, NLI).dtype == torch.float32
+    metadata = metadata_of(tiny.save(tiny.classifier().half(), tmp_path))
+    assert load_classifier(metadata, tmp_path, NLI).dtype == torch.float32
 
 
 def test_a_pickle_with_code_is_not_run(toys, tmp_path):
@@ -65,7 +65,7 @@ def test_a_pickle_with_code_is_not_run(toys, tmp_path):
     (folder / "model.safetensors").unlink()
     torch.save({"weight": Payload()}, folder / "pytorch_model.bin")
     with pytest.raises(UserError, match="cannot load the weights"):
-        load_classifier(blueprint_of(folder), folder, NLI)
+        load_classifier(metadata_of(folder), folder, NLI)
     assert not (tmp_path / "ran").exists()
 
 
@@ -76,7 +76,7 @@ def test_a_models_own_code_is_not_run(toys, tmp_path):
         json.dumps({"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}})
     )
     with pytest.raises(UserError, match="without custom code"):
-        blueprint_of(folder)
+        metadata_of(folder)
     assert not (tmp_path / "ran").exists()
 
 
@@ -84,18 +84,18 @@ def test_weights_that_do_not_fit_the_config_are_refused(toys, tmp_path):
     folder = shutil.copytree(toys.teacher, tmp_path / "model")
     shutil.copy(toys.student / "model.safetensors", folder)
     with pytest.raises(UserError, match="do not fit"):
-        load_classifier(blueprint_of(folder), folder, NLI)
+        load_classifier(metadata_of(folder), folder, NLI)
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlm-roberta"])
 def test_an_averaging_first_token_attends_evenly_and_only_one_matrix_changes(family, tmp_path):
-    blueprint = blueprint_of(tiny.save_encoder(tmp_path, family))
-    model = load_classifier(blueprint, tmp_path, NLI, blocks=(1,))  # so that the first token enters unchanged
+    metadata = metadata_of(tiny.save_encoder(tmp_path, family))
+    model = load_classifier(metadata, tmp_path, NLI, blocks=(1,))  # so that the first token enters unchanged
     before = copy.deepcopy(model.state_dict())
-    average_into_first_token(model, blueprint)
+    average_into_first_token(model, metadata)
 
     model.set_attn_implementation("eager")
-    ids = blueprint.tokenizer("a very good film", return_tensors="pt")["input_ids"]
+    ids = metadata.tokenizer("a very good film", return_tensors="pt")["input_ids"]
     attention = model(ids, output_attentions=True).attentions[-1][0]  # [H, N, N]
     (change,) = (
         new - before[name] for name, new in model.state_dict().items() if not new.equal(before[name])
@@ -112,8 +112,8 @@ def test_a_model_asks_for_no_kernel_from_the_hub(tmp_path, monkeypatch, attentio
         monkeypatch.setattr(f"transformers.modeling_utils.{name}", lambda *what, **_: asked.append(what))
     config = tiny.save_encoder(tmp_path, layers=1) / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"attn_implementation": attention}))
-    blueprint = blueprint_of(tmp_path)
-    count_parameters(blueprint, spans=False)
-    model = load_classifier(blueprint, tmp_path, NLI).train()
+    metadata = metadata_of(tmp_path)
+    count_parameters(metadata, spans=False)
+    model = load_classifier(metadata, tmp_path, NLI).train()
     assert not asked
     assert model.config._attn_implementation == "sdpa"

@@ -7,10 +7,17 @@ from pathlib import Path
 from unittest.mock import patch
 
 from kdbench.models.sources import ModelSource
-from kdbench.sweep.compose.composer import Library
-from kdbench.sweep.planning.plan import plan
 from kdbench.terms.catalog import BUILT_IN, ComponentSpec
 from kdbench.training.steps import catalog as steps
+
+try:
+    from kdbench.sweep.compose.composer import ConfigComposer
+    from kdbench.sweep.planning import inputs
+    from kdbench.sweep.planning.plan import plan
+except ImportError:  # the first release, with which make_store.py works the pins out
+    from kdbench.sweep import inputs
+    from kdbench.sweep.library import Library as ConfigComposer
+    from kdbench.sweep.plan import plan
 
 SETTINGS = [
     "task=glue/stsb",
@@ -34,35 +41,35 @@ SETTINGS = [
 TASKS = {"squad": "squad", "standalone": "imdb", "distances": "glue/rte", "srrl": "glue/rte"}
 
 
-def planned(library, *overrides):
+def planned(composer, *overrides):
     """A name stands for a hub commit, since the bytes of tiny models depend on the libraries' versions."""
 
     def pin(checkpoint, *_):
         folder = Path("ready" if checkpoint == "ready" else "hub").resolve()
         return ModelSource(checkpoint=checkpoint, folder=folder, version=checkpoint, on_hub=True)
 
-    with patch("kdbench.sweep.planning.inputs.pin", pin):
-        return plan(["output_dir=plans", "data_dir=data", *overrides], library)
+    with patch.object(inputs, "pin", pin):
+        return plan(["output_dir=plans", "data_dir=data", *overrides], composer)
 
 
-def of_methods(library):
-    return {run.spec.method: run.spec.id for run in planned(library, "method=glob(*)").students}
+def of_methods(composer):
+    return {run.spec.method: run.spec.id for run in planned(composer, "method=glob(*)").students}
 
 
-def of_settings(library, settings):
-    (run,) = planned(library, *settings.split()).students
+def of_settings(composer, settings):
+    (run,) = planned(composer, *settings.split()).students
     return [run.spec.id, run.spec.seedless_id, run.spec.keep_group]
 
 
-def planned_sweep(library, name, *overrides):
+def planned_sweep(composer, name, *overrides):
     task = next((task for word, task in TASKS.items() if word in name), "glue/sst2")
     tasks = [] if name == "demo" else [f"task={task}"]
-    return planned(library, f"sweep={name}", "budget=2", *tasks, *overrides)
+    return planned(composer, f"sweep={name}", "budget=2", *tasks, *overrides)
 
 
-def of_sweep(library, name, *overrides):
+def of_sweep(composer, name, *overrides):
     """The sweep's id, which covers all of its runs' ids, and its last run's."""
-    sweep = planned_sweep(library, name, *overrides)
+    sweep = planned_sweep(composer, name, *overrides)
     return [sweep.id, sweep.runs[-1].spec.id]
 
 
@@ -72,10 +79,10 @@ def of_components():
 
 
 def every_pin():
-    library = Library.open()
+    composer = ConfigComposer.open()
     return {
-        "methods": of_methods(library),
-        "settings": {settings: of_settings(library, settings) for settings in SETTINGS},
-        "sweeps": {name: of_sweep(library, name) for name in library.options("sweep")},
+        "methods": of_methods(composer),
+        "settings": {settings: of_settings(composer, settings) for settings in SETTINGS},
+        "sweeps": {name: of_sweep(composer, name) for name in composer.options("sweep")},
         "digests": of_components(),
     }

@@ -40,7 +40,7 @@ def save(file, rows, encoding="utf-8", **dialect):
 
 
 def reported(*files, store=None):
-    return Report.of(pooled(store and read_store(Store(store)), files))
+    return Report.from_runs(pooled(store and read_store(Store(store)), files))
 
 
 def unordered(report, table="scores"):
@@ -203,7 +203,7 @@ def test_a_row_has_the_published_score_of_its_sweep_on_that_split(simulated, fil
         ["fsd/baselines", "vkd", "dev", "accuracy", ""],
     ]
     assert rows[runs[0]]["score"] == "0.85"
-    report = Report.of(narrowed(pooled(None, [file]), ["fcd/main"], "glue/mrpc"))
+    report = Report.from_runs(narrowed(pooled(None, [file]), ["fcd/main"], "glue/mrpc"))
     (beside,) = (row for row in rows_of(report, "published") if row["source"].endswith(": BERT-small6"))
     assert (beside["split"], beside["ours"], beside["comparable"]) == (
         "test",

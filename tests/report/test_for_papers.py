@@ -82,7 +82,7 @@ def test_display_names_reach_tables_and_figures_and_merge_nothing(simulated, tmp
     file = tmp_path / "names.yaml"
     file.write_text("kd: KD\nmse: KD\nckd: x\nbeta: β\nglue/sst2: SST-2\naccuracy: Acc.\ntypo: y\n", "utf-8")
     names = DisplayNames(read_names(file, ["ckd=CKD", "ckd beta=2=Ours"]))
-    report = Report.of(read_store(Store(simulated.root)), "kd", names)
+    report = Report.from_runs(read_store(Store(simulated.root)), "kd", names)
     rows = rows_of(report)
     assert [row["method"] for row in rows[1:]] == ["KD (kd)", "KD (mse)", "CKD β=1", "Ours"]
     assert r"CKD $\beta$=1 & " in as_latex(report.document)

@@ -12,15 +12,17 @@ from tests.support.simulated import dev_set
 
 def test_the_interval_and_the_t_test_are_scipys():
     ours, theirs = [0.81, 0.84, 0.8], [0.7, 0.79, 0.75, 0.77]
-    assert Spread.of(ours).interval == pytest.approx(stats.ttest_1samp(ours, 0).confidence_interval())
-    assert t_test(Spread.of(ours), Spread.of(theirs)) == pytest.approx(
+    assert Spread.from_values(ours).interval == pytest.approx(
+        stats.ttest_1samp(ours, 0).confidence_interval()
+    )
+    assert t_test(Spread.from_values(ours), Spread.from_values(theirs)) == pytest.approx(
         [
             stats.ttest_ind(ours, theirs, equal_var=False, alternative=side).pvalue
             for side in ("greater", "two-sided")
         ]
     )
-    assert Spread.of([0.8]).interval is None
-    assert t_test(Spread.of([0.1] * 3), Spread.of([0.1] * 2)) == (0.5, 1)
+    assert Spread.from_values([0.8]).interval is None
+    assert t_test(Spread.from_values([0.1] * 3), Spread.from_values([0.1] * 2)) == (0.5, 1)
 
 
 def test_holm_steps_down_and_never_falls():

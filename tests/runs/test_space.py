@@ -13,7 +13,7 @@ import pytest
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Store
 from kdbench.training import run as training
-from kdbench.training.loop.trainer import Loop
+from kdbench.training.loop.trainer import Trainer
 from tests.support import tiny
 from tests.support.disks import small_disk
 from tests.support.launching import ROOT, same_weights
@@ -48,9 +48,11 @@ def test_checkpoints_never_starve_the_final_save(bench, disk, monkeypatch):
     assert (first.result["weights_digest"], first.curve) == expected
 
     # Something else fills the disk after the first step, so the log and the curve have no room either.
-    take_step = Loop.take_step
+    training_step = Trainer.training_step
     with monkeypatch.context() as patch:
-        patch.setattr(Loop, "take_step", lambda *own: (own[1].step and disk.leave(0), take_step(*own))[1])
+        patch.setattr(
+            Trainer, "training_step", lambda *own: (own[1].step and disk.leave(0), training_step(*own))[1]
+        )
         assert "is removed to make room for the result" in again(10 * size).err
     assert (first.result["weights_digest"], first.curve) == expected
 

@@ -10,22 +10,22 @@ import torch
 import transformers
 from pyarrow import parquet
 
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.saving import save_standalone_tokenizer
 from kdbench.models.sources import local_source
 from kdbench.runs.store import Store
 from kdbench.shipping.card import forms_table
-from kdbench.shipping.finished import Finished
+from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.flaws import find_flaws
 from kdbench.shipping.measure import Form
-from kdbench.tasks.tokenization import Encoder
+from kdbench.tasks.tokenization import SplitTokenizer
 from tests.support import tiny
 
 
 def opened(bench, run):
     store = Store(bench.output_dir)
     result = {key: value for key, value in run.result.items() if key != "file_digests"}
-    return Finished(store, store.run(result["id"]), result, torch.device("cpu"))
+    return FinishedRun(store, store.run(result["id"]), result, torch.device("cpu"))
 
 
 def predicting(run, predictions, labels):
@@ -88,11 +88,15 @@ def test_scores_are_flawed_if_they_barely_vary_or_move_with_their_correlation_in
 @pytest.mark.parametrize("columns", [1, 2])
 def test_both_ways_to_load_the_tokenizer_give_the_tokens_of_training(tmp_path, options, columns):
     tiny.config().save_pretrained(folder := save_tokenizer(tmp_path / "model", **options))
-    blueprint = read_blueprint(local_source(folder, "model"), "RUN")
+    metadata = load_metadata(local_source(folder, "model"), "RUN")
     texts = [row[:columns] for row in (["good", "a film"], [" ".join(tiny.FILLER * 2), " ".join(tiny.BAD)])]
-    trained = Encoder(blueprint.tokenizer, 12).in_memory(texts).tokens(torch.arange(2))
-    expected = [trained.ids.tolist(), trained.types.tolist(), trained.mask.long().tolist()]
-    save_standalone_tokenizer(blueprint, out := tmp_path / "out", 12, spans=False)
+    trained = SplitTokenizer(metadata.tokenizer, 12).in_memory(texts).tokens(torch.arange(2))
+    expected = [
+        trained.input_ids.tolist(),
+        trained.token_type_ids.tolist(),
+        trained.attention_mask.long().tolist(),
+    ]
+    save_standalone_tokenizer(metadata, out := tmp_path / "out", 12, spans=False)
 
     alone = tokenizers.Tokenizer.from_file(str(out / "tokenizer.json"))
     rows = alone.encode_batch([tuple(row) if columns == 2 else row[0] for row in texts])
@@ -107,7 +111,7 @@ def test_both_ways_to_load_the_tokenizer_give_the_tokens_of_training(tmp_path, o
 def test_the_tokenizer_gives_no_token_types_that_training_withheld(tmp_path):
     tiny.config("gpt2").save_pretrained(folder := save_tokenizer(tmp_path / "model"))
     save_standalone_tokenizer(
-        read_blueprint(local_source(folder, "model"), "RUN"), tmp_path / "out", 12, False
+        load_metadata(local_source(folder, "model"), "RUN"), tmp_path / "out", 12, False
     )
     assert set(transformers.AutoTokenizer.from_pretrained(tmp_path / "out")("good")) == {
         "input_ids",

@@ -87,7 +87,10 @@ def plug_in():
     for kinds in (_foreach_utils._foreach_supported_types, optimizer._foreach_supported_types):
         kinds.append(DeviceTensor)
 
-    operators, others = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
+    operators, others = (
+        torch.library.Library("aten", "IMPL"),
+        torch.library.Library("_", "IMPL"),
+    )
     _libraries.extend([operators, others])
     # These have no tensor of ours among their arguments, and so do not reach `__torch_dispatch__`.
     for packet in (getattr(aten, name) for name in _FACTORIES):

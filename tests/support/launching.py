@@ -13,14 +13,14 @@ from pyarrow import parquet
 from safetensors.torch import load_file
 
 from kdbench.cli import main
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.planning.plan import plan
 from tests.support.pasting import assert_pasteable
 
 ROOT = Path(__file__).parents[2]
 
 
-class _SharedLibrary(Library):
+class _SharedComposer(ConfigComposer):
     """Hydra takes longer to compose a config than a tiny run takes to train."""
 
     @cache  # noqa: B019  (there is one, for the whole process)
@@ -31,19 +31,19 @@ class _SharedLibrary(Library):
         return copy.deepcopy(self._composed_once(tuple(overrides)))
 
 
-_open_library = Library.open.__func__
+_open_composer = ConfigComposer.open.__func__
 
 
 @cache
 def shipped_library():
     """No test changes the shipped files, so a process composes each choice of them once."""
-    return _open_library(_SharedLibrary)
+    return _open_composer(_SharedComposer)
 
 
-def open_library(config_dir=None, config_name="config"):
-    """Stands in for `Library.open`."""
+def open_composer(config_dir=None, config_name="config"):
+    """Stands in for `ConfigComposer.open`."""
     is_shipped = (config_dir, config_name) == (None, "config")
-    return shipped_library() if is_shipped else _open_library(Library, config_dir, config_name)
+    return shipped_library() if is_shipped else _open_composer(ConfigComposer, config_dir, config_name)
 
 
 @dataclass
@@ -123,7 +123,7 @@ class Bench:
         return finished.err
 
     def plan(self, *overrides, config_dir=None):
-        return plan(self.arguments(*overrides), open_library(config_dir and str(config_dir)))
+        return plan(self.arguments(*overrides), open_composer(config_dir and str(config_dir)))
 
     def runs(self, role):
         runs = [Run(path.parent) for path in self.output_dir.glob("runs/*/result.json")]

@@ -6,7 +6,7 @@ from kdbench.runs.store import Store
 
 
 def report_of(root, baseline=None, **narrowing):
-    return Report.of(read_store(Store(root), **narrowing), baseline)
+    return Report.from_runs(read_store(Store(root), **narrowing), baseline)
 
 
 def rows_of(report, name="scores"):

@@ -7,7 +7,7 @@ def set_up(bench, toys, *overrides):
     """With a ready teacher that runs live, and no dropout."""
     ready = ("teacher=ready", f"teacher.checkpoint={toys.ready}", "train.dropout=0", "lr=1e-3")
     (run,) = bench.plan(*ready, "cache.enabled=false", *overrides).students
-    return Setup.of(run.spec)
+    return Setup.from_spec(run.spec)
 
 
 def rig(bench, toys, *overrides):

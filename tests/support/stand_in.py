@@ -25,9 +25,9 @@ import torch
 
 from kdbench import Needs, Term
 from kdbench.cli import main
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from tests.support import accelerator
-from tests.support.launching import Bench, Finished, open_library
+from tests.support.launching import Bench, Finished, open_composer
 
 _steps, _reads = [], []
 
@@ -162,13 +162,17 @@ def _start():
     from kdbench.cli import analyze
     from kdbench.sweep.planning import estimate
     from kdbench.training.backend import devices
-    from kdbench.training.data import sampler as timeline
-    from kdbench.training.loop import trainer as loop
-    from kdbench.training.teachers.cache.entry import Entry
+    from kdbench.training.data import sampler
+    from kdbench.training.loop import trainer
+    from kdbench.training.teachers.cache.entry import CacheEntry
 
     torch.set_num_threads(1)
     accelerator.plug_in()
-    real_choice, at, take_step = devices.choose_device, timeline.Timeline.at, loop.Loop.take_step
+    real_choice, at, training_step = (
+        devices.choose_device,
+        sampler.StepSampler.at,
+        trainer.Trainer.training_step,
+    )
 
     def choose_device(hardware):
         return accelerator.CPU if hardware.device == "cpu" else accelerator.device()
@@ -178,26 +182,26 @@ def _start():
         _reads.clear()
         return at(self, step)
 
-    def counted_step(self, moment):
+    def counted_step(self, info):
         before = accelerator.seen.operators
-        loss = take_step(self, moment)
-        terms = "+".join(part.name for part in self.step.objective.parts)
+        loss = training_step(self, info)
+        terms = "+".join(part.name for part in self.step.objective.terms)
         operators = accelerator.seen.operators - before
         _steps.append(
             StepTaken(terms, loss is not None, operators, accelerator.seen.waits.copy(), sum(_reads))
         )
         return loss
 
-    def counted_read(self, rows, device, read=Entry.read):
+    def counted_read(self, rows, device, read=CacheEntry.read):
         _reads.append(threading.current_thread() is threading.main_thread())
         return read(self, rows, device)
 
-    Entry.read = counted_read
+    CacheEntry.read = counted_read
     for name, module in list(sys.modules.items()):
         if name.startswith("kdbench.") and vars(module).get("choose_device") is real_choice:
             module.choose_device = choose_device
-    timeline.Timeline.at, loop.Loop.take_step = start_counting, counted_step
-    cases.take_turns, Library.open = _one_after_another, open_library
+    sampler.StepSampler.at, trainer.Trainer.training_step = start_counting, counted_step
+    cases.take_turns, ConfigComposer.open = _one_after_another, open_composer
     analyze._write = lambda *_: "no page"  # drawing takes seconds, and uses no device
     estimate._GPU_MATMUL_SIZE = 256
     gc.freeze()

@@ -4,7 +4,7 @@ import pytest
 from hydra.experimental.callback import Callback
 
 from kdbench.errors import UserError
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.launch.hydra_keys import check_hydra_keys
 from kdbench.sweep.search.stages import expand
 
@@ -77,7 +77,7 @@ def test_a_key_that_cannot_work_is_refused(bench, word, message):
 
 def test_hydras_idle_keys_are_named():
     def named(*words):
-        return idle_keys(check_hydra_keys(words, Library.open()))
+        return idle_keys(check_hydra_keys(words, ConfigComposer.open()))
 
     anywhere = ["hydra.sweep.subdir=a", "hydra.verbose=true", "hydra.job.name=a", "hydra.job.num=1"]
     around_a_job = ["hydra.job.chdir=true", "hydra.output_subdir=a"]
@@ -93,12 +93,16 @@ class Greeter(Callback):
 
 
 def test_a_callbacks_hook_that_is_never_called_is_named():
-    (warning,) = check_hydra_keys([f"+hydra.callbacks.own._target_={__name__}.Greeter"], Library.open())
+    (warning,) = check_hydra_keys(
+        [f"+hydra.callbacks.own._target_={__name__}.Greeter"], ConfigComposer.open()
+    )
     assert warning.startswith("hydra.callbacks.own.on_run_start will have no effect")
 
 
-def lrs_and_seeds(words, library=None):
-    return [(point.tree["lr"], point.tree["seed"]) for point in expand(words, library or Library.open())]
+def lrs_and_seeds(words, composer=None):
+    return [
+        (point.tree["lr"], point.tree["seed"]) for point in expand(words, composer or ConfigComposer.open())
+    ]
 
 
 @pytest.mark.parametrize(
@@ -124,12 +128,12 @@ def test_hydras_keys_in_a_file(bench, tmp_path):
     for name, content in files.items():
         (path := tmp_path / "conf" / f"{name}.yaml").parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"# @package _global_\n{content}\n")
-    library = Library.open(str(tmp_path / "conf"))
-    assert lrs_and_seeds(["sweep=mine"], library) == [(1, 3), (2, 3)]
-    assert lrs_and_seeds(["sweep=mine", "lr=5"], library) == [(5, 3)]
+    composer = ConfigComposer.open(str(tmp_path / "conf"))
+    assert lrs_and_seeds(["sweep=mine"], composer) == [(1, 3), (2, 3)]
+    assert lrs_and_seeds(["sweep=mine", "lr=5"], composer) == [(5, 3)]
     with pytest.raises(UserError, match="Name it with output_dir"):
-        check_hydra_keys(["+experiment=stray"], library)
-    assert "`sweep` section will have no effect" in check_hydra_keys(["+experiment=section"], library)[0]
+        check_hydra_keys(["+experiment=stray"], composer)
+    assert "`sweep` section will have no effect" in check_hydra_keys(["+experiment=section"], composer)[0]
     words = ("--config-dir", tmp_path / "conf", "method=finetune", "+experiment=grid")
     assert "Add -m" in bench.refusal(*words)
     bench.launch("-m", *words)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.training.objective import formula
 from tests.support import tiny
 
@@ -64,7 +64,7 @@ STEPS = {
 PHASES = {"tinybert": [{"epochs": 10, "lr": 5e-5, "schedule": "constant", "warmup": 0}]}
 
 
-@pytest.mark.parametrize("method", Library.open().options("method"))
+@pytest.mark.parametrize("method", ConfigComposer.open().options("method"))
 def test_a_methods_defaults(bench, tmp_path, method):
     model = tiny.save_encoder(tmp_path / "model", width=48)
     bench.defaults = [

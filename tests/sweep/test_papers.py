@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kdbench.report.published import published_scores
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.planning.plan import plan
 from tests.support.launching import ROOT
 
@@ -59,20 +59,20 @@ COUNTS = {
 
 
 @pytest.fixture(scope="module")
-def library():
-    return Library.open()
+def composer():
+    return ConfigComposer.open()
 
 
 @pytest.fixture
-def planned(library, tmp_path, monkeypatch):
+def planned(composer, tmp_path, monkeypatch):
     """Without the hub, its cache or any data."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
-    return lambda *overrides: plan([*overrides, "dry_run=true", f"output_dir={tmp_path}"], library)
+    return lambda *overrides: plan([*overrides, "dry_run=true", f"output_dir={tmp_path}"], composer)
 
 
-def test_every_file_is_counted_and_documented(library):
-    assert set(COUNTS) == set(library.options("sweep"))
+def test_every_file_is_counted_and_documented(composer):
+    assert set(COUNTS) == set(composer.options("sweep"))
     manual = (ROOT / "docs/reproducing.md").read_text()
     assert set(re.findall(r"sweep=([\w/]+)", manual)) == set(COUNTS) - {"demo"}
 
@@ -94,11 +94,11 @@ def test_compare_gives_every_method_the_same_terms(planned):
     assert len({(spec.model, spec.data_digest, spec.padding) for spec in specs}) == len(final.teachers) == 1
 
 
-def test_published_scores_name_what_exists(library):
+def test_published_scores_name_what_exists(composer):
     scores = published_scores()
     assert {score.paper for score in scores} == {"ckd", "fsd", "fcd", "one_to_one", "knn"}
     for key in ("sweep", "task", "method", "teacher", "student"):
-        assert {getattr(score, key) for score in scores} - {None} <= set(library.options(key))
+        assert {getattr(score, key) for score in scores} - {None} <= set(composer.options(key))
     for sweep, case in {(score.sweep, score.case) for score in scores if score.case}:
-        assert case in library.read(f"sweep/{sweep}")["sweep"]["cases"]
+        assert case in composer.read(f"sweep/{sweep}")["sweep"]["cases"]
     assert all(-1 <= score.value <= 1 for score in scores)

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from kdbench.errors import UserError
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.compose.validation import resolve
 from kdbench.sweep.search.stages import expand
 
@@ -11,7 +11,9 @@ GLOBAL = "# @package _global_\n"
 
 
 def configs(*overrides, config_dir=None):
-    return [resolve(point)[0] for point in expand(overrides, Library.open(config_dir and str(config_dir)))]
+    return [
+        resolve(point)[0] for point in expand(overrides, ConfigComposer.open(config_dir and str(config_dir)))
+    ]
 
 
 def student_id(bench, *overrides):
@@ -22,7 +24,7 @@ def student_id(bench, *overrides):
 @pytest.mark.slow
 @pytest.mark.parametrize("group", ["teacher", "student", "method", "task", "hardware", "preset"])
 def test_every_shipped_file_resolves(group):
-    options = Library.open().options(group)
+    options = ConfigComposer.open().options(group)
     assert options
     for option in options:
         assert configs(f"{group}={option}")

@@ -10,7 +10,7 @@ import transformers
 from torch.nn import functional
 
 from kdbench.models.heads import output_order
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.sources import pin
 from tests.support import tiny
 from tests.support.hub import published
@@ -97,7 +97,7 @@ def test_one_logit_is_the_log_odds_of_a_class(bench, teach, trained):
 )
 def test_which_class_one_logit_stands_for(tmp_path, name, classes, given, order):
     source = pin(str(tiny.save_fine_tuned(tmp_path, [name], layers=1)), None, "key")
-    assert output_order(read_blueprint(source, "key"), classes, given) == order
+    assert output_order(load_metadata(source, "key"), classes, given) == order
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,9 @@
 import pytest
 
 from kdbench.errors import UserError
-from kdbench.sweep.compose.composer import Library
-from kdbench.sweep.search import size
-from kdbench.sweep.search import stages as outline
-from kdbench.sweep.search.stages import Outline, expand
+from kdbench.sweep.compose.composer import ConfigComposer
+from kdbench.sweep.search import size, stages
+from kdbench.sweep.search.stages import SweepSpec, expand
 from tests.support.launching import shipped_library
 
 STAGED = """# @package _global_
@@ -39,28 +38,28 @@ sweep:
     ],
 )
 def test_a_sweep_over_the_limit_is_refused_before_any_search_is_built(monkeypatch, overrides):
-    monkeypatch.setattr(outline, "Search", None)
+    monkeypatch.setattr(stages, "Search", None)
     with pytest.raises(UserError, match="more than 200,000 points"):
-        Outline.of(overrides.split(), shipped_library())
+        SweepSpec.from_overrides(overrides.split(), shipped_library())
 
 
 def test_the_count_is_that_of_the_points_that_would_be_built(tmp_path, monkeypatch):
     (tmp_path / "sweep").mkdir()
     (tmp_path / "sweep/staged.yaml").write_text(STAGED)
-    own = Library.open(str(tmp_path))
-    for overrides, library, count in [
+    own = ConfigComposer.open(str(tmp_path))
+    for overrides, composer, count in [
         ("method=finetune,ckd lambda_wr=0.1,1,10 terms.soft.weight=1,2 seed=0,1", shipped_library(), 14),
         ("lr=1,2,3 epochs=1,2,3 seed=0,1,2 budget=4", shipped_library(), 12),
         ("sweep=staged", own, 2 * (2 + 3) + 4 * (6 + 3)),
         ("sweep=staged budget=4", own, 2 * (2 + 3) + 4 * (4 + 3)),
     ]:
         monkeypatch.setattr(size, "MAX_POINTS", count)
-        assert len(expand(overrides.split(), library)) == count
+        assert len(expand(overrides.split(), composer)) == count
         monkeypatch.setattr(size, "MAX_POINTS", count - 1)
         with pytest.raises(UserError, match="more than"):
-            Outline.of(overrides.split(), library)
+            SweepSpec.from_overrides(overrides.split(), composer)
 
 
 def test_a_range_that_steps_by_0_is_refused():
     with pytest.raises(UserError, match="cannot step by 0"):
-        Outline.of(["seed=range(0,5,0)"], shipped_library())
+        SweepSpec.from_overrides(["seed=range(0,5,0)"], shipped_library())

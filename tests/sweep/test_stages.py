@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.launch.sweeper import _Progress
 from kdbench.sweep.search.budget import spread
 from kdbench.sweep.search.stages import expand
@@ -44,7 +44,7 @@ def learnable(tmp_path):
 
 def settings(sweep, section, *overrides):
     name, _, folder = sweep(section)
-    return [point.varied for point in expand([name, *overrides], Library.open(str(folder)))]
+    return [point.varied for point in expand([name, *overrides], ConfigComposer.open(str(folder)))]
 
 
 def stages(bench):

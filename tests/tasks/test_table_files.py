@@ -15,7 +15,7 @@ from pyarrow import parquet
 
 from kdbench.errors import UserError
 from kdbench.tasks.data import load_split
-from kdbench.tasks.table.config import MAX_ROW_LENGTH, Reading
+from kdbench.tasks.table.config import MAX_ROW_LENGTH, ReadOptions
 from kdbench.tasks.table.task import Remarks, unlabeled_file
 from tests.support.tasks import built_in
 
@@ -136,7 +136,7 @@ def test_folders_that_save_to_disk_wrote(read, tmp_path):
 def test_unlabelled_texts_may_be_compressed_or_an_array(read, saved, tmp_path, name, content):
     (tmp_path / name).write_bytes(gzip.compress(content.encode()))
     remarks = Remarks()
-    unlabeled_file(str(tmp_path / name), read(saved(CSV)).task, Reading(), tmp_path, remarks)
+    unlabeled_file(str(tmp_path / name), read(saved(CSV)).task, ReadOptions(), tmp_path, remarks)
     assert remarks.notes == [f"task.unlabeled: 2 rows of {tmp_path / name}; text 'text'"]
 
 

@@ -15,15 +15,15 @@ def only(name, *options):
     return "method=finetune", *([] if name == "task" else ["~terms.task"]), *settings
 
 
-def loss_of(step, timeline):
-    return step.objective(step.student, step.cast.teacher, timeline.at(0).batches[0])[0]
+def loss_of(step, sampler):
+    return step.objective(step.student, step.cast.teacher, sampler.at(0).batches[0])[0]
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_gradient_reaches_the_student_and_not_the_teacher(bench, toys, name):
-    step, timeline = rig(bench, toys, *only(name))
-    teacher = step.cast.teacher.reader.network.requires_grad_() if step.cast.teacher else torch.nn.Identity()
-    loss = loss_of(step, timeline)
+    step, sampler = rig(bench, toys, *only(name))
+    teacher = step.cast.teacher.runner.network.requires_grad_() if step.cast.teacher else torch.nn.Identity()
+    loss = loss_of(step, sampler)
     loss.backward()
     assert step.student.network.blocks[0].attention.self.query.weight.grad.norm() > 0
     assert all(parameter.grad is None for parameter in teacher.parameters())
@@ -86,26 +86,26 @@ EXPECTED = {
 
 
 def features_of(step, batch):
-    for reader in (step.student, step.teacher.reader):
-        blocks = tuple(range(1, reader.network.shape.layers + 1))
-        yield reader.read(batch.rows, True, blocks).features(blocks, attention=True)
+    for runner in (step.student, step.teacher.runner):
+        blocks = tuple(range(1, runner.network.shape.layers + 1))
+        yield runner.forward(batch.rows, True, blocks).features(blocks, attention=True)
 
 
 @pytest.mark.parametrize("term", EXPECTED)
 def test_a_term_is_its_loss_on_its_layers(bench, toys, term):
-    step, timeline = rig(bench, toys, *only(*term.split()))
-    (batch,) = timeline.at(0).batches
-    assert_close(loss_of(step, timeline), EXPECTED[term](*features_of(step, batch), batch.labels))
+    step, sampler = rig(bench, toys, *only(*term.split()))
+    (batch,) = sampler.at(0).batches
+    assert_close(loss_of(step, sampler), EXPECTED[term](*features_of(step, batch), batch.labels))
 
 
 def test_the_global_term_is_its_loss_on_its_two_memories(bench, toys):
-    step, timeline = rig(bench, toys, *only("global_structure", "memory_size=5", "gamma_m=0.01"))
-    term, (s, t) = step.objective.parts[0].term, features_of(step, timeline.at(0).batches[0])
+    step, sampler = rig(bench, toys, *only("global_structure", "memory_size=5", "gamma_m=0.01"))
+    term, (s, t) = step.objective.terms[0].term, features_of(step, sampler.at(0).batches[0])
     expected = losses.global_structure(
         s.hidden[:, 0], t.hidden[:, 2], term.memory, term.teacher_memory, s.mask, 0.01
     )
     assert term.memory.shape == term.teacher_memory.shape == (5, 32, 32)
-    assert_close(loss_of(step, timeline), expected)
+    assert_close(loss_of(step, sampler), expected)
 
 
 def test_the_teachers_memory_is_built_once_for_all_seeds(bench, toys, monkeypatch):
@@ -124,13 +124,13 @@ def test_the_teachers_memory_is_built_once_for_all_seeds(bench, toys, monkeypatc
 
 
 def test_srrl_passes_one_projection_through_the_teachers_head(bench, toys):
-    step, timeline = rig(bench, toys, "method=srrl", f"student.checkpoint={toys.narrow}", "~terms.task")
-    (batch,) = timeline.at(0).batches
-    (s, t), model = features_of(step, batch), step.teacher.reader.network.model
+    step, sampler = rig(bench, toys, "method=srrl", f"student.checkpoint={toys.narrow}", "~terms.task")
+    (batch,) = sampler.at(0).batches
+    (s, t), model = features_of(step, batch), step.teacher.runner.network.model
     projected = step.objective.projection(first(s.hidden))
     logits = model.classifier(model.bert.pooler(projected.unsqueeze(1)))
     expected = (projected - first(t.hidden)).square().mean() + (logits - t.logits).square().mean()
-    assert_close(loss_of(step, timeline), expected)
+    assert_close(loss_of(step, sampler), expected)
 
 
 def test_masked_one_to_one_drops_the_same_units_of_both_models_anew_each_step(bench, toys, monkeypatch):
@@ -139,11 +139,9 @@ def test_masked_one_to_one_drops_the_same_units_of_both_models_anew_each_step(be
         "kdbench.terms.one_to_one.one_to_one", lambda s, t, *_: calls.append((s, t)) or s.sum()
     )
     twin = f"student.checkpoint={toys.ready}"
-    step, timeline = rig(
-        bench, toys, "method=one_to_one_masked", "mask_p=0.25", twin, "lr=1e-12", "epochs=10"
-    )
+    step, sampler = rig(bench, toys, "method=one_to_one_masked", "mask_p=0.25", twin, "lr=1e-12", "epochs=10")
     for number in range(30):
-        step(timeline.at(number))
+        step(sampler.at(number))
     widths = [ours.shape[-1] for ours, _ in calls]
     assert_close(*zip(*calls, strict=True))
     assert len(set(widths)) > 3
@@ -177,7 +175,7 @@ def test_a_loss_depends_on_max_length_only_if_padding_is_included(bench, toys, n
     ],
 )
 def test_the_objectives_own_parameters_are_trained_and_checkpointed(bench, toys, method, own):
-    step, timeline = rig(bench, toys, f"method={method}", f"student.checkpoint={toys.narrow}")
+    step, sampler = rig(bench, toys, f"method={method}", f"student.checkpoint={toys.narrow}")
     before = snapshot(step.stateful()["terms"])
-    step(timeline.at(0))
+    step(sampler.at(0))
     assert changed(step.objective, before) == set(before) == own

@@ -38,17 +38,17 @@ def mine(tmp_path, monkeypatch):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
         if is_new_process:
-            forget()
+            reset_state()
         return folder
 
-    def forget():
+    def reset_state():
         for name in [name for name in sys.modules if name.startswith("my_")]:
             del sys.modules[name]
         importlib.import_module("kdbench.terms.user_modules")._FINDER.awaited.clear()
         importlib.invalidate_caches()
 
     yield write
-    forget()
+    reset_state()
 
 
 def term(top="POWER = 1", inside="pass"):

@@ -11,9 +11,9 @@ from kdbench.features import Batch
 from tests.support.rigs import rig
 
 
-def cut(moment, *sizes):
-    (whole,) = moment.batches
-    return replace(moment, batches=list(map(Batch, whole.rows.split(sizes), whole.labels.split(sizes))))
+def cut(info, *sizes):
+    (whole,) = info.batches
+    return replace(info, batches=list(map(Batch, whole.rows.split(sizes), whole.labels.split(sizes))))
 
 
 def gradient_of(optimizer):
@@ -25,11 +25,11 @@ def gradient_of(optimizer):
 
 @pytest.mark.parametrize("overrides", ["method=kd", "method=finetune task=squad", "method=reptile"])
 def test_a_short_batch_counts_by_its_rows(bench, toys, overrides):
-    step, timeline = rig(bench, toys, *overrides.split())
-    moments = (timeline.at(0), cut(timeline.at(0), 7, 7, 2))
+    step, sampler = rig(bench, toys, *overrides.split())
+    moments = (sampler.at(0), cut(sampler.at(0), 7, 7, 2))
     (whole, expected), (parts, found) = (
-        (step.accumulate(step.student, step.optimizer, moment, "step"), gradient_of(step.optimizer))
-        for moment in moments
+        (step.accumulate(step.student, step.optimizer, info, "step"), gradient_of(step.optimizer))
+        for info in moments
     )
     assert_close(parts, whole)
     assert_close(found, expected)
@@ -37,9 +37,9 @@ def test_a_short_batch_counts_by_its_rows(bench, toys, overrides):
 
 
 def test_equal_batches_are_divided_by_their_number_to_the_bit(bench, toys):
-    _, timeline = rig(bench, toys, "method=finetune", "batch_size=5", "train.accumulation=3")
-    moment, values = timeline.at(0), torch.rand(1000)
-    assert moment.weighted(values, moment.batches[0]).equal(values / 3)
+    _, sampler = rig(bench, toys, "method=finetune", "batch_size=5", "train.accumulation=3")
+    info, values = sampler.at(0), torch.rand(1000)
+    assert info.weighted(values, info.batches[0]).equal(values / 3)
 
 
 @pytest.mark.parametrize(("rows", "is_stale"), [(11, True), (12, False), (19, False)])
@@ -56,9 +56,9 @@ def test_a_first_release_run_is_stale_if_a_step_had_unequal_batches(bench, rows,
 
 def test_metadistils_teacher_learns_from_each_batch_by_its_rows(bench, toys):
     # Its virtual step is then small enough for the teacher's gradient to be linear in the batch's.
-    step, timeline = rig(bench, toys, "method=metadistil", "lr=1e-7")
+    step, sampler = rig(bench, toys, "method=metadistil", "lr=1e-7")
     gradients = []
     step.teacher_optimizer.update = lambda lr: gradients.append(gradient_of(step.teacher_optimizer))
-    for moment in (timeline.at(0), cut(timeline.at(0), 14, 2)):
-        step(replace(moment, lr_share=0))
+    for info in (sampler.at(0), cut(sampler.at(0), 14, 2)):
+        step(replace(info, lr_factor=0))
     assert (gradients[1] - gradients[0]).norm() < 1e-3 * gradients[0].norm()

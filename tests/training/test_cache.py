@@ -17,13 +17,13 @@ from torch.utils import _pytree as pytree
 from kdbench.features import Batch
 from kdbench.files import read_checked, write_checked
 from kdbench.models.loading import load_classifier
-from kdbench.runs.cache_dir import Shelf
+from kdbench.runs.cache_dir import CacheDir
 from kdbench.runs.claims import LEASE_SECONDS
-from kdbench.sweep.compose.composer import Library
-from kdbench.training import student as participants
+from kdbench.sweep.compose.composer import ConfigComposer
+from kdbench.training import student as student_module
 from kdbench.training.execute import execute
 from kdbench.training.teachers.cache import source
-from kdbench.training.teachers.cache.entry import Entry
+from kdbench.training.teachers.cache.entry import CacheEntry
 from kdbench.training.teachers.cache.filling import fill
 from tests.support import tiny
 from tests.support.launching import same_weights, until
@@ -33,7 +33,9 @@ from tests.support.rigs import set_up
 pytestmark = pytest.mark.slow
 
 ON = "cache.enabled=auto"
-CACHEABLE = sorted(set(Library.open().options("method")) - {"finetune", "theseus", "metadistil", "reptile"})
+CACHEABLE = sorted(
+    set(ConfigComposer.open().options("method")) - {"finetune", "theseus", "metadistil", "reptile"}
+)
 
 
 @pytest.fixture
@@ -41,16 +43,16 @@ def loads(monkeypatch):
     """The names of the folders whose weights get loaded."""
     names = []
 
-    def noting(blueprint, folder, *args, **options):
+    def noting(metadata, folder, *args, **options):
         names.append(folder.name)
-        return load_classifier(blueprint, folder, *args, **options)
+        return load_classifier(metadata, folder, *args, **options)
 
-    monkeypatch.setattr(participants, "load_classifier", noting)
+    monkeypatch.setattr(student_module, "load_classifier", noting)
     return names
 
 
 def files(bench):
-    return {entry.path for entry in Shelf(bench.output_dir / "cache").entries()}
+    return {entry.path for entry in CacheDir(bench.output_dir / "cache").entries()}
 
 
 def options_of(method):
@@ -64,7 +66,7 @@ def test_cached_and_live_training_agree_after_shuffling_and_a_resume(bench, read
     (live_run,) = bench.elsewhere("live").plan(*overrides, "cache.enabled=false").students
     assert execute(live_run.spec) is None
     (live,) = bench.elsewhere("live").students()
-    read, calls = Entry.read, []
+    read, calls = CacheEntry.read, []
 
     def interrupted(entry, rows, device):
         calls.append(rows)
@@ -74,7 +76,7 @@ def test_cached_and_live_training_agree_after_shuffling_and_a_resume(bench, read
 
     (run,) = bench.plan(*overrides).students
     with monkeypatch.context() as patch:
-        patch.setattr(Entry, "read", interrupted)
+        patch.setattr(CacheEntry, "read", interrupted)
         if method == "ckd":  # through the whole command once: that costs as much as the run
             assert bench.attempt(*overrides).status == 130
         else:
@@ -102,7 +104,7 @@ def test_summaries_of_spans_scores_and_counted_pads_come_back_whole(bench, toys,
     fine_tuned = ("teacher=bert_base", f"teacher.checkpoint={toys.teacher}", *overrides.split())
     bench.launch(*fine_tuned, "train.max_steps=1")
     with set_up(bench, toys, *fine_tuned, ON) as setup:
-        parts = [part for part in setup.objective.parts if part.term.needs.teacher]
+        parts = [term for term in setup.objective.terms if term.needs.teacher]
         batch = Batch(torch.tensor([7, 0, 11, 3]), None)
         cached, live = (source.summaries(parts, batch) for source in (setup.cached, setup.teacher.live))
     assert_close(pytree.tree_leaves(cached), pytree.tree_leaves(live), atol=1e-4, rtol=1e-4)
@@ -292,7 +294,7 @@ def test_without_file_locks_it_is_filled_and_kept_while_in_use(bench, toys, monk
         monkeypatch.setattr(fcntl, name, unsupported)
     with set_up(bench, toys, ON, "method=mse") as first:
         assert "now cached" in first.cache_note
-        (entry,) = Shelf(bench.output_dir / "cache").entries()
+        (entry,) = CacheDir(bench.output_dir / "cache").entries()
         with set_up(bench, toys, ON, "method=mse") as second:
             assert second.cached
         assert not entry.remove()
@@ -302,14 +304,14 @@ def test_without_file_locks_it_is_filled_and_kept_while_in_use(bench, toys, monk
 
 
 def test_a_user_on_another_node_keeps_an_entry_until_its_heartbeats_end(tmp_path):
-    shelf = Shelf(tmp_path / "cache")
-    shelf.folder.mkdir(parents=True)
-    (shelf.folder / "key.bin").touch()
-    with shelf.using("key"):
+    cache_dir = CacheDir(tmp_path / "cache")
+    cache_dir.folder.mkdir(parents=True)
+    (cache_dir.folder / "key.bin").touch()
+    with cache_dir.using("key"):
         (lease,) = tmp_path.glob("locks/**/*.lease")
         record = lease.read_text()
     lease.write_text(record.replace(socket.gethostname(), "node7").replace(str(os.getpid()), "99999999"))
-    (entry,) = shelf.entries()
+    (entry,) = cache_dir.entries()
     assert not entry.remove()
     os.utime(lease, (0, time.time() - LEASE_SECONDS - 1))
     assert entry.remove()

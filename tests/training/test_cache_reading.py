@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils import _pytree as pytree
 
-from kdbench.training.teachers.cache.entry import DamagedError, Entry
+from kdbench.training.teachers.cache.entry import CacheEntry, DamagedError
 from kdbench.training.teachers.cache.layout import Field, Layout
 from kdbench.training.teachers.cache.prefetch import Prefetcher
 
@@ -36,7 +36,7 @@ def summary():
 
 @pytest.fixture
 def entry(tmp_path, summary):
-    entry = Entry(tmp_path, "key", LAYOUT, LENGTHS)
+    entry = CacheEntry(tmp_path, "key", LAYOUT, LENGTHS)
     entry.begin()
     entry.write(range(len(LENGTHS)), LAYOUT.to_bytes(summary, LENGTHS.tolist()))
     entry.finish()

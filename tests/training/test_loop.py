@@ -4,9 +4,9 @@ import transformers
 from torch.testing import assert_close
 
 from kdbench.tasks.data import load_split
-from kdbench.training.data.sampler import Timeline
+from kdbench.training.data.sampler import StepSampler
 from kdbench.training.optim.optimizer import schedule
-from kdbench.training.settings import Training, TrainOptions
+from kdbench.training.settings import TrainingConfig, TrainOptions
 from tests.support.launching import same_weights
 from tests.support.probes import adding
 from tests.support.tasks import glue
@@ -14,10 +14,10 @@ from tests.support.tasks import glue
 EXACT = ("train.dropout=0", "teacher.train.dropout=0", "log.every=1")
 
 
-def timeline(rows=48, **changes):
+def sampler(rows=48, **changes):
     settings = {"seed": 0, "lr": 1, "epochs": 2, "batch_size": 16, "max_length": 32, "select": "last"}
-    return Timeline(
-        torch.arange(rows), torch.zeros(rows), Training(**settings | changes), {}, torch.device("cpu")
+    return StepSampler(
+        torch.arange(rows), torch.zeros(rows), TrainingConfig(**settings | changes), {}, torch.device("cpu")
     )
 
 
@@ -38,7 +38,7 @@ def test_training_equals_a_plain_pytorch_loop(bench, toys, tmp_path):
     optimizer = torch.optim.AdamW(groups, lr=1e-3)
     scheduler, losses = transformers.get_linear_schedule_with_warmup(optimizer, 2, 6), []
     for step in range(6):
-        rows = examples.take(timeline().at(step).batches[0].rows.tolist()).to_pydict()
+        rows = examples.take(sampler().at(step).batches[0].rows.tolist()).to_pydict()
         inputs = tokenizer([text for (text,) in rows["texts"]], padding=True, return_tensors="pt")
         output = student(**inputs, labels=torch.tensor(rows["label"]).long())
         target = (teacher(**inputs).logits / 2).softmax(-1).detach()
@@ -69,7 +69,7 @@ def test_schedules_are_those_of_transformers(name, warmup):
 
 
 def test_each_epoch_sees_every_row_once_in_a_new_order():
-    source = timeline(rows=37, batch_size=4, train={"accumulation": 3})
+    source = sampler(rows=37, batch_size=4, train={"accumulation": 3})
     first, second = (
         [row for step in steps for batch in source.at(step).batches for row in batch.rows.tolist()]
         for steps in (range(4), range(4, 8))

@@ -6,11 +6,11 @@ import transformers
 
 from kdbench.errors import UserError
 from kdbench.models.masked_lm import MaskedLM
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.sources import pin
 from kdbench.tasks.augment.glove import WordVectors
 from kdbench.tasks.augment.words import augment_rows
-from kdbench.training.data.dataset import load_material
+from kdbench.training.data.dataset import load_training_data
 from tests.support import tiny
 from tests.support.launching import same_weights
 from tests.support.rigs import rig
@@ -30,15 +30,15 @@ def augmenting(masked_lm):
 
 
 def material(bench, *overrides):
-    return load_material(bench.plan(*overrides).students[0].spec, CPU)
+    return load_training_data(bench.plan(*overrides).students[0].spec, CPU)
 
 
 def test_unlabelled_rows_get_the_teachers_labels_and_the_others_keep_theirs(bench, toys):
     step, _ = rig(bench, toys, "max_train=10", "task.unlabeled=rest", "method=finetune")
-    theirs = step.teacher.reader.read(torch.arange(48)).logits.argmax(1)
-    assert step.cast.labels[10:].equal(theirs[10:])
-    assert step.cast.labels[:10].equal(rig(bench, toys, "max_train=10")[0].cast.labels)
-    assert not step.cast.labels[:10].equal(theirs[:10])
+    theirs = step.teacher.runner.forward(torch.arange(48)).logits.argmax(1)
+    assert step.context.labels[10:].equal(theirs[10:])
+    assert step.context.labels[:10].equal(rig(bench, toys, "max_train=10")[0].context.labels)
+    assert not step.context.labels[:10].equal(theirs[:10])
 
 
 def test_the_labels_of_the_rest_are_never_read(bench, toys, tmp_path):
@@ -78,10 +78,10 @@ def test_words_are_replaced_at_the_rate_p():
 
 
 def test_the_masked_lm_gives_its_best_whole_words_whatever_shares_the_batch(masked_lm):
-    blueprint = read_blueprint(pin(str(masked_lm), None, "key"), "key")
+    metadata = load_metadata(pin(str(masked_lm), None, "key"), "key")
     gaps = [("the ", "film", " was good"), ("it is a very very very ", "dull", ""), ("", "plot", " so")]
-    stock, tokenizer = transformers.BertForMaskedLM.from_pretrained(masked_lm), blueprint.tokenizer
-    found = MaskedLM(blueprint, masked_lm, CPU).best_words(gaps, 5)
+    stock, tokenizer = transformers.BertForMaskedLM.from_pretrained(masked_lm), metadata.tokenizer
+    found = MaskedLM(metadata, masked_lm, CPU).best_words(gaps, 5)
     for (before, word, after), words in zip(gaps, found, strict=True):
         inputs = tokenizer(f"{before}[MASK]{after}", before + word + after, return_tensors="pt")
         logits = stock(**inputs).logits[inputs.input_ids == tokenizer.mask_token_id][0, len(tiny.SPECIAL) :]
@@ -90,7 +90,7 @@ def test_the_masked_lm_gives_its_best_whole_words_whatever_shares_the_batch(mask
 
 def test_augmented_rows_are_seeded_stored_and_for_the_student_alone(bench, augmenting, monkeypatch):
     first, plain = material(bench, *augmenting), material(bench, "method=finetune")
-    assert 48 < first.origins["augmented"] <= 3 * 48
+    assert 48 < first.row_counts["augmented"] <= 3 * 48
     assert first.scored["dev"].digest == plain.scored["dev"].digest
     assert material(bench.elsewhere("other"), *augmenting).train.digest == first.train.digest
     assert material(bench, *augmenting, "augmentation.seed=1").train.digest != first.train.digest
@@ -107,7 +107,7 @@ def test_augmented_rows_copy_their_labels_and_unknown_words_take_glove_neighbour
     rows = tiny.write_csv(tmp_path / "rows.csv", [("the superb", "praise"), ("the dire", "blame")])
     (tmp_path / "glove.txt").write_text("superb 1 0\nsplendid 0.9 0.1\ndire 0 1\ngrim 0.1 0.9\n, 1 0\n")
     table = (*augmenting, "task=table", f"task.train={rows}", f"task.dev={rows}", "augmentation.p=1")
-    assert material(bench, *table).origins["augmented"] == 0
+    assert material(bench, *table).row_counts["augmented"] == 0
     train = material(
         bench, *table, f"augmentation.glove={tmp_path}/glove.txt", "augmentation.candidates=1"
     ).train

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from kdbench.training.backend import matmul as products
+from kdbench.training.backend import matmul
 from kdbench.training.backend.devices import describe_hardware, use_hardware
 from kdbench.training.settings import Hardware, Speed
 from tests.support.rigs import rig, set_up
@@ -18,14 +18,14 @@ ZEN_4 = {"cpu_name": "AMD EPYC 9654", "avx512_bf16": True, "amx_tile": False}
 @pytest.fixture
 def cpu(monkeypatch):
     """Changes what PyTorch says about the CPU, and not what it does on it."""
-    products.onednn_pays.cache_clear()
+    matmul.onednn_pays.cache_clear()
     yield lambda capabilities: monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
-    products.onednn_pays.cache_clear()
+    matmul.onednn_pays.cache_clear()
 
 
 def is_chosen(hardware=CPU, **speed):
     device = use_hardware(hardware)
-    products.use_onednn_if_faster(device, hardware, Speed(**speed), width=768)
+    matmul.use_onednn_if_faster(device, hardware, Speed(**speed), width=768)
     return describe_hardware(device, CPU)["onednn"]
 
 
@@ -57,7 +57,7 @@ def test_products_on_this_cpu_have_the_error_of_fp32(sizes):
 )
 def test_onednn_is_for_recent_amd_cpus_only(cpu, monkeypatch, difference, expected):
     cpu(ZEN_4 | difference)
-    monkeypatch.setattr(products, "_onednn_keeps_every_bit", lambda: True)
+    monkeypatch.setattr(matmul, "_onednn_keeps_every_bit", lambda: True)
     assert is_chosen() is expected
     assert not is_chosen(onednn=False)  # whatever the run before chose
     assert not is_chosen(Hardware(device="cpu", precision="bf16"))
@@ -69,7 +69,7 @@ def test_kernels_are_limited_before_any_model_is_known(cpu, monkeypatch, precisi
     monkeypatch.setattr(os, "environ", {})
     use_hardware(Hardware(device="cpu", precision=precision))
     assert os.environ.get("ONEDNN_PRIMITIVE_CACHE_CAPACITY") == limit
-    products.drop_inherited_kernel_limit()
+    matmul.drop_inherited_kernel_limit()
     assert not os.environ
 
 
@@ -85,11 +85,11 @@ def test_a_library_that_rounds_is_not_used(cpu):
 )
 def test_the_teachers_width_decides_for_the_run_only(bench, toys, monkeypatch, method, narrowest, expected):
     """The teacher has 32 units and the student 16."""
-    monkeypatch.setattr(products, "onednn_pays", lambda: True)
-    monkeypatch.setattr(products, "_NARROWEST", narrowest)
+    monkeypatch.setattr(matmul, "onednn_pays", lambda: True)
+    monkeypatch.setattr(matmul, "_NARROWEST", narrowest)
     with set_up(bench, toys, f"method={method}", f"student.checkpoint={toys.narrow}"):
-        assert products.uses_onednn() is expected
-    assert not products.uses_onednn()
+        assert matmul.uses_onednn() is expected
+    assert not matmul.uses_onednn()
 
 
 @pytest.mark.usefixtures("onednn_at_any_width")
@@ -99,9 +99,9 @@ def test_steps_are_the_same_with_either_library(bench, toys, method, cached):
     losses = {}
     for onednn in (True, False):
         own = (f"speed.onednn={onednn}", f"cache.enabled={cached and onednn}")
-        step, timeline = rig(bench, toys, f"method={method}", *own)
-        assert products.uses_onednn() is onednn
-        losses[onednn] = [step(timeline.at(number))["loss"] for number in range(3)]
+        step, sampler = rig(bench, toys, f"method={method}", *own)
+        assert matmul.uses_onednn() is onednn
+        losses[onednn] = [step(sampler.at(number))["loss"] for number in range(3)]
     assert_close(losses[True], losses[False], rtol=1e-4, atol=0)
 
 
@@ -117,10 +117,10 @@ def test_each_library_has_its_own_teacher_cache(bench, toys):
 @pytest.mark.usefixtures("onednn_at_any_width")
 def test_a_failed_set_up_leaves_the_default(bench, toys, monkeypatch):
     def fail(*_):
-        assert products.uses_onednn()
+        assert matmul.uses_onednn()
         raise MemoryError
 
     monkeypatch.setattr("kdbench.training.setup.Objective", fail)
     with pytest.raises(MemoryError):
         set_up(bench, toys, "method=kd")
-    assert not products.uses_onednn()
+    assert not matmul.uses_onednn()

@@ -117,7 +117,10 @@ def test_a_teacher_teaches_in_standard_units_however_it_is_used(bench, toys, tmp
     assert max(error(stored), error(stored, "teacher_prediction")) < 30
     assert stored["teacher_prediction"] == pytest.approx(teacher.predictions()["prediction"], abs=0.02)
 
-    taught, broken = (*taught, "epochs=3", "select=best", *adding("Signal")), bench.elsewhere("broken")
+    taught, broken = (
+        (*taught, "epochs=3", "select=best", *adding("Signal")),
+        bench.elsewhere("broken"),
+    )
     shutil.copytree(bench.output_dir, broken.output_dir)
     with monkeypatch.context() as patch:
         patch.setenv("STOP_AT", "5")
@@ -134,11 +137,11 @@ def test_a_teacher_teaches_in_standard_units_however_it_is_used(bench, toys, tmp
     (planned,) = bench.plan(
         *task, *ready, *copied, "+terms.teacher_head.weight=1", "+terms.teacher_head.project=auto"
     ).students
-    with Setup.of(planned.spec) as setup:
-        step, timeline = setup.attach(setup.load_student())
-        (batch,), values = timeline.at(0).batches, step(timeline.at(0))
+    with Setup.from_spec(planned.spec) as setup:
+        step, sampler = setup.attach(setup.load_student())
+        (batch,), values = sampler.at(0).batches, step(sampler.at(0))
     assert max(values["soft"], values["teacher_head"]) < 1e-3 < values["task"] < 0.2
-    assert step.cast.labels.abs().max() < 2
+    assert step.context.labels.abs().max() < 2
     assert_close(batch.labels, torch.from_numpy(planned.spec.score_scale.standard(batch.raw_labels.numpy())))
 
 
@@ -158,9 +161,14 @@ def test_a_sigmoid_teacher_spans_the_scores_in_standard_units_too(bench, tmp_pat
     (planned,) = bench.plan(
         *table(tmp_path, 3000, 1000), "teacher=ready", f"teacher.checkpoint={teacher}"
     ).students
-    with Setup.of(planned.spec) as setup:
+    with Setup.from_spec(planned.spec) as setup:
         rows, (low, high) = torch.arange(8), planned.spec.teacher.sigmoid
-        tokens, taught = setup.teacher.live.inputs.tokens(rows), setup.teacher.live.reader.read(rows).logits
+        tokens, taught = (
+            setup.teacher.live.inputs.tokens(rows),
+            setup.teacher.live.runner.forward(rows).logits,
+        )
     plain = transformers.AutoModelForSequenceClassification.from_pretrained(teacher)
-    scores = low + (high - low) * plain(tokens.ids, tokens.mask.long()).logits.detach().sigmoid()
+    scores = (
+        low + (high - low) * plain(tokens.input_ids, tokens.attention_mask.long()).logits.detach().sigmoid()
+    )
     assert_close(taught, torch.from_numpy(planned.spec.score_scale.standard(scores.numpy())))

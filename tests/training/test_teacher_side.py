@@ -44,12 +44,12 @@ def adapted(where, shared=False):
     ("where", "shared"), [("summarize", False), ("forward", False), ("summarize", True), ("forward", True)]
 )
 def test_its_gradient_is_that_of_the_loss_and_a_shared_ones_is_the_students_side(bench, toys, where, shared):
-    step, timeline = rig(bench, toys, "method=finetune", *adapted(where, shared))
-    assert bool(step.cast.cached) == (where == "forward")
-    adapter, (batch,) = step.objective.term_own.adapter, timeline.at(0).batches
+    step, sampler = rig(bench, toys, "method=finetune", *adapted(where, shared))
+    assert bool(step.context.cached) == (where == "forward")
+    adapter, (batch,) = step.objective.term_own.adapter, sampler.at(0).batches
     ours, theirs = (
-        reader.read(batch.rows, states=True).features((reader.network.shape.layers,))
-        for reader in (step.student, step.teacher.reader)
+        runner.forward(batch.rows, output_hidden_states=True).features((runner.network.shape.layers,))
+        for runner in (step.student, step.teacher.runner)
     )
     target = adapter(theirs.hidden)
     errors = adapter(ours.hidden) - target.detach() if shared else ours.hidden - target
@@ -57,15 +57,15 @@ def test_its_gradient_is_that_of_the_loss_and_a_shared_ones_is_the_students_side
 
     for _ in range(2):  # the first batch is treated apart
         adapter.zero_grad()
-        step.accumulate(step.student, step.optimizer, timeline.at(0), "step")
+        step.accumulate(step.student, step.optimizer, sampler.at(0), "step")
         assert_close(adapter.weight.grad, expected)
 
 
 @pytest.mark.parametrize("method", ["metadistil", "reptile"])
 def test_it_is_trained_by_the_steps_that_train_the_teacher_too(bench, toys, method):
-    step, timeline = rig(bench, toys, f"method={method}", *adapted("summarize"))
+    step, sampler = rig(bench, toys, f"method={method}", *adapted("summarize"))
     before = snapshot(step.objective)
-    step(timeline.at(0))
+    step(sampler.at(0))
     assert changed(step.objective, before) == {"term_own.adapter.weight", "term_own.adapter.bias"}
 
 

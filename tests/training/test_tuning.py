@@ -13,10 +13,10 @@ from kdbench.losses import fcd, hidden_mse
 from kdbench.models import attention
 from kdbench.models.dropout import dropout
 from kdbench.models.families import FAMILIES
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.terms.matching import HiddenMse
 from kdbench.training.optim.optimizer import Optimizer
-from kdbench.training.optim.sparse_embedding import TrainedRows
+from kdbench.training.optim.sparse_embedding import SparseEmbeddingUpdate
 from kdbench.training.settings import TrainOptions
 from tests.support import tiny
 from tests.support.rigs import rig
@@ -33,7 +33,11 @@ def gradients(network, states, tokens=None):
 
 
 def with_rows(model, sparse):
-    rows = TrainedRows(model.get_input_embeddings(), torch.tensor([0, 5, 6, 9, 11])) if sparse else None
+    rows = (
+        SparseEmbeddingUpdate(model.get_input_embeddings(), torch.tensor([0, 5, 6, 9, 11]))
+        if sparse
+        else None
+    )
     return Optimizer(model.parameters(), TrainOptions(weight_decay=0.3, clip=0.1), embedding=rows)
 
 
@@ -54,7 +58,7 @@ def test_compact_rows_and_fused_clipping_equal_plain_adamw_also_across_a_change_
             optimizer.load_state_dict(state)
         optimizer.backward(ours(torch.tensor([ids])).logits.square().sum())
         plain(torch.tensor([ids])).logits.square().sum().backward()
-        assert_close(optimizer.update(1e-2), torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.1))
+        assert_close(optimizer.step(1e-2), torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.1))
         adamw.step(), adamw.zero_grad()
     assert_close(ours.state_dict(), plain.state_dict(), atol=1e-6, rtol=0)
 
@@ -62,7 +66,10 @@ def test_compact_rows_and_fused_clipping_equal_plain_adamw_also_across_a_change_
 @pytest.mark.parametrize("family", FAMILIES)
 def test_finishing_only_the_tokens_that_the_head_reads_changes_nothing(family):
     model = tiny.classifier(family).double().eval()
-    assert_close(gradients(Network(model), states=False), gradients(Network(model, pack=False), states=False))
+    assert_close(
+        gradients(FeatureModel(model), output_hidden_states=False),
+        gradients(FeatureModel(model, pack=False), output_hidden_states=False),
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -70,7 +77,7 @@ def test_attention_with_dropout_is_the_stock_one_but_for_its_draws(family, monke
     rates = []
     monkeypatch.setattr(attention, "dropout", lambda values, rate: rates.append(rate) or values)
     monkeypatch.setattr("kdbench.models.dropout.dropout", lambda values, rate: values)
-    network = Network(tiny.classifier(family).double())
+    network = FeatureModel(tiny.classifier(family).double())
     assert_close(gradients(network.train(), True), gradients(network.eval(), True))
     assert rates == [0.1] * 4
 
@@ -91,14 +98,17 @@ def test_dropout_keeps_the_mean_and_follows_torchs_seed(rate):
 def test_variable_length_attention_equals_the_masked(family):
     model = tiny.classifier(family).eval()
     assert_close(
-        gradients(Network(model, varlen=True), True), gradients(Network(model), True), atol=1e-4, rtol=1e-4
+        gradients(FeatureModel(model, varlen=True), True),
+        gradients(FeatureModel(model), True),
+        atol=1e-4,
+        rtol=1e-4,
     )
 
 
 @pytest.mark.slow
 def test_compiled_blocks_give_the_same_and_do_not_recompile_for_new_shapes():
     torch.compiler.reset()
-    eager, counter = Network(tiny.classifier(**NO_DROPOUT)), CompileCounter()
+    eager, counter = FeatureModel(tiny.classifier(**NO_DROPOUT)), CompileCounter()
     compiled = copy.deepcopy(eager)
     compiled.compile_blocks()
     with torch.compiler.set_stance(force_backend=counter):
@@ -110,7 +120,7 @@ def test_compiled_blocks_give_the_same_and_do_not_recompile_for_new_shapes():
 
 def test_the_mse_term_is_the_plain_loss():
     student, teacher = (
-        Network(tiny.classifier(seed=seed).eval())(tiny.tokens(LENGTHS), True).features((1, 4))
+        FeatureModel(tiny.classifier(seed=seed).eval())(tiny.tokens(LENGTHS), True).features((1, 4))
         for seed in (0, 1)
     )
     ours, plain = (
@@ -124,14 +134,14 @@ def test_the_mse_term_is_the_plain_loss():
 @pytest.mark.parametrize("method", ["kd", "mse", "ckd", "fsd", "fcd", "one_to_one_masked", "knn", "tinybert"])
 def test_no_pass_asks_the_device_for_a_value(bench, toys, monkeypatch, method):
     """On the meta device, where tensors have no values, whatever would make a GPU wait fails."""
-    step, timeline = rig(bench, toys, f"method={method}")
-    moment = timeline.at(0)
+    step, sampler = rig(bench, toys, f"method={method}")
+    info = sampler.at(0)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # which does not know that device
-    for module in (step.student.network, step.teacher.reader.network, step.objective):
+    for module in (step.student.network, step.teacher.runner.network, step.objective):
         module.to("meta")
     step.student.network.model.get_input_embeddings().sparse = False
-    batch = Batch(moment.batches[0].rows, moment.batches[0].labels.to("meta"))
-    loss, _ = step.objective(step.student, step.teacher, batch, moment.phase)
+    batch = Batch(info.batches[0].rows, info.batches[0].labels.to("meta"))
+    loss, _ = step.objective(step.student, step.teacher, batch, info.phase)
     loss.backward()
     assert step.student.network.model.get_input_embeddings().weight.grad.is_meta
 
@@ -140,11 +150,11 @@ def test_no_pass_asks_the_device_for_a_value(bench, toys, monkeypatch, method):
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])
 def test_a_cached_step_on_a_gpu_never_waits_for_it(bench, toys, precision):
     on_gpu = ("hardware.device=cuda", f"hardware.precision={precision}", "cache.enabled=true")
-    step, timeline = rig(bench, toys, "method=ckd", *on_gpu)
-    step(timeline.at(0))
+    step, sampler = rig(bench, toys, "method=ckd", *on_gpu)
+    step(sampler.at(0))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        values = step(timeline.at(1))
+        values = step(sampler.at(1))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert values["loss"].isfinite()
@@ -153,7 +163,7 @@ def test_a_cached_step_on_a_gpu_never_waits_for_it(bench, toys, precision):
 @pytest.mark.parametrize("loss", [fcd.token_correlation, fcd.sample_correlation])
 def test_fcds_relations_are_the_same_in_parts(loss, monkeypatch):
     torch.manual_seed(0)
-    states, mask = torch.randn(2, 5, 2, 21, 8), tiny.tokens(LENGTHS).mask
+    states, mask = torch.randn(2, 5, 2, 21, 8), tiny.tokens(LENGTHS).attention_mask
     whole = loss(*states, mask)
     monkeypatch.setattr(fcd, "_ELEMENTS_PER_PART", 700)
     assert_close(loss(*states, mask), whole)

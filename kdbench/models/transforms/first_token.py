@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from kdbench.models.families import family_of
-from kdbench.models.metadata import Blueprint
+from kdbench.models.metadata import ModelMetadata
 
 _PROBES = [
     "Any sentence will do, since the first token barely depends on it.",
@@ -26,7 +26,7 @@ _SPREAD_GAINED = 4
 
 @torch.no_grad()
 def average_into_first_token(
-    model: PreTrainedModel, blueprint: Blueprint, only_if_sink: bool = False
+    model: PreTrainedModel, metadata: ModelMetadata, only_if_sink: bool = False
 ) -> bool:
     """Zeroes the first token's query in the last block, so that it attends evenly to all tokens.
 
@@ -34,12 +34,12 @@ def average_into_first_token(
     Gives whether it was made.
     """
     family = family_of(model.config)
-    if family is None or not family.starts_alike:
+    if family is None or not family.constant_first_token:
         return False
     block = model.base_model.get_submodule(f"{family.blocks}.{model.config.num_hidden_layers - 1}")
     query = block.get_submodule(family.qkv[0])
     assert isinstance(query, nn.Linear)
-    probes = blueprint.tokenizer(_PROBES, return_tensors="pt", padding=True, truncation=True, max_length=8)
+    probes = metadata.tokenizer(_PROBES, return_tensors="pt", padding=True, truncation=True, max_length=8)
 
     def first_tokens() -> tuple[Tensor, Tensor]:
         """Those [B, D] that reach the query, and how far apart they leave the model."""

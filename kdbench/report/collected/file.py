@@ -14,7 +14,7 @@ from kdbench.files import write_bytes
 from kdbench.report.collected.columns import COLUMNS, cells_of, refuse_edits
 from kdbench.report.collected.records import Record, is_same_training
 from kdbench.runs.claims import Claim
-from kdbench.tasks.table.config import Location, Reading
+from kdbench.tasks.table.config import Location, ReadOptions
 from kdbench.tasks.table.delimited import open_delimited
 from kdbench.tasks.table.names import plain
 from kdbench.tasks.table.sheet import as_text
@@ -29,7 +29,7 @@ class RunsFile:
 
 def read_runs(path: Path, encoding: str = "utf-8") -> RunsFile:
     try:
-        return _read(path, Reading(encoding=encoding, quotes=True))
+        return _read(path, ReadOptions(encoding=encoding, quotes=True))
     except ValidationError as error:
         raise UserError(f"--encoding {encoding} is not known. Try utf-8, cp1252 or utf-16.") from error
     except OSError as error:
@@ -39,7 +39,7 @@ def read_runs(path: Path, encoding: str = "utf-8") -> RunsFile:
         raise UserError(cause + " Delete that row, and collect the run again." * bool(remedy)) from error
 
 
-def _read(path: Path, reading: Reading) -> RunsFile:
+def _read(path: Path, reading: ReadOptions) -> RunsFile:
     sheet = open_delimited(Location(key="FILE", name=str(path), reading=reading), ["id", "record"])
     file = RunsFile([], list(map(plain, sheet.header)), sheet.delimiter or ",")
     if "record" not in file.header:

@@ -11,8 +11,8 @@ import pyarrow as pa
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.report.results.answers import packed
-from kdbench.report.results.records import REPORTED_KEYS, Entry, Facts
-from kdbench.report.results.sweep_index import Place
+from kdbench.report.results.records import REPORTED_KEYS, FlatConfig, RunRecord
+from kdbench.report.results.sweep_index import SweepMembership
 from kdbench.report.sections.published import reproduced_score
 from kdbench.runs.manifest import Manifest, Pick, Stage
 from kdbench.runs.store import Result
@@ -38,7 +38,7 @@ class Record(Schema):
     """A finished run. A spreadsheet leaves this cell alone, where it rounds scores and ids."""
 
     result: dict[str, Any]  # of result.json, what a report reads
-    facts: Facts
+    facts: FlatConfig
     sweeps: list[Membership]  # the latest first
     is_collapsed: bool | None
     answers: str | None
@@ -48,7 +48,9 @@ class Record(Schema):
     published: float | None
 
     @classmethod
-    def from_entry(cls, entry: Entry, places: list[Place], commit: str | None = None) -> "Record":
+    def from_entry(
+        cls, entry: RunRecord, places: list[SweepMembership], commit: str | None = None
+    ) -> "Record":
         """`commit` stands in where the run recorded none."""
         published, answers = reproduced_score(entry, places), None
         if entry.is_collapsed is not None:
@@ -91,8 +93,8 @@ class Record(Schema):
         return str(self.result["id"])
 
     @property
-    def entry(self) -> Entry:
-        return Entry(None, self.result, self.facts, self.is_collapsed, self.answers)
+    def entry(self) -> RunRecord:
+        return RunRecord(None, self.result, self.facts, self.is_collapsed, self.answers)
 
 
 def is_same_training(first: Result, second: Result) -> bool:
@@ -129,7 +131,7 @@ def _manifest(members: dict[str, Membership]) -> Manifest:
     )
 
 
-def _membership(place: Place) -> Membership:
+def _membership(place: SweepMembership) -> Membership:
     sweep = place.sweep
     picks = (pick for stage in sweep.stages for pick in stage.picks)
     return Membership(

@@ -15,7 +15,7 @@ from kdbench.console import log
 from kdbench.errors import first_line
 from kdbench.files import write_json
 from kdbench.report.results.comparison import grouped
-from kdbench.report.results.records import Entry, StoredRuns
+from kdbench.report.results.records import RunRecord, StoredRuns
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.tracking import group_name, plain_key
 
@@ -27,7 +27,7 @@ class View:
     sweep: Manifest
     task: str
     is_search: bool
-    entries: list[Entry]
+    entries: list[RunRecord]
 
     @property
     def name(self) -> str:

@@ -8,8 +8,8 @@ from statistics import fmean
 from matplotlib.axes import Axes
 
 from kdbench.report.figures.canvas import Figure, Styles, add_legend, name_axes, styles_for, use_log_y
-from kdbench.report.results.comparison import Study, grouped
-from kdbench.report.results.seed_groups import Cell
+from kdbench.report.results.comparison import Comparison, grouped
+from kdbench.report.results.seed_groups import SeedGroup
 
 Line = list[tuple[float, float]]  # epochs and values
 
@@ -17,7 +17,7 @@ _MOST_ROWS = 8
 _MOST_POINTS = 200
 
 
-def curve_figures(study: Study, styles: Styles) -> Iterator[Figure]:
+def curve_figures(study: Comparison, styles: Styles) -> Iterator[Figure]:
     """A term that several rows have gets a panel. The terms that only one has share one."""
     for board in study.boards:
         students = (cell for cell in board.cells if cell.is_result)
@@ -45,14 +45,14 @@ def curve_figures(study: Study, styles: Styles) -> Iterator[Figure]:
                     yield Figure(f"curve {title} {label}", f"{title}: the terms that only {label} has.", draw)
 
 
-def _leading(cells: list[Cell]) -> list[Cell]:
+def _leading(cells: list[SeedGroup]) -> list[SeedGroup]:
     ranked = grouped(sorted(cells, key=lambda cell: -cell.mean), lambda cell: cell.name)
     turns = {cell: turn for own in ranked.values() for turn, cell in enumerate(own)}
     chosen = set(sorted(cells, key=lambda cell: (turns[cell], -cell.mean))[:_MOST_ROWS])
     return [cell for cell in cells if cell in chosen]
 
 
-def mean_curves(cell: Cell) -> dict[str, Line]:
+def mean_curves(cell: SeedGroup) -> dict[str, Line]:
     values: dict[str, dict[float, list[float]]] = {}
     for entry in cell.entries:
         for record in entry.curve():

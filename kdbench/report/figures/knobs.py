@@ -18,25 +18,25 @@ from kdbench.report.figures.canvas import (
     short,
     styles_for,
 )
-from kdbench.report.results.comparison import Study, grouped
-from kdbench.report.results.seed_groups import Cell
+from kdbench.report.results.comparison import Comparison, grouped
+from kdbench.report.results.seed_groups import SeedGroup
 from kdbench.report.stats.contrasts import Contrasts, baseline_beside
 from kdbench.report.stats.intervals import Spread
 from kdbench.runs.completeness import marked
 
-Grids = dict[str, list[Cell]]  # by method or case
+Grids = dict[str, list[SeedGroup]]  # by method or case
 Labels = tuple[str, str, str]  # the title, and those of the x and y axes
 
 _SETTING = ("student", "teacher weights", "lr", "epochs", "batch_size", "max_length", "augment")
 
 
-def _grids(study: Study) -> Iterator[tuple[str, Grids]]:
+def _grids(study: Comparison) -> Iterator[tuple[str, Grids]]:
     """By task. Cells share a grid if what was not swept is alike, and a search's trials have their own."""
     swept = {key.partition(".")[0] for key in study.swept}
     fixed = [key for key in _SETTING if key.split()[0] not in swept]
     cells = [cell for cell in study.cells if cell.entries and cell.role != "teacher"]
 
-    def task_of(cell: Cell) -> str:
+    def task_of(cell: SeedGroup) -> str:
         return cell.column.task if "max_train" in swept else study.titles[cell.column]
 
     for title, own in grouped(cells, task_of).items():
@@ -54,7 +54,7 @@ def _grids(study: Study) -> Iterator[tuple[str, Grids]]:
         yield title, grids
 
 
-def _values(cells: Iterable[Cell], knob: str) -> list[str]:
+def _values(cells: Iterable[SeedGroup], knob: str) -> list[str]:
     values = list(dict.fromkeys(cell.facts[knob] for cell in cells if knob in cell.facts))
     return sorted(values, key=float) if _are_numbers(values) else values
 
@@ -66,7 +66,7 @@ def _are_numbers(values: list[str]) -> bool:
         return False
 
 
-def knob_figures(study: Study, contrasts: Contrasts, styles: Styles) -> Iterator[Figure]:
+def knob_figures(study: Comparison, contrasts: Contrasts, styles: Styles) -> Iterator[Figure]:
     by_task = list(_grids(study))
     for knob in study.swept:
         for title, grids in by_task:
@@ -79,7 +79,7 @@ def knob_figures(study: Study, contrasts: Contrasts, styles: Styles) -> Iterator
                 yield Figure(f"knob {knob} {title}", caption, draw)
 
 
-def _knob_caption(study: Study, title: str, knob: str, grids: Grids, baseline: Cell | None) -> str:
+def _knob_caption(study: Comparison, title: str, knob: str, grids: Grids, baseline: SeedGroup | None) -> str:
     is_alone = all(len(cells) == len(_values(cells, knob)) for cells in grids.values())
     others = [
         study.names(other)
@@ -96,11 +96,11 @@ def _knob_caption(study: Study, title: str, knob: str, grids: Grids, baseline: C
     return caption + f" Also varying: {', '.join(others)}." * bool(others)
 
 
-def _in_points(cell: Cell) -> Spread:
-    return Spread.of([100 * score for score in cell.scores])
+def _in_points(cell: SeedGroup) -> Spread:
+    return Spread.from_values([100 * score for score in cell.scores])
 
 
-def _draw_baseline(baseline: Cell, axes: Axes) -> None:
+def _draw_baseline(baseline: SeedGroup, axes: Axes) -> None:
     spread = _in_points(baseline)
     axes.axhline(spread.mean, color=MUTED, linestyle="--", linewidth=1, gid=baseline.label)
     if spread.deviation:
@@ -109,7 +109,7 @@ def _draw_baseline(baseline: Cell, axes: Axes) -> None:
 
 
 def _draw_knob(
-    labels: Labels, knob: str, grids: Grids, baseline: Cell | None, styles: Styles, axes: Axes
+    labels: Labels, knob: str, grids: Grids, baseline: SeedGroup | None, styles: Styles, axes: Axes
 ) -> None:
     values = _values((cell for cells in grids.values() for cell in cells), knob)
     is_numeric = _are_numbers(values)
@@ -143,7 +143,7 @@ def _draw_knob(
     add_legend(axes)
 
 
-def heat_figures(study: Study) -> Iterator[Figure]:
+def heat_figures(study: Comparison) -> Iterator[Figure]:
     for title, grids in _grids(study):
         for name, cells in grids.items():
             knobs = [knob for knob in study.swept if len(_values(cells, knob)) > 1]

@@ -16,8 +16,8 @@ from kdbench.report.figures.canvas import (
     name_axes,
     short,
 )
-from kdbench.report.results.comparison import Study, grouped
-from kdbench.report.results.seed_groups import Cell
+from kdbench.report.results.comparison import Comparison, grouped
+from kdbench.report.results.seed_groups import SeedGroup
 from kdbench.report.stats.contrasts import Contrasts
 from kdbench.report.stats.intervals import Spread
 from kdbench.runs.timings import Timings, model_key
@@ -25,7 +25,7 @@ from kdbench.runs.timings import Timings, model_key
 _MOST_ROWS = 20
 
 
-def _by_task(study: Study) -> Iterator[tuple[str, list[Cell], list[Cell]]]:
+def _by_task(study: Comparison) -> Iterator[tuple[str, list[SeedGroup], list[SeedGroup]]]:
     """Each column's title, teachers and students."""
     for board in study.boards:
         for column, cells in grouped(
@@ -36,7 +36,7 @@ def _by_task(study: Study) -> Iterator[tuple[str, list[Cell], list[Cell]]]:
                 yield board.columns[column], roles.get("teacher", []), roles["student"]
 
 
-def score_figures(study: Study, contrasts: Contrasts) -> Iterator[Figure]:
+def score_figures(study: Comparison, contrasts: Contrasts) -> Iterator[Figure]:
     for title, teachers, students in _by_task(study):
         best = sorted(students, key=lambda cell: cell.mean)[-_MOST_ROWS:]
         caption = f"{title}: each seed, the mean and its 95% interval."
@@ -47,14 +47,19 @@ def score_figures(study: Study, contrasts: Contrasts) -> Iterator[Figure]:
 
 
 def _draw_scores(
-    title: str, score: str, teachers: list[Cell], cells: list[Cell], contrasts: Contrasts, axes: Axes
+    title: str,
+    score: str,
+    teachers: list[SeedGroup],
+    cells: list[SeedGroup],
+    contrasts: Contrasts,
+    axes: Axes,
 ) -> None:
     for place, cell in enumerate(cells):
         colour = {"better": BLUE, "worse": ORANGE}.get(
             contrasts[cell].verdict if cell in contrasts else "", INK
         )
         scores = [100 * score for score in cell.scores]
-        if bounds := Spread.of(scores).interval:
+        if bounds := Spread.from_values(scores).interval:
             axes.plot(bounds, [place] * 2, color=colour, alpha=0.25, linewidth=5, solid_capstyle="butt")
             axes.plot(scores, [place] * len(scores), "|", color=colour, markersize=6)
         axes.plot(100 * cell.mean, place, "o", color=colour)
@@ -65,7 +70,7 @@ def _draw_scores(
     name_axes(axes, title, score)
 
 
-def latency_figures(study: Study, timings: Timings, styles: Styles) -> Iterator[Figure]:
+def latency_figures(study: Comparison, timings: Timings, styles: Styles) -> Iterator[Figure]:
     """Where no model of a task has been timed, its size stands in."""
     for title, teachers, students in _by_task(study):
         cells = [*teachers, *students]
@@ -83,7 +88,7 @@ def latency_figures(study: Study, timings: Timings, styles: Styles) -> Iterator[
 
 
 def _draw_costs(
-    title: str, costs: dict[Cell, float], unit: str, score: str, styles: Styles, axes: Axes
+    title: str, costs: dict[SeedGroup, float], unit: str, score: str, styles: Styles, axes: Axes
 ) -> None:
     for name, cells in grouped(costs, lambda cell: cell.display if cell.role == "student" else None).items():
         style = {"color": MUTED, "marker": "*", "markersize": 10} if name is None else styles[name]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from kdbench.escaping import for_spreadsheet
-from kdbench.report.results.comparison import Study
-from kdbench.report.results.seed_groups import Cell
+from kdbench.report.results.comparison import Comparison
+from kdbench.report.results.seed_groups import SeedGroup
 from kdbench.report.sections.scores import metric_spread
 from kdbench.report.stats.contrasts import Contrast, Contrasts
 from kdbench.runs.completeness import unmarked
@@ -29,7 +29,7 @@ _COLUMNS = [
 ]
 
 
-def as_csv(study: Study, contrasts: Contrasts) -> str:
+def as_csv(study: Comparison, contrasts: Contrasts) -> str:
     file = io.StringIO()
     writer = csv.DictWriter(file, _COLUMNS)
     writer.writeheader()
@@ -41,7 +41,7 @@ def as_csv(study: Study, contrasts: Contrasts) -> str:
     return file.getvalue()
 
 
-def _lines(study: Study, cell: Cell, contrast: Contrast | None) -> Iterator[dict[str, Any]]:
+def _lines(study: Comparison, cell: SeedGroup, contrast: Contrast | None) -> Iterator[dict[str, Any]]:
     shared = {
         "role": cell.role,
         "row": cell.label,

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from kdbench.report.results.display_names import DisplayNames
 from kdbench.report.results.records import StoredRuns
-from kdbench.report.results.seed_groups import NO_KNOBS, Cell, Column, Scale, gather
-from kdbench.report.results.sweep_index import Places
+from kdbench.report.results.seed_groups import NO_KNOBS, Column, Scale, SeedGroup, gather
+from kdbench.report.results.sweep_index import SweepIndex
 from kdbench.runs.completeness import marked
 
 Key = TypeVar("Key", bound=Hashable)
@@ -35,12 +35,12 @@ class Row:
 
     name: str  # with the settings that tell it from its namesakes
     models: dict[str, str]  # its student and teacher, where the board has several
-    cells: dict[Column, Cell] = field(default_factory=dict)
+    cells: dict[Column, SeedGroup] = field(default_factory=dict)
     plain_label: str = ""  # its name, with its models if another row has that name too
     label: str = ""  # the same, as it is shown
 
     @property
-    def first(self) -> Cell:
+    def first(self) -> SeedGroup:
         return next((cell for cell in self.cells.values() if cell.entries), next(iter(self.cells.values())))
 
     @property
@@ -66,7 +66,7 @@ class Row:
 
 
 @dataclass
-class Board:
+class ScoreTable:
     """One table: all results at one `max_train` and `max_eval`."""
 
     scale: Scale
@@ -82,20 +82,20 @@ class Board:
         return "all rows at hand" if any(column.incomplete for column in self.columns) else "all rows"
 
     @property
-    def cells(self) -> list[Cell]:
+    def cells(self) -> list[SeedGroup]:
         return [row.cells[column] for column in self.columns for row in self.rows if column in row.cells]
 
 
 @dataclass
-class Study:
+class Comparison:
     reading: StoredRuns
-    places: Places
-    cells: list[Cell]
+    places: SweepIndex
+    cells: list[SeedGroup]
     names: DisplayNames
 
     @classmethod
-    def of(cls, reading: StoredRuns, names: DisplayNames | None = None) -> "Study":
-        places, names = Places(reading.sweeps), names or DisplayNames()
+    def from_runs(cls, reading: StoredRuns, names: DisplayNames | None = None) -> "Comparison":
+        places, names = SweepIndex(reading.sweeps), names or DisplayNames()
         cells = gather(reading, places)
         displays = names.distinct(cell.name for cell in cells)
         for cell in cells:
@@ -105,7 +105,7 @@ class Study:
     def score_axis(self, column: Column) -> str:
         return f"dev {self.names(column.metric)} × 100"
 
-    def settings(self, cell: Cell, keys: Iterable[str]) -> str:
+    def settings(self, cell: SeedGroup, keys: Iterable[str]) -> str:
         return " ".join(f"{self.names(key)}={cell.facts[key]}" for key in keys if key in cell.facts)
 
     @cached_property
@@ -114,7 +114,7 @@ class Study:
         return [key for key in dict.fromkeys(keys) if key not in NO_KNOBS]
 
     @cached_property
-    def boards(self) -> list[Board]:
+    def boards(self) -> list[ScoreTable]:
         """The one with the latest result first."""
         results = (cell for cell in self.cells if cell.role != "trial")
         boards = [self._board(*item) for item in grouped(results, lambda cell: cell.column.scale).items()]
@@ -144,7 +144,7 @@ class Study:
         picked = {key for pick in picks for key in pick.settings or ()}
         return [key for key in self.swept if key not in picked]
 
-    def _board(self, scale: Scale, cells: list[Cell]) -> Board:
+    def _board(self, scale: Scale, cells: list[SeedGroup]) -> ScoreTable:
         teachers = self._rows([cell for cell in cells if cell.role == "teacher"], [])
         students = [cell for cell in cells if cell.role == "student"]
         for cell in students:
@@ -154,13 +154,15 @@ class Study:
             key for key in ("student", "teacher") if len({c.facts.get(key) for c in students} - {None}) > 1
         ]
         rows = sorted(self._rows(students, roles), key=lambda row: not row.is_undistilled)
-        return Board(scale, {cell.column: self.titles[cell.column] for cell in cells}, [*teachers, *rows])
+        return ScoreTable(
+            scale, {cell.column: self.titles[cell.column] for cell in cells}, [*teachers, *rows]
+        )
 
-    def _rows(self, cells: list[Cell], roles: list[str]) -> list[Row]:
+    def _rows(self, cells: list[SeedGroup], roles: list[str]) -> list[Row]:
         rows: dict[tuple[str, ...], Row] = {}
         untuned = {cell.name for cell in cells if not cell.is_tuned}
 
-        def family_of(cell: Cell) -> tuple[str, ...]:
+        def family_of(cell: SeedGroup) -> tuple[str, ...]:
             name = f"{cell.name}, tuned" if cell.is_tuned and cell.name in untuned else cell.name
             return name, *(cell.facts.get(role, "") for role in roles)
 
@@ -192,16 +194,16 @@ class Study:
                 cell.label = row.label
 
 
-def _latest(board: Board) -> str:
+def _latest(board: ScoreTable) -> str:
     return max((entry.result["finished"] for cell in board.cells for entry in cell.entries), default="")
 
 
-def _telling_keys(groups: list[list[Cell]], swept: Sequence[str]) -> list[str]:
+def _telling_keys(groups: list[list[SeedGroup]], swept: Sequence[str]) -> list[str]:
     """The swept keys that vary within a group, and as few more as tell each group's cells apart."""
     groups = [group for group in groups if len(group) > 1]
     finished = [[cell for cell in group if cell.entries] for group in groups]
 
-    def kinds(keys: list[str], among: list[list[Cell]]) -> int:
+    def kinds(keys: list[str], among: list[list[SeedGroup]]) -> int:
         return sum(len({tuple(map(cell.facts.get, keys)) for cell in group}) for group in among)
 
     keys = [key for key in swept if any(len({c.facts.get(key) for c in own} - {None}) > 1 for own in groups)]

@@ -19,7 +19,7 @@ from kdbench.runs.manifest import Manifest
 from kdbench.runs.store import Result, RunFolder, Store, dev_score
 from kdbench.runs.tracking import flatten
 
-Facts = dict[str, str]  # flat config keys, with their values as text
+FlatConfig = dict[str, str]  # flat config keys, with their values as text
 
 # The keys that have no bearing on a result. Of the task's, the rest are covered by the digest of its rows.
 _OF_NO_BEARING = {"seed", "data_dir", "output_dir", "keep", "budget", "force", "dry_run", "hardware", "speed"}
@@ -70,12 +70,12 @@ REPORTED_KEYS = tuple(_Reported.model_fields)
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunRecord:
     """A finished run."""
 
     folder: RunFolder | None  # None for a row of a file
     result: Result
-    facts: Facts  # all that is known to determine it, but the seed
+    facts: FlatConfig  # all that is known to determine it, but the seed
     is_collapsed: bool | None  # it gives every dev row one answer. None: its predictions cannot be read
     answers: str | None = None  # those that its row carries, packed
 
@@ -113,7 +113,7 @@ class Entry:
 class StoredRuns:
     store: Store | None  # None if all come from files
     sweeps: list[Manifest]  # the oldest first
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, RunRecord] = field(default_factory=dict)
     absent: dict[str, RunState] = field(default_factory=dict)  # the runs without a usable result
     problems: list[str] = field(default_factory=list)  # files that could not be read
 
@@ -184,7 +184,7 @@ def named_sweeps(sweeps: list[Manifest], name: str) -> list[Manifest]:
     )
 
 
-def read_entry(folder: RunFolder) -> Entry:
+def read_entry(folder: RunFolder) -> RunRecord:
     result = folder.result()
     try:
         reported = _Reported.model_validate(result)
@@ -200,7 +200,7 @@ def read_entry(folder: RunFolder) -> Entry:
     except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"its config.yaml cannot be read ({first_line(error)}).") from error
     has_changed = folder.has_changed(folder.predictions("dev"), result)
-    return Entry(folder, result, facts, None if has_changed else is_collapsed(folder))
+    return RunRecord(folder, result, facts, None if has_changed else is_collapsed(folder))
 
 
 def shown(value: Any) -> str:
@@ -214,7 +214,7 @@ def shown(value: Any) -> str:
     return str(value) if type(value) is int else json.dumps(value, separators=(",", ":"), default=str)
 
 
-def _facts(config: Mapping[str, Any], result: Result) -> Facts:
+def _facts(config: Mapping[str, Any], result: Result) -> FlatConfig:
     is_student = result["role"] == "student"
     kept = {key: value for key, value in config.items() if key not in _OF_NO_BEARING}
     kept["task"] = {key: config["task"][key] for key in _TASK_KEYS if config["task"].get(key)}

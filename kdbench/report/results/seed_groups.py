@@ -10,8 +10,8 @@ from statistics import fmean
 from typing import Any, Literal
 
 from kdbench.digests import digest_values
-from kdbench.report.results.records import Entry, Facts, StoredRuns, shown
-from kdbench.report.results.sweep_index import Place, Places
+from kdbench.report.results.records import FlatConfig, RunRecord, StoredRuns, shown
+from kdbench.report.results.sweep_index import SweepIndex, SweepMembership
 from kdbench.runs.completeness import incomplete_splits
 from kdbench.runs.identity import first_parts
 
@@ -32,7 +32,7 @@ class Column:
     incomplete: tuple[str, ...] = ()  # of the official splits
 
     @classmethod
-    def of(cls, entry: Entry) -> "Column":
+    def from_record(cls, entry: RunRecord) -> "Column":
         result, data = entry.result, entry.result["data"]
         scale = (data.get("max_train"), data.get("max_eval"))
         return cls(
@@ -41,15 +41,15 @@ class Column:
 
 
 @dataclass(eq=False)
-class Cell:
+class SeedGroup:
     role: Role
     name: str  # its case, or else its method
     column: Column
-    facts: Facts
-    entries: list[Entry] = field(default_factory=list)
+    facts: FlatConfig
+    entries: list[RunRecord] = field(default_factory=list)
     is_tuned: bool = False  # a search picked its settings
     absent: dict[str, str] = field(default_factory=dict)  # the states of its runs without a result
-    teacher: "Cell | None" = None
+    teacher: "SeedGroup | None" = None
     label: str = ""  # tells it from the others in its column
     display: str = ""  # its name, as the user wants it shown
 
@@ -100,40 +100,42 @@ class Cell:
         return shlex.join([*words[:2], "-m", *words[2:], f"seed={seeds}"])
 
 
-def gather(reading: StoredRuns, places: Places) -> list[Cell]:
+def gather(reading: StoredRuns, places: SweepIndex) -> list[SeedGroup]:
     students = list(_student_cells(reading, places))
     teachers = _teacher_cells(reading, places, students)
     return [*teachers, *students, *_with_absent(reading, places, students)]
 
 
-def _student_cells(reading: StoredRuns, places: Places) -> Iterator[Cell]:
+def _student_cells(reading: StoredRuns, places: SweepIndex) -> Iterator[SeedGroup]:
     students = [entry for entry in reading.entries.values() if entry.result["role"] == "student"]
     configs = {entry.id: digest_values(entry.facts, entry.result["data_digest"]) for entry in students}
     # A run without a `seedless_id` joins those with its config, unless they disagree among themselves.
     known: dict[str, set[str]] = defaultdict(set)
     for entry in students:
         known[configs[entry.id]] |= {entry.result["seedless_id"]} if "seedless_id" in entry.result else set()
-    groups: dict[tuple[Any, ...], list[Entry]] = defaultdict(list)
+    groups: dict[tuple[Any, ...], list[RunRecord]] = defaultdict(list)
     codes = _codes(students)
     for entry in students:
         alike = known[configs[entry.id]]
         identity = entry.result.get("seedless_id") or (min(alike) if len(alike) == 1 else configs[entry.id])
         origin = (entry.facts["teacher weights"], codes[entry.id])
-        groups[places.is_trial(entry.id), identity, Column.of(entry), origin].append(entry)
+        groups[places.is_trial(entry.id), identity, Column.from_record(entry), origin].append(entry)
     for (is_trial, identity, column, _), entries in groups.items():
         entries.sort(key=lambda entry: entry.seed)
         # A seed that occurs twice shows that an input has changed under the same name.
         is_mixed = len({entry.seed for entry in entries}) < len(entries)
         for own in [[entry] for entry in entries] if is_mixed else [entries]:
-            held = places.of(*(entry.id for entry in own))
+            held = places.memberships(*(entry.id for entry in own))
             cases = (place.settings.get("case") for place in held)
             name = str(next(filter(None, cases), own[0].result["method"]))
             inputs = {"inputs": (own[0].id if is_mixed else identity)[:8], "student": _model_name(own[0])}
             role: Role = "trial" if is_trial else "student"
-            yield Cell(role, name, column, own[0].facts | inputs, own, any(place.is_tuned for place in held))
+            yield SeedGroup(
+                role, name, column, own[0].facts | inputs, own, any(place.is_tuned for place in held)
+            )
 
 
-def _codes(students: list[Entry]) -> dict[str, str]:
+def _codes(students: list[RunRecord]) -> dict[str, str]:
     """Each run's `code`. One of the first release takes that of the later ones that fit it, if they agree."""
     later: dict[str, set[str]] = defaultdict(set)
     for entry in students:
@@ -146,7 +148,7 @@ def _codes(students: list[Entry]) -> dict[str, str]:
     }
 
 
-def _model_name(entry: Entry) -> str:
+def _model_name(entry: RunRecord) -> str:
     model = entry.result["model"]
     facts = entry.facts
     ours, theirs = (
@@ -158,25 +160,25 @@ def _model_name(entry: Entry) -> str:
     return f"{'teacher' if is_cut_from_teacher else PurePath(model['checkpoint']).name}/{model['layers']}"
 
 
-def _teacher_cells(reading: StoredRuns, places: Places, students: list[Cell]) -> list[Cell]:
+def _teacher_cells(reading: StoredRuns, places: SweepIndex, students: list[SeedGroup]) -> list[SeedGroup]:
     """As the students scored them, and those that have no finished student yet. Also links the students."""
-    cells: dict[tuple[Any, ...], Cell] = {}
+    cells: dict[tuple[Any, ...], SeedGroup] = {}
 
-    def add(entry: Entry, column: Column) -> Cell:
+    def add(entry: RunRecord, column: Column) -> SeedGroup:
         result = entry.result
         facts = {key: value for key, value in entry.facts.items() if key.startswith("teacher.")}
         facts |= {"max_length": str(result.get("max_length")), "weights": result["weights_digest"][:8]}
-        cell = Cell("teacher", PurePath(result["model"]["checkpoint"]).name, column, facts, [entry])
+        cell = SeedGroup("teacher", PurePath(result["model"]["checkpoint"]).name, column, facts, [entry])
         return cells.setdefault((column, result["weights_digest"], entry.score), cell)
 
     for student in students:
         if "teacher" in student.result and student.role == "student":
             student.teacher = add(_teacher_entry(student.entries[0], reading), student.column)
-    taught = {(column, weights) for column, weights, _ in cells}
+    teacher_terms = {(column, weights) for column, weights, _ in cells}
     for run, entry in reading.entries.items():
         is_wanted = entry.result["role"] == "teacher" and not places.is_trial(run)
-        if is_wanted and (Column.of(entry), entry.result["weights_digest"]) not in taught:
-            add(entry, Column.of(entry))
+        if is_wanted and (Column.from_record(entry), entry.result["weights_digest"]) not in teacher_terms:
+            add(entry, Column.from_record(entry))
     by_column = defaultdict(list)
     for cell in cells.values():
         by_column[cell.column].append(cell)
@@ -186,7 +188,7 @@ def _teacher_cells(reading: StoredRuns, places: Places, students: list[Cell]) ->
     return list(cells.values())
 
 
-def _teacher_entry(student: Entry, reading: StoredRuns) -> Entry:
+def _teacher_entry(student: RunRecord, reading: StoredRuns) -> RunRecord:
     teacher = student.result["teacher"]
     own = reading.entries.get(teacher["run"])
     if own and (own.result["weights_digest"], own.result["metrics"]) == (
@@ -201,12 +203,12 @@ def _teacher_entry(student: Entry, reading: StoredRuns) -> Entry:
     return replace(student, result=result | {"train_seconds": 0}, is_collapsed=False)
 
 
-def _with_absent(reading: StoredRuns, places: Places, students: list[Cell]) -> list[Cell]:
+def _with_absent(reading: StoredRuns, places: SweepIndex, students: list[SeedGroup]) -> list[SeedGroup]:
     """Notes each absent result in the cell of its other seeds. Gives new cells for those that have none."""
-    siblings: dict[Any, Cell] = {}  # by seedless id, and for runs without one by a sweep's point
-    neighbours: dict[tuple[str, str | None], Cell] = {}  # a finished cell of the sweep, by task or of any
+    siblings: dict[Any, SeedGroup] = {}  # by seedless id, and for runs without one by a sweep's point
+    neighbours: dict[tuple[str, str | None], SeedGroup] = {}  # a finished one, by sweep and task
     for cell in students:
-        own = places.of(*(entry.id for entry in cell.entries))
+        own = places.memberships(*(entry.id for entry in cell.entries))
         for place in own:
             neighbours[place.sweep.id, cell.column.task] = neighbours[place.sweep.id, None] = cell
         if cell.role == "student":
@@ -215,10 +217,10 @@ def _with_absent(reading: StoredRuns, places: Places, students: list[Cell]) -> l
                 *(entry.result.get("seedless_id") for entry in cell.entries),
             ]
             siblings |= dict.fromkeys(filter(None, keys), cell)
-    columns = {(own.task, own.scale): own for own in map(Column.of, reading.entries.values())}
+    columns = {(own.task, own.scale): own for own in map(Column.from_record, reading.entries.values())}
     added = []
     for run, state in reading.absent.items():
-        if not (held := [place for place in places.of(run) if place.is_result]):
+        if not (held := [place for place in places.memberships(run) if place.is_result]):
             continue
         keys = [*(place.sweep.seedless_ids.get(run) for place in held), *(place.point for place in held)]
         if (home := next(filter(None, map(siblings.get, keys)), None)) is None:
@@ -230,11 +232,11 @@ def _with_absent(reading: StoredRuns, places: Places, students: list[Cell]) -> l
 
 
 def _empty_cell(
-    place: Place,
+    place: SweepMembership,
     failure: dict[str, Any],
-    neighbours: dict[tuple[str, str | None], Cell],
+    neighbours: dict[tuple[str, str | None], SeedGroup],
     columns: dict[tuple[str, Scale], Column],
-) -> Cell:
+) -> SeedGroup:
     """What a sweep does not vary is in its manifest. An older one lacks that, so its other runs tell."""
     sweep, settings = place.sweep, place.settings
     other = neighbours.get((sweep.id, None))
@@ -249,4 +251,4 @@ def _empty_cell(
     column = same_task.column if same_task and same_task.column.scale == scale else columns.get((task, scale))
     column = column or Column(task, scale=scale)
     facts = {key: shown(value) for key, value in settings.items() if key not in NO_KNOBS}
-    return Cell("student", name, column, facts, is_tuned=place.is_tuned)
+    return SeedGroup("student", name, column, facts, is_tuned=place.is_tuned)

@@ -9,7 +9,7 @@ from kdbench.runs.manifest import Manifest
 
 
 @dataclass(frozen=True)
-class Place:
+class SweepMembership:
     sweep: Manifest
     stage: int
     settings: dict[str, Any]
@@ -40,18 +40,18 @@ class Place:
         return self.sweep.id, self.stage, repr([item for item in self.settings.items() if item[0] != "seed"])
 
 
-class Places:
+class SweepIndex:
     def __init__(self, sweeps: list[Manifest]) -> None:
-        self._places: dict[str, list[Place]] = defaultdict(list)
+        self._places: dict[str, list[SweepMembership]] = defaultdict(list)
         for sweep in reversed(sweeps):
             for index, stage in enumerate(sweep.stages):
                 for run in stage.runs:
-                    self._places[run].append(Place(sweep, index, sweep.settings.get(run, {})))
+                    self._places[run].append(SweepMembership(sweep, index, sweep.settings.get(run, {})))
 
-    def of(self, *runs: str) -> list[Place]:
+    def memberships(self, *runs: str) -> list[SweepMembership]:
         """For each run, the latest sweep's first."""
         return [place for run in runs for place in self._places.get(run, ())]
 
     def is_trial(self, run: str) -> bool:
         """A run that is a result of any sweep is a result."""
-        return {place.is_trial for place in self.of(run)} == {True}
+        return {place.is_trial for place in self.memberships(run)} == {True}

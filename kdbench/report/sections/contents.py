@@ -9,7 +9,7 @@ from kdbench.report.figures.canvas import Figure, Styles, styles_for
 from kdbench.report.figures.curves import curve_figures
 from kdbench.report.figures.knobs import heat_figures, knob_figures
 from kdbench.report.figures.results import latency_figures, score_figures
-from kdbench.report.results.comparison import Study
+from kdbench.report.results.comparison import Comparison
 from kdbench.report.sections.diagnostics import diagnostic_sections
 from kdbench.report.sections.published import published_table
 from kdbench.report.sections.scores import (
@@ -35,7 +35,7 @@ _TESTS = (
 )
 
 
-def report_of(study: Study, contrasts: Contrasts, analyses: Mapping[str, Analysis]) -> Document:
+def report_of(study: Comparison, contrasts: Contrasts, analyses: Mapping[str, Analysis]) -> Document:
     boards, styles = study.boards, _styles(study)
     results = Section(
         "Results",
@@ -61,16 +61,16 @@ def report_of(study: Study, contrasts: Contrasts, analyses: Mapping[str, Analysi
     return Document(f"kdbench report{f': {names[0]}' if len(names) == 1 else ''}", _subtitle(study), sections)
 
 
-def analysis_of(study: Study, analyses: Mapping[str, Analysis]) -> Document:
+def analysis_of(study: Comparison, analyses: Mapping[str, Analysis]) -> Document:
     training = _with_figures(Section("Training"), curve_figures(study, _styles(study)))
     return Document("kdbench analysis", _subtitle(study), [*_diagnostics(study, analyses), training])
 
 
-def _styles(study: Study) -> Styles:
+def _styles(study: Comparison) -> Styles:
     return styles_for(cell.display for cell in study.cells if cell.role != "teacher")
 
 
-def _diagnostics(study: Study, analyses: Mapping[str, Analysis]) -> list[Section]:
+def _diagnostics(study: Comparison, analyses: Mapping[str, Analysis]) -> list[Section]:
     numbers, examples = diagnostic_sections(study, analyses)
     return [_with_figures(numbers, iter(numbers.figures), _MOST_DIAGNOSTIC_FIGURES), examples]
 
@@ -82,13 +82,13 @@ def _with_figures(section: Section, figures: Iterator[Figure], most: int = MOST_
     return section
 
 
-def _subtitle(study: Study) -> str:
+def _subtitle(study: Comparison) -> str:
     reading = study.reading
     last = max((entry.result["finished"] for entry in reading.entries.values()), default="")
     return counted(len(reading.entries), "finished run") + f", the last on {last[:10]}" * bool(last)
 
 
-def _caveats(study: Study) -> Iterator[str]:
+def _caveats(study: Comparison) -> Iterator[str]:
     reading = study.reading
     students = [cell for cell in study.cells if cell.is_result]
     awaited = sum(stage.awaited for sweep in reading.sweeps for stage in sweep.stages)
@@ -109,7 +109,7 @@ def _caveats(study: Study) -> Iterator[str]:
         yield "There is no undistilled student to compare with. method=finetune trains one."
 
 
-def _timings(study: Study, analyses: Mapping[str, Analysis]) -> Timings:
+def _timings(study: Comparison, analyses: Mapping[str, Analysis]) -> Timings:
     """A sweep's own come last, since its models were timed together."""
     timings: Timings = {}
     for run, found in analyses.items():

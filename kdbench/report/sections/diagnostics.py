@@ -9,7 +9,7 @@ from scipy import stats
 from kdbench.report.document import Section, Table, Value, number, points
 from kdbench.report.figures.curves import mean_curves
 from kdbench.report.figures.diagnostics import Analysed, diagnostic_figures
-from kdbench.report.results.comparison import Study, grouped
+from kdbench.report.results.comparison import Comparison, grouped
 from kdbench.report.sections.scores import Record
 from kdbench.runs.analyses import Analysis
 
@@ -19,7 +19,7 @@ _LOGGED = "terms/rd_"
 _LAST_POINTS = 5  # each is of one batch, and the very last may be of a few examples
 
 
-def stored_analyses(study: Study) -> dict[str, Analysis]:
+def stored_analyses(study: Comparison) -> dict[str, Analysis]:
     found = {}
     for run, entry in study.reading.entries.items():
         if entry.folder is None:
@@ -33,7 +33,7 @@ def stored_analyses(study: Study) -> dict[str, Analysis]:
     return found
 
 
-def diagnostic_sections(study: Study, analyses: Mapping[str, Analysis]) -> tuple[Section, Section]:
+def diagnostic_sections(study: Comparison, analyses: Mapping[str, Analysis]) -> tuple[Section, Section]:
     analysed = list(_named(study, analyses))
     on_dev = list(_over_seeds(analysed))
     tables = [
@@ -59,7 +59,7 @@ def _over_seeds(analysed: list[Analysed]) -> Iterator[Measured]:
             yield task, row, {kind: fmean(own[kind] for own in values) for kind in values[0]}
 
 
-def _named(study: Study, analyses: Mapping[str, Analysis]) -> Iterator[Analysed]:
+def _named(study: Comparison, analyses: Mapping[str, Analysis]) -> Iterator[Analysed]:
     left = dict(analyses)
     for cell in study.cells:
         # A teacher without a run of its own stands in its student's folder.
@@ -90,7 +90,7 @@ def _table(name: str, caption: str, analysed: list[Analysed]) -> Table:
     records = [
         {"task": own.task, "method": own.label, **found} for own in analysed if (found := fields(own.found))
     ]
-    return Table.of(name, caption, records)
+    return Table.from_rows(name, caption, records)
 
 
 def _restoration(found: Analysis) -> Record:
@@ -134,7 +134,7 @@ def _cost(found: Analysis) -> Record:
     } | training
 
 
-def _logged_tables(study: Study) -> Iterator[Table]:
+def _logged_tables(study: Comparison) -> Iterator[Table]:
     logged: list[Measured] = []
     for board in study.boards:
         for cell in board.cells:
@@ -153,7 +153,9 @@ def _logged_tables(study: Study) -> Iterator[Table]:
     records: list[Record] = [
         {"task": task, "method": row, **_differences(own)} for task, row, own in logged if own
     ]
-    yield Table.of("differences-logged", "Relation differences at the end, as means over seeds.", records)
+    yield Table.from_rows(
+        "differences-logged", "Relation differences at the end, as means over seeds.", records
+    )
     yield _rank_table("ranks-logged", "at the end of training", logged)
 
 
@@ -175,7 +177,7 @@ def _rank_table(name: str, when: str, measured: list[Measured]) -> Table:
         }
         for label, own in ranks.items()
     ]
-    return Table.of(
+    return Table.from_rows(
         name, f"Average rank of the relation differences {when}. 1 is nearest the teacher.", records
     )
 
@@ -195,4 +197,4 @@ def _disagreement_table(analysed: list[Analysed]) -> Table:
         for own in analysed
         for example in own.found.disagreements
     ]
-    return Table.of("disagreements", "The dev rows on which student and teacher differ most.", records)
+    return Table.from_rows("disagreements", "The dev rows on which student and teacher differ most.", records)

@@ -10,21 +10,21 @@ import yaml
 from kdbench.files import CONF
 from kdbench.report.document import Table, Value, points
 from kdbench.report.published import PublishedScore, published_scores
-from kdbench.report.results.comparison import Study, grouped
-from kdbench.report.results.records import Entry, shown
-from kdbench.report.results.seed_groups import Cell, Column, Role
-from kdbench.report.results.sweep_index import Place
+from kdbench.report.results.comparison import Comparison, grouped
+from kdbench.report.results.records import RunRecord, shown
+from kdbench.report.results.seed_groups import Column, Role, SeedGroup
+from kdbench.report.results.sweep_index import SweepMembership
 from kdbench.report.sections.scores import Record
 from kdbench.runs.store import Result
 
 _PLAIN_STUDENT = {"layers": None, "pick": "bottom", "from_teacher": False}
 
 
-def published_table(study: Study) -> Table:
+def published_table(study: Comparison) -> Table:
     by_method = grouped(published_scores(), lambda score: (score.task, score.method))
     results = [cell for board in study.boards for cell in board.cells if cell.is_result]
     families = grouped(results, lambda c: (c.column, c.name, c.facts["student"], c.facts.get("teacher")))
-    pairs: list[tuple[Cell, PublishedScore]] = []
+    pairs: list[tuple[SeedGroup, PublishedScore]] = []
     for family in families.values():
         cell = max(family, key=lambda cell: cell.mean)
         scores = by_method.get((cell.column.task, cell.result["method"]), [])
@@ -47,17 +47,17 @@ def published_table(study: Study) -> Table:
     pairs.sort(key=lambda pair: (order[pair[0].column], pair[0].role != "teacher"))
     cited = "; ".join(dict.fromkeys(f"{score.paper}: {score.citation}" for _, score in pairs))
     caption = f"Of each method's rows here, the best, beside what the papers print. {cited}."
-    return Table.of("published", caption, [_record(study, *pair) for pair in pairs])
+    return Table.from_rows("published", caption, [_record(study, *pair) for pair in pairs])
 
 
-def reproduced_score(entry: Entry, places: list[Place]) -> PublishedScore | None:
+def reproduced_score(entry: RunRecord, places: list[SweepMembership]) -> PublishedScore | None:
     """What its sweep's paper prints for this run, if that can be compared with it.
 
     A sweep that has no table of its own is held against its paper's main one.
     """
     result = entry.result
     role: Role = "teacher" if result["role"] == "teacher" else "student"
-    cell = Cell(role, result["method"], Column.of(entry), entry.facts, [entry])
+    cell = SeedGroup(role, result["method"], Column.from_record(entry), entry.facts, [entry])
     comparable = [
         score
         for score in published_scores()
@@ -81,7 +81,7 @@ def _one_row_a_table(scores: list[PublishedScore]) -> list[PublishedScore]:
     return [score for own in tables.values() if len({other.name for other in own}) == 1 for score in own]
 
 
-def _record(study: Study, cell: Cell, score: PublishedScore) -> Record:
+def _record(study: Comparison, cell: SeedGroup, score: PublishedScore) -> Record:
     obstacles = ", ".join(_obstacles(cell, score))
     return {
         "task": study.titles[cell.column],
@@ -102,11 +102,11 @@ def metric_value(result: Result, split: str, metric: str) -> float:
     return fmean(result["metrics"][f"{split}{suffix}"][name] for name, suffix, _ in parts)
 
 
-def _our_split(cell: Cell, score: PublishedScore) -> str:
+def _our_split(cell: SeedGroup, score: PublishedScore) -> str:
     return score.split if score.split in cell.result["metrics"] else "dev"
 
 
-def _our_value(cell: Cell, score: PublishedScore) -> float | None:
+def _our_value(cell: SeedGroup, score: PublishedScore) -> float | None:
     split = _our_split(cell, score)
     try:
         return fmean(metric_value(entry.result, split, score.metric) for entry in cell.entries)
@@ -114,7 +114,7 @@ def _our_value(cell: Cell, score: PublishedScore) -> float | None:
         return None
 
 
-def _obstacles(cell: Cell, score: PublishedScore) -> Iterator[str]:
+def _obstacles(cell: SeedGroup, score: PublishedScore) -> Iterator[str]:
     result = cell.result
     if score.split != _our_split(cell, score):
         yield "theirs is on test"
@@ -129,7 +129,7 @@ def _obstacles(cell: Cell, score: PublishedScore) -> Iterator[str]:
         yield "other teacher"
 
 
-def _is_model(cell: Cell, group: str, name: str | None) -> bool:
+def _is_model(cell: SeedGroup, group: str, name: str | None) -> bool:
     if name is None:
         return False
     wanted = {"checkpoint": None} | (_PLAIN_STUDENT if group == "student" else {}) | _option(group, name)

@@ -5,9 +5,9 @@ from statistics import fmean
 
 from kdbench.console import counted
 from kdbench.report.document import Table, Value, interval, number, points
-from kdbench.report.results.comparison import GLUE, Board, Row, Study
+from kdbench.report.results.comparison import GLUE, Comparison, Row, ScoreTable
 from kdbench.report.results.records import shown
-from kdbench.report.results.seed_groups import Cell
+from kdbench.report.results.seed_groups import SeedGroup
 from kdbench.report.stats.contrasts import MOST_RESAMPLED, Contrast, Contrasts
 from kdbench.report.stats.intervals import Spread
 
@@ -17,7 +17,7 @@ _AVERAGES = {"GLUE average": GLUE, "GLUE average without WNLI": GLUE - {"glue/wn
 _MOST_NAMED = 5
 
 
-def score_table(study: Study, board: Board, contrasts: Contrasts) -> Table:
+def score_table(study: Comparison, board: ScoreTable, contrasts: Contrasts) -> Table:
     def record(row: Row) -> Record:
         kind = "teacher: " if row.first.role == "teacher" else ""
         fields: Record = {"method": f"{kind}{row.label}{' (undistilled)' * row.is_undistilled}"}
@@ -40,13 +40,13 @@ def score_table(study: Study, board: Board, contrasts: Contrasts) -> Table:
     if any(column.incomplete for column in board.columns):
         caption += " Scores from incomplete official splits cannot be compared with published ones."
     caption += " “Of teacher” is the share of the teacher's score, averaged over the tasks."
-    return Table.of("scores", caption, records)
+    return Table.from_rows("scores", caption, records)
 
 
-def _score(cell: Cell, contrast: Contrast | None) -> Value:
+def _score(cell: SeedGroup, contrast: Contrast | None) -> Value:
     if not cell.entries:
         return Value(note=cell.flaws)
-    spread, verdict = Spread.of(cell.scores), contrast and contrast.verdict
+    spread, verdict = Spread.from_values(cell.scores), contrast and contrast.verdict
     text = points(spread.mean).text + (
         "" if spread.deviation is None else f" ± {points(spread.deviation).text}"
     )
@@ -54,13 +54,13 @@ def _score(cell: Cell, contrast: Contrast | None) -> Value:
     return Value(text, spread.mean, cell.flaws, is_bold=verdict == "better")
 
 
-def _baseline_names(board: Board, contrasts: Contrasts) -> str:
+def _baseline_names(board: ScoreTable, contrasts: Contrasts) -> str:
     baselines = [contrasts[cell].baseline for cell in board.cells if cell in contrasts]
     labels = list(dict.fromkeys(cell.label for cell in baselines))
     return labels[0] if len(labels) == 1 else f"the most alike {baselines[0].display}"
 
 
-def findings(board: Board, contrasts: Contrasts) -> Iterator[str]:
+def findings(board: ScoreTable, contrasts: Contrasts) -> Iterator[str]:
     """For each task, who leads and what the tests make of it."""
     cells = [cell for cell in board.cells if cell.is_result]
     for column, title in board.columns.items():
@@ -100,7 +100,7 @@ def _verdicts(tested: list[Contrast], baseline: str) -> str:
     return " ".join(sentences)
 
 
-def contrast_table(board: Board, contrasts: Contrasts) -> Table:
+def contrast_table(board: ScoreTable, contrasts: Contrasts) -> Table:
     own = [contrasts[cell] for cell in board.cells if cell in contrasts]
     records: list[Record] = [
         {
@@ -120,22 +120,22 @@ def contrast_table(board: Board, contrasts: Contrasts) -> Table:
     caption = f"Differences in points, with {board.title}."
     caption += f" Holm's correction is over {counted(tests, 'test')}." * bool(tests)
     caption += " Only those that pass the t-test were bootstrapped." * (tests > MOST_RESAMPLED)
-    return Table.of("differences", caption, records)
+    return Table.from_rows("differences", caption, records)
 
 
 def _p_value(value: float | None) -> Value:
     return Value("< 0.001", value) if value is not None and value < 0.001 else number(value, ".3f")
 
 
-def detail_table(study: Study, board: Board) -> Table:
+def detail_table(study: Comparison, board: ScoreTable) -> Table:
     cells = [cell for cell in board.cells if cell.entries]
     students = [cell for cell in cells if cell.role == "student"]
     framework = ("lr", "epochs", "batch_size", "max_length", "select", "augment")
     varied = [key for key in framework if len({cell.facts.get(key) for cell in students}) > 1]
     keys = list(dict.fromkeys([*varied, *study.swept]))
 
-    def record(cell: Cell) -> Record:
-        result, spread = cell.result, Spread.of(cell.scores)
+    def record(cell: SeedGroup) -> Record:
+        result, spread = cell.result, Spread.from_values(cell.scores)
         others = (
             f"{'' if split == 'dev' else f'{split} '}{study.names(name)} "
             f"{100 * metric_spread(cell, split, name).mean:.2f}"
@@ -158,15 +158,15 @@ def detail_table(study: Study, board: Board) -> Table:
             "command": Value(cell.command, is_code=True),
         }
 
-    return Table.of("details", f"Each result with {board.title}.", [record(cell) for cell in cells])
+    return Table.from_rows("details", f"Each result with {board.title}.", [record(cell) for cell in cells])
 
 
-def metric_spread(cell: Cell, split: str, name: str) -> Spread:
+def metric_spread(cell: SeedGroup, split: str, name: str) -> Spread:
     by_seed = (entry.result["metrics"].get(split, {}) for entry in cell.entries)
-    return Spread.of([metrics[name] for metrics in by_seed if name in metrics])
+    return Spread.from_values([metrics[name] for metrics in by_seed if name in metrics])
 
 
-def flaw_table(study: Study) -> Table:
+def flaw_table(study: Comparison) -> Table:
     reading = study.reading
 
     def described(run: str) -> str:
@@ -174,7 +174,7 @@ def flaw_table(study: Study) -> Table:
         settings: dict[str, object] = {
             key: known[key] for key in ("role", "method", "task", "seed") if key in known
         }
-        settings |= next((place.settings for place in study.places.of(run)), {})
+        settings |= next((place.settings for place in study.places.memberships(run)), {})
         return " ".join(f"{key}={shown(value)}" for key, value in settings.items() if value != "student")
 
     flaws = {run: (state.state, state.detail) for run, state in reading.absent.items()} | {
@@ -186,11 +186,13 @@ def flaw_table(study: Study) -> Table:
         {"run": run, "state": state, "settings": described(run), "cause": cause}
         for run, (state, cause) in sorted(flaws.items(), key=lambda flaw: flaw[1][0] == "waiting")
     ]
-    return Table.of("flaws", "Runs that failed, are damaged, have not finished, or collapsed.", records)
+    return Table.from_rows(
+        "flaws", "Runs that failed, are damaged, have not finished, or collapsed.", records
+    )
 
 
-def run_table(study: Study) -> Table:
-    def record(cell: Cell, index: int) -> Record:
+def run_table(study: Comparison) -> Table:
+    def record(cell: SeedGroup, index: int) -> Record:
         entry = cell.entries[index]
         return {
             "run": entry.id,
@@ -205,6 +207,6 @@ def run_table(study: Study) -> Table:
 
     students = (cell for cell in study.cells if cell.role != "teacher")
     records = [record(cell, index) for cell in students for index in range(len(cell.entries))]
-    return Table.of(
+    return Table.from_rows(
         "runs", "Every finished student, with the points of searches.", records, is_for_print=False
     )

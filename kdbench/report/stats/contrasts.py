@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from kdbench.errors import UserError, did_you_mean
-from kdbench.report.results.comparison import Board, Row, Study, grouped
-from kdbench.report.results.seed_groups import Cell, Column
+from kdbench.report.results.comparison import Comparison, Row, ScoreTable, grouped
+from kdbench.report.results.seed_groups import Column, SeedGroup
 from kdbench.report.stats.bootstrap import Array, Resamples, difference_interval
 from kdbench.report.stats.intervals import LEVEL, Spread, holm, t_test
 from kdbench.tasks.spans import score_spans
@@ -21,8 +21,8 @@ MOST_RESAMPLED = 200  # of more comparisons, only those that pass the t-test are
 
 @dataclass(frozen=True)
 class Contrast:
-    cell: Cell
-    baseline: Cell
+    cell: SeedGroup
+    baseline: SeedGroup
     p_better: float | None = None  # None with one seed
     p_value: float | None = None
     p_holm: float | None = None
@@ -46,16 +46,16 @@ class Contrast:
         return "not supported"
 
 
-Contrasts = dict[Cell, Contrast]
+Contrasts = dict[SeedGroup, Contrast]
 
 
-def contrasts_of(study: Study, wish: str | None) -> Contrasts:
+def contrasts_of(study: Comparison, wish: str | None) -> Contrasts:
     """`wish` is a method, a case, a row's label or the start of a run's id."""
     found: Contrasts = {}
     is_known = wish is None
     for board in study.boards:
-        wishes = DEFAULT_BASELINES if wish is None else (wish,)
-        if rows := next(filter(None, (_rows_named(board, own) for own in wishes)), None):
+        names = DEFAULT_BASELINES if wish is None else (wish,)
+        if rows := next(filter(None, (_rows_named(board, own) for own in names)), None):
             found |= _tested(_paired(board, rows, ["student", *study.swept], bool(wish) and len(rows) == 1))
             is_known = True
     if wish is not None and not is_known:
@@ -65,7 +65,7 @@ def contrasts_of(study: Study, wish: str | None) -> Contrasts:
     return found
 
 
-def baseline_beside(study: Study, contrasts: Contrasts, cells: list[Cell]) -> Cell | None:
+def baseline_beside(study: Comparison, contrasts: Contrasts, cells: list[SeedGroup]) -> SeedGroup | None:
     """The result to draw as a line across a figure of `cells`, which is not one of them.
 
     It is the best of the baselines that fit their models: those of the tests, or else the default ones.
@@ -90,7 +90,7 @@ def baseline_beside(study: Study, contrasts: Contrasts, cells: list[Cell]) -> Ce
     return None
 
 
-def _rows_named(board: Board, wish: str) -> list[Row]:
+def _rows_named(board: ScoreTable, wish: str) -> list[Row]:
     rows = [row for row in board.rows if row.first.is_result]
 
     def ids(row: Row) -> Iterable[str]:
@@ -103,7 +103,7 @@ def _rows_named(board: Board, wish: str) -> list[Row]:
     )
 
 
-def _paired(board: Board, baselines: list[Row], keys: list[str], is_chosen: bool) -> list[Contrast]:
+def _paired(board: ScoreTable, baselines: list[Row], keys: list[str], is_chosen: bool) -> list[Contrast]:
     """Of several baselines each cell meets the most alike, and of those the best.
 
     Unless the user chose the one row, it must have the cell's size and teacher, which outweigh any method.
@@ -114,12 +114,14 @@ def _paired(board: Board, baselines: list[Row], keys: list[str], is_chosen: bool
     keys = [key for key in keys if len({cell.facts.get(key) for cell in theirs}) > 1]
 
     @cache
-    def nearest(column: Column, parameters: int, teacher: str, values: tuple[str | None, ...]) -> Cell | None:
-        def is_like(other: Cell) -> bool:
+    def nearest(
+        column: Column, parameters: int, teacher: str, values: tuple[str | None, ...]
+    ) -> SeedGroup | None:
+        def is_like(other: SeedGroup) -> bool:
             teachers = {teacher, other.facts["teacher weights"]} - {""}
             return is_chosen or (other.result["parameters"] == parameters and len(teachers) < 2)
 
-        def distance(other: Cell) -> tuple[bool, int]:
+        def distance(other: SeedGroup) -> tuple[bool, int]:
             pairs = zip(keys, values, strict=True)
             return len(other.entries) < 2, sum(
                 own not in (None, other.facts.get(key, own)) for key, own in pairs
@@ -140,7 +142,10 @@ def _tested(pairs: list[Contrast]) -> Contrasts:
     """A table's comparisons are one family for Holm's correction."""
     found = {pair.cell: pair for pair in pairs}
     testable = [pair for pair in pairs if min(len(pair.cell.entries), len(pair.baseline.entries)) > 1]
-    tests = [t_test(Spread.of(pair.cell.scores), Spread.of(pair.baseline.scores)) for pair in testable]
+    tests = [
+        t_test(Spread.from_values(pair.cell.scores), Spread.from_values(pair.baseline.scores))
+        for pair in testable
+    ]
     adjusted = holm([p_value for _, p_value in tests]).tolist()
     for pair, (p_better, p_value), p_holm in zip(testable, tests, adjusted, strict=True):
         found[pair.cell] = replace(pair, p_better=p_better, p_value=p_value, p_holm=p_holm)
@@ -162,7 +167,7 @@ class _Scorer:
 
     def __init__(self) -> None:
         self._resamples: Resamples | None = None
-        self._scores: dict[Cell, Array] = {}
+        self._scores: dict[SeedGroup, Array] = {}
 
     def interval(self, pair: Contrast) -> tuple[float, float]:
         ours, theirs = (
@@ -171,7 +176,7 @@ class _Scorer:
         )
         return difference_interval(*ours, *theirs)
 
-    def _scored(self, cell: Cell) -> Array:
+    def _scored(self, cell: SeedGroup) -> Array:
         if cell not in self._scores:
             tables = [entry.dev_answers() for entry in cell.entries]
             metric, span = cell.column.metric, cell.result["data"]["task"].get("span")

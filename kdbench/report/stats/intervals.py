@@ -20,7 +20,7 @@ class Spread:
     deviation: float | None  # the sample's; None with one seed
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Spread":
+    def from_values(cls, values: Sequence[float]) -> "Spread":
         return cls(
             len(values), float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None
         )

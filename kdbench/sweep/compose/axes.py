@@ -13,12 +13,12 @@ from hydra.errors import HydraException
 
 from kdbench.errors import UserError, first_line
 from kdbench.escaping import for_hydra
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 
 MAX_POINTS = 200_000
 PARAMS = "hydra.sweeper.params"
 
-spell = for_hydra
+format_value = for_hydra
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ class Axis:
         return self.key.partition(".")[0]
 
     def override(self, value: Any) -> str:
-        return f"{self.prefix}{self.key}={spell(value)}"
+        return f"{self.prefix}{self.key}={format_value(value)}"
 
     def __str__(self) -> str:
         """As the user wrote it, for messages."""
         word = f"{self.prefix}{self.key}"
         if len(self.values) <= 5:
-            word = shlex.quote(f"{word}={','.join(map(spell, self.values))}")
+            word = shlex.quote(f"{word}={','.join(map(format_value, self.values))}")
         return f"{self.file}: {word}" if self.file else word
 
 
@@ -57,23 +57,25 @@ def is_param(override: str) -> bool:
     return bool(re.match(rf"\+*{re.escape(PARAMS)}[.=]", override))
 
 
-def command_line_axes(overrides: Sequence[str], library: Library) -> list[Axis]:
+def command_line_axes(overrides: Sequence[str], composer: ConfigComposer) -> list[Axis]:
     """As in Hydra, the later of two overrides of a key counts, and one beats `hydra.sweeper.params`."""
-    params = (axis for override in filter(is_param, overrides) for axis in _parse_params(override, library))
-    axes = (_parse(override, library) for override in overrides if not is_for_hydra(override))
+    params = (axis for override in filter(is_param, overrides) for axis in _parse_params(override, composer))
+    axes = (_parse(override, composer) for override in overrides if not is_for_hydra(override))
     return list({axis.key: axis for axis in (*params, *axes)}.values())
 
 
-def param_axes(params: Any, library: Library, inside: str = "") -> list[Axis]:
+def param_axes(params: Any, composer: ConfigComposer, inside: str = "") -> list[Axis]:
     """Each entry of `hydra.sweeper.params` is read as the override `key=value`, as Hydra's sweeper does."""
     if not isinstance(params, dict | None):
         raise UserError(f"{PARAMS} should give each key its values, as in `lr: 2e-5,5e-5`.")
     axes = []
     for key, value in (params or {}).items():
         if isinstance(value, dict):
-            axes += param_axes(value, library, f"{inside}{key}.")
+            axes += param_axes(value, composer, f"{inside}{key}.")
         else:
-            axes.append(_parse(f"{inside}{key}={value if isinstance(value, str) else spell(value)}", library))
+            axes.append(
+                _parse(f"{inside}{key}={value if isinstance(value, str) else format_value(value)}", composer)
+            )
     return axes
 
 
@@ -84,27 +86,27 @@ def group_overrides(axes: Sequence[Axis]) -> list[str]:
     return [axis.override(axis.values[0]) for axis in in_order]
 
 
-def file_axis(key: str, values: Any, file: str, library: Library) -> Axis:
+def file_axis(key: str, values: Any, file: str, composer: ConfigComposer) -> Axis:
     """`values` is a list, or anything that the command line takes, such as range(5)."""
     try:
         if not isinstance(values, list):
-            axis = _parse(f"{key}={values if isinstance(values, str) else spell(values)}", library)
+            axis = _parse(f"{key}={values if isinstance(values, str) else format_value(values)}", composer)
         else:
-            axis = _checked(replace(_parse_key(key, library), values=tuple(values)), library)
+            axis = _checked(replace(_parse_key(key, composer), values=tuple(values)), composer)
     except UserError as error:
         raise UserError(f"{file}: {error}") from error
     return replace(axis, file=file)
 
 
-def _parse_params(text: str, library: Library) -> list[Axis]:
+def _parse_params(text: str, composer: ConfigComposer) -> list[Axis]:
     override = grammar(text)
     key = override.key_or_group.removeprefix(PARAMS).removeprefix(".")
     if key and override.is_sweep_override():
-        return [_parse(f"{key}={text.partition('=')[2]}", library)]
-    return param_axes({key: override.value()} if key else override.value(), library)
+        return [_parse(f"{key}={text.partition('=')[2]}", composer)]
+    return param_axes({key: override.value()} if key else override.value(), composer)
 
 
-def _parse(text: str, library: Library) -> Axis:
+def _parse(text: str, composer: ConfigComposer) -> Axis:
     override, text = grammar(text), shlex.quote(text)
     if override.is_delete():
         if re.fullmatch(r"terms\.\w+", override.key_or_group):
@@ -112,7 +114,7 @@ def _parse(text: str, library: Library) -> Axis:
         raise UserError(
             f"{text}: only a term can be removed, as in ~terms.soft. Give the key a value instead."
         )
-    axis = _axis_of(override, library)
+    axis = _axis_of(override, composer)
     if override.is_interval_sweep():
         raise UserError(f"{text}: a grid needs its values. List them, or use range().")
     if isinstance(span := override.value(), RangeSweep):
@@ -121,22 +123,22 @@ def _parse(text: str, library: Library) -> Axis:
         if ((span.stop or 0) - (span.start or 0)) / span.step > MAX_POINTS:
             raise too_many_points()
     if isinstance(glob := override.value(), Glob):
-        values: list[Any] = glob.filter(library.options(override.key_or_group))
+        values: list[Any] = glob.filter(composer.options(override.key_or_group))
     elif override.is_sweep_override():
         values = [Override._convert_value(value) for value in override.sweep_iterator()]
     else:
         values = [override.value()]
-    return _checked(replace(axis, values=tuple(values)), library)
+    return _checked(replace(axis, values=tuple(values)), composer)
 
 
-def _parse_key(key: str, library: Library) -> Axis:
-    return _axis_of(grammar(f"{key}=null"), library)
+def _parse_key(key: str, composer: ConfigComposer) -> Axis:
+    return _axis_of(grammar(f"{key}=null"), composer)
 
 
-def _axis_of(override: Override, library: Library) -> Axis:
+def _axis_of(override: Override, composer: ConfigComposer) -> Axis:
     prefix = "++" if override.is_force_add() else "+" if override.is_add() else ""
     key = override.get_key_element().removeprefix(prefix)
-    return Axis(key, (), library.is_group(override.key_or_group), prefix)
+    return Axis(key, (), composer.is_group(override.key_or_group), prefix)
 
 
 @lru_cache(maxsize=256)  # Hydra takes milliseconds for one, and a launch reads each several times
@@ -150,12 +152,12 @@ def grammar(text: str) -> Override:
         ) from error
 
 
-def _checked(axis: Axis, library: Library) -> Axis:
+def _checked(axis: Axis, composer: ConfigComposer) -> Axis:
     if not axis.values:
         raise UserError(f"{axis.key} has no values to try. Give it at least one.")
     for option in axis.values if axis.is_group else ():
         if option is not None or axis.key not in ("sweep", "preset"):
-            library.check_option(
-                axis.key.partition("@")[0], option if isinstance(option, str) else spell(option)
+            composer.check_option(
+                axis.key.partition("@")[0], option if isinstance(option, str) else format_value(option)
             )
     return axis

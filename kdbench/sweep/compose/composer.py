@@ -27,7 +27,7 @@ from kdbench.files import CONF
 from kdbench.hydra_compat import ConfigLoader, ConfigLoaderImpl, create_config_search_path
 from kdbench.sweep.arithmetic import register_arithmetic
 
-Tree = dict[str, Any]
+RawConfig = dict[str, Any]
 
 
 def set_up_hydra() -> None:
@@ -37,15 +37,15 @@ def set_up_hydra() -> None:
     register_arithmetic()
 
 
-class Library:
+class ConfigComposer:
     def __init__(self, loader: ConfigLoaderImpl, config_name: str = "config") -> None:
         self.loader, self.config_name = loader, config_name
         self.options, self.read = cache(self._options), cache(self._read)  # Hydra takes 20 ms a file
-        self._composed: dict[tuple[str, ...], tuple[Tree, Tree]] = {}
+        self._composed: dict[tuple[str, ...], tuple[RawConfig, RawConfig]] = {}
         self._spare: dict[tuple[str, ...], DictConfig] = {}
 
     @classmethod
-    def open(cls, config_dir: str | None = None, config_name: str = "config") -> "Library":
+    def open(cls, config_dir: str | None = None, config_name: str = "config") -> "ConfigComposer":
         set_up_hydra()
         search_path = create_config_search_path(str(CONF))
         if config_dir is not None:
@@ -84,13 +84,13 @@ class Library:
                 f"Choose from {', '.join(options)}."
             )
 
-    def _read(self, path: str) -> Tree:
+    def _read(self, path: str) -> RawConfig:
         """One file's top-level entries, with those of the files that it includes and the groups it picks."""
         with explained(f"{path}.yaml"):
             loaded = self.loader.repository.load_config(path)
         if loaded is None:
             return {}
-        entries: Tree = {}
+        entries: RawConfig = {}
         for default in loaded.defaults_list or []:
             if isinstance(default, GroupDefault) and default.group:
                 entries[default.group.lstrip("/")] = default.value
@@ -106,7 +106,7 @@ class Library:
             raise UserError(f"{path}.yaml should hold names with their values, not a list or numbers.")
         if own and loaded.header.get("package") != "_global_":
             raise UserError(f"{path}.yaml sets top-level keys, so it must start with `# @package _global_`.")
-        return _merged(entries, cast(Tree, own))
+        return _merged(entries, cast(RawConfig, own))
 
     @cached_property
     def knobs(self) -> dict[str, set[str]]:
@@ -124,16 +124,16 @@ class Library:
                     f"hydra.job.env_copy names {error}, which is not set. Export it first."
                 ) from error
         # A single run's point has the groups of its launcher's config, so `tree` need not compose it again.
-        tree = cast(Tree, OmegaConf.to_container(config))
+        tree = cast(RawConfig, OmegaConf.to_container(config))
         self._composed[tuple(overrides)] = tree, {key: tree.pop(key, None) for key in ("hydra", "sweep")}
         return config
 
-    def tree(self, groups: Sequence[str]) -> tuple[Tree, dict[str, Any]]:
+    def tree(self, groups: Sequence[str]) -> tuple[RawConfig, dict[str, Any]]:
         """The unresolved config for a choice of groups, and every group's option. It takes 0.2 s, once."""
         choices = self.sections(groups)["hydra"]["runtime"]["choices"]
         return self._composed[tuple(groups)][0], choices
 
-    def sections(self, overrides: Sequence[str]) -> Tree:
+    def sections(self, overrides: Sequence[str]) -> RawConfig:
         """The unresolved `hydra` and `sweep` sections, which `tree` leaves out."""
         if tuple(overrides) not in self._composed:
             self._spare = {tuple(overrides): self.compose(overrides)}
@@ -149,7 +149,7 @@ def _is_from_environment(error: KeyError) -> bool:
     return frame.f_locals.get("self") is os.environ
 
 
-def _merged(earlier: Tree, later: Tree) -> Tree:
+def _merged(earlier: RawConfig, later: RawConfig) -> RawConfig:
     """As Hydra merges them, except that an axis is replaced whole."""
 
     def is_section(value: Any) -> bool:

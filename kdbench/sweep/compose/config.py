@@ -20,7 +20,7 @@ from kdbench.training.settings import (
     Phase,
     Slots,
     Speed,
-    Training,
+    TrainingConfig,
 )
 
 
@@ -36,7 +36,7 @@ def _as_text(name: Any) -> Any:
 Folder = Annotated[Name, AfterValidator(_absolute)]
 
 
-class TeacherConfig(Training):
+class TeacherConfig(TrainingConfig):
     checkpoint: Name | None
     revision: Name | None
     finetune: bool
@@ -109,7 +109,7 @@ class TermConfig(_WithOptions):
     target: Name | None = Field(None, alias="_target_")
 
 
-class Config(Training):
+class Config(TrainingConfig):
     task: TaskConfig | TableTask
     teacher: TeacherConfig
     student: StudentConfig

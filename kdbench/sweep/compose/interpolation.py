@@ -8,11 +8,11 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from kdbench.sweep.compose.composer import Tree
+from kdbench.sweep.compose.composer import RawConfig
 from kdbench.sweep.compose.knobs import references
 
 
-def resolved(tree: Tree) -> Tree:
+def resolved(tree: RawConfig) -> RawConfig:
     """Each interpolation goes through OmegaConf once for each set of values that it refers to."""
     try:
         return dict(_resolved(tree, tree, ()))
@@ -20,7 +20,7 @@ def resolved(tree: Tree) -> Tree:
         return dict(OmegaConf.to_container(OmegaConf.create(tree), resolve=True, throw_on_missing=True))  # type: ignore[arg-type]
 
 
-def _resolved(node: Any, tree: Tree, asking: tuple[str, ...]) -> Any:
+def _resolved(node: Any, tree: RawConfig, asking: tuple[str, ...]) -> Any:
     if isinstance(node, dict):
         return {key: _resolved(value, tree, asking) for key, value in node.items()}
     if isinstance(node, list | tuple):
@@ -29,7 +29,7 @@ def _resolved(node: Any, tree: Tree, asking: tuple[str, ...]) -> Any:
         return node
     if node in asking or "${." in node:
         raise LookupError(node)
-    known: Tree = {}
+    known: RawConfig = {}
     for key in references(node):
         *path, last = key.split(".")
         source, target = tree, known

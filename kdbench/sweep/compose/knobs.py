@@ -6,7 +6,7 @@ from typing import Any
 
 from kdbench.errors import UserError, did_you_mean
 from kdbench.sweep.compose.axes import Axis
-from kdbench.sweep.compose.composer import Library, Tree
+from kdbench.sweep.compose.composer import ConfigComposer, RawConfig
 from kdbench.sweep.compose.config import Config
 
 FRAMEWORK_KEYS = frozenset({*Config.model_fields, "sweep"})
@@ -21,12 +21,12 @@ def references(value: Any) -> Iterator[str]:
             yield from references(item)
 
 
-def knobs_in(tree: Tree, axes: Iterable[Axis]) -> set[str]:
+def knobs_in(tree: RawConfig, axes: Iterable[Axis]) -> set[str]:
     referred = references([tree, *(axis.values for axis in axes)])
     return {key.partition(".")[0] for key in referred} - FRAMEWORK_KEYS
 
 
-def applicable(axes: list[Axis], tree: Tree, knobs: set[str]) -> list[Axis]:
+def applicable(axes: list[Axis], tree: RawConfig, knobs: set[str]) -> list[Axis]:
     """A knob applies to the methods that have it, and a term's option to those that have the term."""
     terms = {*(tree.get("terms") or {}), *(_term_of(axis) for axis in axes if _adds_term(axis))}
     return [
@@ -36,35 +36,35 @@ def applicable(axes: list[Axis], tree: Tree, knobs: set[str]) -> list[Axis]:
     ]
 
 
-def refuse_unused(axis: Axis, methods: Iterable[str], knobs: set[str], library: Library) -> None:
+def refuse_unused(axis: Axis, methods: Iterable[str], knobs: set[str], composer: ConfigComposer) -> None:
     """For an axis that applied to none of the chosen methods."""
     chosen = f"no chosen method ({', '.join(methods)})"
     if term := _term_of(axis):
         is_known = any(
-            term in library.read(f"method/{name}").get("terms", ()) for name in library.options("method")
+            term in composer.read(f"method/{name}").get("terms", ()) for name in composer.options("method")
         )
         if axis.file is None or not is_known:
             raise UserError(f"{axis}: {chosen} has the term {term}. Add it with +terms.{term}.weight=1.")
     # A sweep file may hold the knobs of a method that the command line has replaced.
-    elif not (owners := owners_of(axis.root, library)):
-        raise UserError(f"{axis}: there is no key {axis.root}.{suggestion(axis.root, knobs, library)}")
+    elif not (owners := owners_of(axis.root, composer)):
+        raise UserError(f"{axis}: there is no key {axis.root}.{suggestion(axis.root, knobs, composer)}")
     elif axis.file is None:
         raise UserError(
             f"{axis}: {chosen} has the knob {axis.root}. Leave it out, or set method={' or '.join(owners)}."
         )
 
 
-def owners_of(knob: str, library: Library) -> list[str]:
-    return [method for method, keys in library.knobs.items() if knob in keys]
+def owners_of(knob: str, composer: ConfigComposer) -> list[str]:
+    return [method for method, keys in composer.knobs.items() if knob in keys]
 
 
-def suggestion(key: str, knobs: set[str], library: Library) -> str:
+def suggestion(key: str, knobs: set[str], composer: ConfigComposer) -> str:
     for section in ("train", "hardware"):
         if key in getattr(Config.model_fields[section].annotation, "model_fields", ()):
             return f" Did you mean {section}.{key}?"
     return (
         did_you_mean(key, {*knobs, *FRAMEWORK_KEYS, "preset"})
-        or did_you_mean(key, set().union(*library.knobs.values()))
+        or did_you_mean(key, set().union(*composer.knobs.values()))
         or " `--help` lists the keys."
     )
 

@@ -5,15 +5,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from kdbench.sweep.compose.axes import Axis, spell
-from kdbench.sweep.compose.composer import Tree
+from kdbench.sweep.compose.axes import Axis, format_value
+from kdbench.sweep.compose.composer import RawConfig
 
 Choice = tuple[Axis, Any]  # an axis at one of its values
 
 
 @dataclass(frozen=True)
 class Point:
-    tree: Tree  # unresolved; parts of it are shared with other points
+    tree: RawConfig  # unresolved; parts of it are shared with other points
     choices: tuple[Choice, ...]
     stands_alone: bool = True  # its choices alone would make its sweep file give just this point
 
@@ -27,5 +27,5 @@ class Point:
         return {axis.key: value for axis, value in self.choices if len(axis.values) > 1 or axis.key == "case"}
 
 
-def spelled(settings: dict[str, Any]) -> str:
-    return shlex.join(f"{key}={spell(value)}" for key, value in settings.items())
+def format_overrides(settings: dict[str, Any]) -> str:
+    return shlex.join(f"{key}={format_value(value)}" for key, value in settings.items())

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ValidationError
 from kdbench.errors import UserError, did_you_mean
 from kdbench.escaping import override
 from kdbench.sweep.compose import interpolation
-from kdbench.sweep.compose.axes import spell
-from kdbench.sweep.compose.composer import Tree, explained
+from kdbench.sweep.compose.axes import format_value
+from kdbench.sweep.compose.composer import RawConfig, explained
 from kdbench.sweep.compose.config import Config
 from kdbench.sweep.compose.knobs import references
 from kdbench.sweep.compose.names import TEXT_KEYS
@@ -29,7 +29,7 @@ _PLAIN_WORDS |= dict.fromkeys(["tuple", "list", "is"], "should be a list")
 _PLAIN_WORDS |= dict.fromkeys(["model", "dict"], "should hold keys of its own")
 
 
-def resolve(point: Point) -> tuple[Config, Tree]:
+def resolve(point: Point) -> tuple[Config, RawConfig]:
     """The typed config, and the plain one, which has the method's knobs too."""
     try:
         with explained(lambda: shlex.join(point.overrides())):
@@ -54,7 +54,7 @@ def resolve(point: Point) -> tuple[Config, Tree]:
     return validate(Config, framework, point), resolved
 
 
-def validate(schema: type[Model], values: Tree, point: Point, inside: Sequence[str] = ()) -> Model:
+def validate(schema: type[Model], values: RawConfig, point: Point, inside: Sequence[str] = ()) -> Model:
     """`inside` is where `values` lie in the config."""
     try:
         return schema.model_validate(values)
@@ -63,7 +63,7 @@ def validate(schema: type[Model], values: Tree, point: Point, inside: Sequence[s
 
 
 def _explain(
-    error: ValidationError, schema: type[BaseModel], values: Tree, point: Point, inside: list[str]
+    error: ValidationError, schema: type[BaseModel], values: RawConfig, point: Point, inside: list[str]
 ) -> str:
     # A misspelt key often leaves the right one missing too, so it goes first.
     problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
@@ -80,14 +80,14 @@ def _explain(
         missing = ".".join(filter(None, [key, str(first["loc"][-1])]))
         return f"{missing} is missing. Give it a value, with +{missing}=VALUE or in the file."
     # A union of types gives one problem for each of its members.
-    wishes = dict.fromkeys(
+    requests = dict.fromkeys(
         _wish(problem) for problem in problems if _locate(problem["loc"], values)[0] == path
     )
-    wish = ", or ".join(wishes).replace(", or should ", ", or ")
+    wish = ", or ".join(requests).replace(", or should ", ", or ")
     if isinstance(value, dict):
         return f"{key} {wish}."
     if knobs := _knobs_behind([*inside, *path], point):
-        return f"{shlex.join(knobs)}: {key} {wish}, but is then {spell(value)}."
+        return f"{shlex.join(knobs)}: {key} {wish}, but is then {format_value(value)}."
     return f"{override(key, value)}: it {wish}."
 
 
@@ -130,7 +130,7 @@ def _knobs_behind(path: Sequence[str], point: Point) -> list[str]:
     for key in keys:
         keys += [further for further in references(_at(point.tree, key.split("."))) if further not in keys]
     given = [axis.override(value) for axis, value in point.choices if axis.key in keys]
-    return given or [f"{key}={spell(_at(point.tree, key.split('.')))}" for key in keys]
+    return given or [f"{key}={format_value(_at(point.tree, key.split('.')))}" for key in keys]
 
 
 def _at(node: Any, path: Sequence[str]) -> Any:

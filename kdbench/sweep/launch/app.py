@@ -14,54 +14,57 @@ from kdbench.escaping import override
 from kdbench.hydra_compat import Callbacks
 from kdbench.launchers.jobs import run_job
 from kdbench.sweep.compose.axes import PARAMS, command_line_axes, group_overrides, is_for_hydra, is_param
-from kdbench.sweep.compose.composer import Library, explained
+from kdbench.sweep.compose.composer import ConfigComposer, explained
 from kdbench.sweep.compose.names import PATH_KEYS
-from kdbench.sweep.launch.sweeper import Outcome
+from kdbench.sweep.launch.sweeper import SweepResult
 from kdbench.sweep.search.stages import expand
 
 
 def run_sweep(
-    overrides: Sequence[str], library: Library, multirun: bool, launcher_of: Sequence[str] | None = None
-) -> Outcome | None:
+    overrides: Sequence[str],
+    composer: ConfigComposer,
+    multirun: bool,
+    launcher_of: Sequence[str] | None = None,
+) -> SweepResult | None:
     """`launcher_of` are another sweep's overrides, whose launcher this one is to use."""
-    master = library.master(master_overrides(overrides if launcher_of is None else launcher_of, library))
+    master = composer.master(master_overrides(overrides if launcher_of is None else launcher_of, composer))
     if master.hydra.runtime.choices["hydra/sweeper"] != "kdbench":
         raise UserError(
             "hydra/sweeper: kdbench plans its own sweeps, teachers first. Leave that override out."
         )
-    if not (multirun or asks_for_sweep(overrides, library)):
-        _require_one_point(overrides, library, has_params=bool(master.hydra.sweeper.get("params")))
+    if not (multirun or asks_for_sweep(overrides, composer)):
+        _require_one_point(overrides, composer, has_params=bool(master.hydra.sweeper.get("params")))
     if "params" in master.hydra.sweeper:  # else Hydra would resolve them against this config
         master.hydra.sweeper.params = None
 
     callbacks = Callbacks(master)
-    callbacks.on_multirun_start(config=master, config_name=library.config_name)
+    callbacks.on_multirun_start(config=master, config_name=composer.config_name)
     with explained("hydra"):
         sweeper: Any = Plugins.instance().instantiate_sweeper(
-            hydra_context=HydraContext(library.loader, callbacks), task_function=run_job, config=master
+            hydra_context=HydraContext(composer.loader, callbacks), task_function=run_job, config=master
         )
-        outcome = cast(Outcome | None, sweeper.sweep(list(overrides), library))
-    callbacks.on_multirun_end(config=master, config_name=library.config_name)
+        outcome = cast(SweepResult | None, sweeper.sweep(list(overrides), composer))
+    callbacks.on_multirun_end(config=master, config_name=composer.config_name)
     return outcome
 
 
-def master_overrides(overrides: Sequence[str], library: Library) -> list[str]:
+def master_overrides(overrides: Sequence[str], composer: ConfigComposer) -> list[str]:
     """For the config from which Hydra makes the launcher. The file of any group that is not swept counts."""
     for_hydra = (word for word in overrides if is_for_hydra(word) and not is_param(word))
-    return [*for_hydra, *group_overrides(command_line_axes(overrides, library))]
+    return [*for_hydra, *group_overrides(command_line_axes(overrides, composer))]
 
 
-def asks_for_sweep(overrides: Sequence[str], library: Library) -> bool:
+def asks_for_sweep(overrides: Sequence[str], composer: ConfigComposer) -> bool:
     """Without -m."""
-    if any(axis.key == "sweep" for axis in command_line_axes(overrides, library)):
+    if any(axis.key == "sweep" for axis in command_line_axes(overrides, composer)):
         return True
-    return bool(library.sections(master_overrides(overrides, library))["hydra"]["mode"] == RunMode.MULTIRUN)
+    return bool(composer.sections(master_overrides(overrides, composer))["hydra"]["mode"] == RunMode.MULTIRUN)
 
 
-def _require_one_point(overrides: Sequence[str], library: Library, has_params: bool) -> None:
-    axes = command_line_axes(overrides, library)
+def _require_one_point(overrides: Sequence[str], composer: ConfigComposer, has_params: bool) -> None:
+    axes = command_line_axes(overrides, composer)
     if has_params:
-        axes += [axis for axis, _ in expand(overrides, library)[0].choices if axis.file == PARAMS]
+        axes += [axis for axis, _ in expand(overrides, composer)[0].choices if axis.file == PARAMS]
     for axis in axes:
         if len(axis.values) > 1:
             whole = ", and no one file has that name" if axis.key in PATH_KEYS else ""

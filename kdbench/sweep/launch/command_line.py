@@ -9,7 +9,7 @@ from kdbench.console import log
 from kdbench.errors import UserError
 from kdbench.escaping import override
 from kdbench.sweep.compose.axes import grammar
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.compose.names import TEXT_KEYS, TITLE_KEYS, readings
 from kdbench.sweep.launch.app import asks_for_sweep
 from kdbench.sweep.launch.hydra_keys import check_hydra_keys
@@ -18,17 +18,17 @@ from kdbench.sweep.planning.plan import plan
 _MOST_TRIALS = 32
 
 
-def read_overrides(words: Sequence[str], library: Library, multirun: bool) -> list[str]:
+def read_overrides(words: Sequence[str], composer: ConfigComposer, multirun: bool) -> list[str]:
     """Where a name can be read in several ways, the first with which the command can be planned counts."""
 
     @cache
     def is_sweep() -> bool:
         others = [word for word in words if _key(word) not in TEXT_KEYS]
-        return multirun or asks_for_sweep(likeliest_overrides(others, multirun), library)
+        return multirun or asks_for_sweep(likeliest_overrides(others, multirun), composer)
 
     choices = [readings(word, is_sweep) for word in words]
     overrides = [own[0] for own in choices]
-    for warning in (*check_hydra_keys(overrides, library), *_renamed_titles(overrides)):
+    for warning in (*check_hydra_keys(overrides, composer), *_renamed_titles(overrides)):
         log.warning(warning)
     doubtful = [_key(own[0]) for own in choices if len(own) > 1]
     if not doubtful:
@@ -36,7 +36,7 @@ def read_overrides(words: Sequence[str], library: Library, multirun: bool) -> li
     refused_elsewhere = []
     for reading in islice(product(*choices), _MOST_TRIALS):
         try:
-            plan([*reading, "dry_run=true"], library)
+            plan([*reading, "dry_run=true"], composer)
         except UserError as error:
             refused_elsewhere += [] if any(key in str(error) for key in doubtful) else [reading]
         else:

@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from kdbench.errors import UserError
 from kdbench.sweep.compose.axes import PARAMS, Axis, command_line_axes, is_for_hydra
-from kdbench.sweep.compose.composer import Library, Tree, explained
+from kdbench.sweep.compose.composer import ConfigComposer, RawConfig, explained
 from kdbench.sweep.launch.app import master_overrides
 from kdbench.sweep.planning.unused_keys import no_effect
 
@@ -44,10 +44,10 @@ _UNDER_HARDWARE = {
 }
 
 
-def check_hydra_keys(overrides: Sequence[str], library: Library) -> list[str]:
+def check_hydra_keys(overrides: Sequence[str], composer: ConfigComposer) -> list[str]:
     """Gives warnings. Refuses another folder, since the runs would not be where the user looks for them."""
-    chosen, axes = master_overrides(overrides, library), command_line_axes(overrides, library)
-    sections = library.sections(chosen)
+    chosen, axes = master_overrides(overrides, composer), command_line_axes(overrides, composer)
+    sections = composer.sections(chosen)
     hydra = sections["hydra"]
     if hydra["runtime"]["choices"]["hydra/sweeper"] == "kdbench":
         for key in sorted(hydra["sweeper"].keys() - {"_target_", "params"}):
@@ -60,15 +60,15 @@ def check_hydra_keys(overrides: Sequence[str], library: Library) -> list[str]:
             raise UserError(f"hydra.launcher.{key}: only a cluster's launcher has keys. Add hardware=slurm.")
     idle: dict[str, str] = {}
     for key in (key for key, default in _FOLDERS.items() if _at(hydra, key) != default):
-        folder, store = _folders(key, library.compose(chosen), axes)
+        folder, store = _folders(key, composer.compose(chosen), axes)
         if folder not in (store, Path.cwd()):
             raise UserError(f"hydra.{key}: kdbench keeps all runs in one store. Name it with output_dir.")
         idle |= {} if folder == store else {f"hydra.{key}": _BY_ID}
     given = [
         word.lstrip("+~").partition("=")[0].replace("/", ".") for word in filter(is_for_hydra, overrides)
     ]
-    idle |= {f"hydra.{key}": why for key, why in _idle(hydra, given, library.tree(chosen)[0], axes)}
-    idle |= dict(_in_unread_files(sections, axes, library))
+    idle |= {f"hydra.{key}": why for key, why in _idle(hydra, given, composer.tree(chosen)[0], axes)}
+    idle |= dict(_in_unread_files(sections, axes, composer))
     return no_effect(idle)
 
 
@@ -85,7 +85,7 @@ def _folders(key: str, master: DictConfig, axes: list[Axis]) -> tuple[Path | Non
         return None, store
 
 
-def _idle(hydra: Tree, given: list[str], tree: Tree, axes: list[Axis]) -> Iterator[tuple[str, str]]:
+def _idle(hydra: RawConfig, given: list[str], tree: RawConfig, axes: list[Axis]) -> Iterator[tuple[str, str]]:
     def is_given(key: str) -> bool:
         return any(f"{own}.".startswith(f"hydra.{key}.") for own in given)
 
@@ -119,7 +119,7 @@ def _idle(hydra: Tree, given: list[str], tree: Tree, axes: list[Axis]) -> Iterat
                 yield f"launcher.{key}", f"hardware.{own} wins"
 
 
-def _hooks(hydra: Tree, *names: str) -> Iterator[str]:
+def _hooks(hydra: RawConfig, *names: str) -> Iterator[str]:
     """Those of the names that a callback defines."""
     for key, callback in hydra["callbacks"].items():
         with suppress(Exception):  # Hydra names the fault when it makes the callback
@@ -128,13 +128,15 @@ def _hooks(hydra: Tree, *names: str) -> Iterator[str]:
             yield from (f"callbacks.{key}.{name}" for name in own)
 
 
-def _in_unread_files(sections: Tree, axes: list[Axis], library: Library) -> Iterator[tuple[str, str]]:
+def _in_unread_files(
+    sections: RawConfig, axes: list[Axis], composer: ConfigComposer
+) -> Iterator[tuple[str, str]]:
     if sections["sweep"] and not any(axis.key == "sweep" and any(axis.values) for axis in axes):
         yield "a file's `sweep` section", "only the file that sweep=NAME names may have one"
     for axis in (axis for axis in axes if axis.is_group and len(axis.values) > 1):
         for option in filter(None, axis.values):
             with explained(f"{axis.key}/{option}.yaml"):
-                loaded = library.loader.repository.load_config(f"{axis.key}/{option}")
+                loaded = composer.loader.repository.load_config(f"{axis.key}/{option}")
             content = OmegaConf.to_container(loaded.config) if loaded else None
             if isinstance(content, dict) and isinstance(hydra := content.get("hydra"), dict):
                 read = {"sweeper", "mode"} if axis.key in ("sweep", "preset") else {"mode"}

@@ -7,7 +7,7 @@ from kdbench.console import log
 from kdbench.runs.completeness import incomplete_splits, marked
 from kdbench.runs.manifest import Pick
 from kdbench.runs.store import Store, dev_score
-from kdbench.sweep.compose.points import Choice, Point, spelled
+from kdbench.sweep.compose.points import Choice, Point, format_overrides
 from kdbench.sweep.planning.plan import Stage
 from kdbench.sweep.search.stages import Search
 
@@ -21,7 +21,7 @@ def make_picks(stage: Stage, store: Store, picks: dict[Search, tuple[Choice, ...
             continue
         record, choices = _pick(search, members, store)
         records.append(record)
-        which = f"{stage.outline.name}{f' for {spelled(search.group)}' if search.group else ''}"
+        which = f"{stage.outline.name}{f' for {format_overrides(search.group)}' if search.group else ''}"
         if choices is None:
             log.warning(f"no run of the stage {which} finished, so the stages after it are not run.")
             continue
@@ -29,7 +29,7 @@ def make_picks(stage: Stage, store: Store, picks: dict[Search, tuple[Choice, ...
         if record.tried > 1:
             result = store.run(record.runs[0]).result()
             score = marked(f"dev {record.score:.4f}", incomplete_splits(result) if result else ())
-            best = f"{spelled(record.settings or {})} ({score})"
+            best = f"{format_overrides(record.settings or {})} ({score})"
             log.info(f"The best of {record.finished} in {which}: {best}")
         if record.finished < record.tried:
             log.warning(

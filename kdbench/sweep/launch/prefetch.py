@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.sources import ModelSource, fetch
 from kdbench.runs.store import Store
 from kdbench.sweep.planning.plan import Plan
-from kdbench.tasks.tokenization import Encoder
-from kdbench.training.data.dataset import load_material
+from kdbench.tasks.tokenization import SplitTokenizer
+from kdbench.training.data.dataset import load_training_data
 from kdbench.training.spec import RunSpec
 
 
@@ -33,8 +33,8 @@ def tokenize(specs: Iterable[RunSpec]) -> list[str]:
             key = (source, spec.data_digest, spec.unlabeled and spec.unlabeled.digest, length, span)
             if key not in done:
                 # Augmenting needs no network but much arithmetic, so it is left to the nodes.
-                data = load_material(spec.model_copy(update={"augmentation": None}), torch.device("cpu"))
-                encoder = Encoder(read_blueprint(source, f"{role}.checkpoint").tokenizer, length, span)
+                data = load_training_data(spec.model_copy(update={"augmentation": None}), torch.device("cpu"))
+                encoder = SplitTokenizer(load_metadata(source, f"{role}.checkpoint").tokenizer, length, span)
                 for split in data.splits.values():
                     encoder.stored(split, source.version, Store(spec.context.output_dir).cache)
                 done[key] = f"{data.task.name} in up to {length} tokens of {source.checkpoint}"

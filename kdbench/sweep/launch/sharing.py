@@ -17,7 +17,7 @@ def preparations(students: Iterable[RunSpec], begun: Collection[str]) -> list[Ru
     groups: dict[str, list[RunSpec]] = defaultdict(list)
     summaries: dict[str, object] = {}
     for spec in students:
-        taught = []
+        teacher_terms = []
         if spec.teacher and spec.context.cache.enabled and not build_step(spec.step).trains_teacher:
             for term in spec.terms.values():
                 if (name := term.model_dump_json(include={"target", "options"})) not in summaries:
@@ -26,8 +26,8 @@ def preparations(students: Iterable[RunSpec], begun: Collection[str]) -> list[Ru
                         built.needs.layers,
                         summary_identity(built, term.options),
                     )
-                taught.append(summaries[name])
-        if any(taught) or spec.augmentation or spec.unlabeled:
+                teacher_terms.append(summaries[name])
+        if any(teacher_terms) or spec.augmentation or spec.unlabeled:
             rows = (
                 spec.data_digest,
                 spec.unlabeled and spec.unlabeled.digest,
@@ -45,10 +45,12 @@ def preparations(students: Iterable[RunSpec], begun: Collection[str]) -> list[Ru
                 spec.model.blocks,
             )
             groups[
-                digest_values(rows, teacher, form, sorted({repr(summary) for summary in taught if summary}))
+                digest_values(
+                    rows, teacher, form, sorted({repr(summary) for summary in teacher_terms if summary})
+                )
             ].append(spec)
     return [
-        first.within(prepare_only=True, label=f"{first.method} {first.data.task.name}")
+        first.with_context(prepare_only=True, label=f"{first.method} {first.data.task.name}")
         for first, *others in groups.values()
         if others and not any(spec.id in begun for spec in (first, *others))
     ]

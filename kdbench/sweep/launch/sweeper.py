@@ -16,7 +16,7 @@ from kdbench.runs.keeping import keep_the_best, withdraw
 from kdbench.runs.slurm_queue import keys_with_slurm
 from kdbench.runs.store import Store
 from kdbench.runs.tracking import TrackingConfig
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.compose.points import Choice
 from kdbench.sweep.launch.picks import make_picks
 from kdbench.sweep.launch.waves import Waves, waves_of
@@ -27,7 +27,7 @@ _MOST_LISTED = 10
 
 
 @dataclass
-class Outcome:
+class SweepResult:
     store: Store
     manifest: manifest.Manifest
     failures: dict[str, str] = field(default_factory=dict)  # the cause, by run id
@@ -40,11 +40,13 @@ def sweep(
     context: HydraContext,
     task_function: TaskFunction,
     master: DictConfig,
-    library: Library | None = None,
-) -> Outcome | None:
+    composer: ConfigComposer | None = None,
+) -> SweepResult | None:
     """`master` is the config from which Hydra makes the launcher. A dry run has no outcome."""
-    library = library or Library(cast(ConfigLoaderImpl, context.config_loader), master.hydra.job.config_name)
-    planned = plan(overrides, library)
+    composer = composer or ConfigComposer(
+        cast(ConfigLoaderImpl, context.config_loader), master.hydra.job.config_name
+    )
+    planned = plan(overrides, composer)
 
     # These import torch, which planning puts off until the config has passed.
     from kdbench.sweep.launch.preflight import check_launcher, prepare_launch
@@ -74,7 +76,7 @@ def sweep(
     for warning in progress.closing_warnings():
         log.warning(warning)
     wants_report = bool(planned.axes) if planned.report == "auto" else planned.report
-    return Outcome(planned.store, progress.record(), progress.failures, wants_report, planned.wandb)
+    return SweepResult(planned.store, progress.record(), progress.failures, wants_report, planned.wandb)
 
 
 @dataclass
@@ -120,7 +122,7 @@ class _Progress:
                 with suppress(OSError):
                     keep_the_best(store, run.result)
         contestants = (run.spec for run in stage.students if run.spec.context.keep == "best")
-        self.lost_bests += settle_best(store, (spec.within(group=waves.group) for spec in contestants))
+        self.lost_bests += settle_best(store, (spec.with_context(group=waves.group) for spec in contestants))
         if stage.outline.picks:
             self.records[stage.outline.name] = make_picks(stage, store, self.picks)
             self.record().save(store)

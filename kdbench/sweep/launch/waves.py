@@ -41,7 +41,7 @@ class Waves:
         jobs = [Job(self.folder / f"{self.launched + index}.json") for index in range(len(runs))]
         try:
             for job, run in zip(jobs, runs, strict=True):
-                job.path.write_text(run.within(group=self.group).model_dump_json(), encoding="utf-8")
+                job.path.write_text(run.with_context(group=self.group).model_dump_json(), encoding="utf-8")
         except OSError as error:
             raise UserError(f"output_dir: cannot write to {self.folder} ({error.strerror}).") from error
         overrides = [[*self.common, override_for([job])] for job in jobs]

@@ -8,8 +8,8 @@ from kdbench.console import counted
 from kdbench.errors import UserError, did_you_mean, first_line
 from kdbench.escaping import override
 from kdbench.models.families import takes_token_types
-from kdbench.models.metadata import Blueprint, Candidate
-from kdbench.schema import TaskKind
+from kdbench.models.metadata import ModelMetadata, PlannedModel
+from kdbench.schema import TaskKindName
 from kdbench.sweep.compose.config import Config, TermConfig
 from kdbench.sweep.compose.points import Point
 from kdbench.sweep.compose.validation import validate
@@ -19,11 +19,11 @@ from kdbench.terms.weighted import layers_of
 from kdbench.training.loop.metric_logger import STEP_VALUES
 from kdbench.training.steps import catalog as steps
 
-PlannedTerms = dict[tuple[str, str, TaskKind], tuple[TermSpec, Term]]  # by name, config and kind of task
+PlannedTerms = dict[tuple[str, str, TaskKindName], tuple[TermSpec, Term]]  # by name, config and kind of task
 
 
 def plan_terms(
-    config: Config, point: Point, kind: TaskKind, known: PlannedTerms | None = None
+    config: Config, point: Point, kind: TaskKindName, known: PlannedTerms | None = None
 ) -> tuple[dict[str, TermSpec], dict[str, Term]]:
     """`known` gathers the plan's terms, since the points of a grid share most of theirs."""
     specs, built, phases, known = {}, {}, config.method.phases, {} if known is None else known
@@ -52,7 +52,7 @@ def plan_terms(
     return specs, built
 
 
-def _plan_term(name: str, config: TermConfig, point: Point, kind: TaskKind) -> tuple[TermSpec, Term]:
+def _plan_term(name: str, config: TermConfig, point: Point, kind: TaskKindName) -> tuple[TermSpec, Term]:
     spec = _term_spec(name, config, point)
     with _about(f"terms.{name}"):
         term = spec.build()
@@ -84,27 +84,27 @@ def plan_step(config: Config, point: Point) -> ComponentSpec | None:
     return spec
 
 
-def check_length(blueprint: Blueprint, max_length: int, key: str) -> None:
-    if max_length > blueprint.max_length:
+def check_length(metadata: ModelMetadata, max_length: int, key: str) -> None:
+    if max_length > metadata.max_length:
         raise UserError(
-            f"{override(key, max_length)}: {blueprint.source.checkpoint} reads {blueprint.max_length} tokens "
+            f"{override(key, max_length)}: {metadata.source.checkpoint} reads {metadata.max_length} tokens "
             f"at most. Lower {key}."
         )
 
 
-def check_token_types(blueprint: Blueprint, texts: int, key: str) -> None:
+def check_token_types(metadata: ModelMetadata, texts: int, key: str) -> None:
     """`texts` is how many a row has."""
-    known = getattr(blueprint.config, "type_vocab_size", None)
-    if known and takes_token_types(blueprint.config):
-        highest = max(blueprint.tokenizer(*["a"] * texts).get("token_type_ids") or [0])
+    known = getattr(metadata.config, "type_vocab_size", None)
+    if known and takes_token_types(metadata.config):
+        highest = max(metadata.tokenizer(*["a"] * texts).get("token_type_ids") or [0])
         if highest >= known:
             raise UserError(
-                f"{key}: the tokenizer of {blueprint.source.checkpoint} gives {highest + 1} token types, but "
+                f"{key}: the tokenizer of {metadata.source.checkpoint} gives {highest + 1} token types, but "
                 f"the model has {known}. Save the model's own tokenizer with it."
             )
 
 
-def check_same_windows(student: Blueprint, teacher: Blueprint) -> None:
+def check_same_windows(student: ModelMetadata, teacher: ModelMetadata) -> None:
     if student.tokenization != teacher.tokenization:
         raise UserError(
             f"student.checkpoint: a teacher marks answers in its own tokens, but {teacher.source.checkpoint} "
@@ -114,7 +114,7 @@ def check_same_windows(student: Blueprint, teacher: Blueprint) -> None:
 
 
 def unsuited_terms(
-    terms: Mapping[str, Term], optional: Collection[str], student: Candidate, teacher: Candidate | None
+    terms: Mapping[str, Term], optional: Collection[str], student: PlannedModel, teacher: PlannedModel | None
 ) -> dict[str, str]:
     """The optional terms that cannot work on these models, each with a note. Any other is refused."""
     notes = {}
@@ -128,21 +128,21 @@ def unsuited_terms(
     return notes
 
 
-def _check_pairing(name: str, term: Term, student: Candidate, teacher: Candidate | None) -> None:
+def _check_pairing(name: str, term: Term, student: PlannedModel, teacher: PlannedModel | None) -> None:
     needs = term.needs
     teacher = teacher if needs.teacher else None
     _check_layers(name, needs, student, teacher)
     remedy = f"Choose another model, or {_switch_off(name)}."
     if needs.attention:
-        student.blueprint.require_family(f"terms.{name}", remedy)
+        student.metadata.require_family(f"terms.{name}", remedy)
     if teacher is None:
         return
     if needs.attention or needs.teacher_head:
-        teacher.blueprint.require_family(f"terms.{name}", remedy)
-    if needs.shared_tokenizer and student.blueprint.tokenization != teacher.blueprint.tokenization:
+        teacher.metadata.require_family(f"terms.{name}", remedy)
+    if needs.shared_tokenizer and student.metadata.tokenization != teacher.metadata.tokenization:
         raise UserError(
-            f"terms.{name} compares the models token by token, but {teacher.blueprint.source.checkpoint} and "
-            f"{student.blueprint.source.checkpoint} have different tokenizers. Choose a student with the "
+            f"terms.{name} compares the models token by token, but {teacher.metadata.source.checkpoint} and "
+            f"{student.metadata.source.checkpoint} have different tokenizers. Choose a student with the "
             "teacher's tokenizer, such as student=from_teacher, or a method such as kd."
         )
     if needs.equal_heads and student.shape.heads != teacher.shape.heads:
@@ -155,7 +155,7 @@ def _check_pairing(name: str, term: Term, student: Candidate, teacher: Candidate
         term.check(student.shape, teacher.shape)
 
 
-def _check_layers(name: str, needs: Needs, student: Candidate, teacher: Candidate | None) -> None:
+def _check_layers(name: str, needs: Needs, student: PlannedModel, teacher: PlannedModel | None) -> None:
     with _about(f"terms.{name}.layers"):
         layers = layers_of(needs, student.shape, teacher.shape if teacher else None)
     if needs.layers is not None and len(layers.student) < needs.min_layers:

@@ -15,13 +15,13 @@ from kdbench.console import counted, size_in_words
 from kdbench.errors import UserError
 from kdbench.launchers.slots import divide_machine
 from kdbench.models.loading import count_parameters
-from kdbench.models.metadata import Blueprint, read_blueprint
+from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.models.sources import ModelSource
 from kdbench.sweep.planning.plan import Plan
 from kdbench.tasks.data import TaskData
-from kdbench.tasks.tokenization import Encoder
+from kdbench.tasks.tokenization import SplitTokenizer
 from kdbench.training.backend.devices import AUTOCAST, choose_device, make_current
-from kdbench.training.backend.matmul import limit_kept_kernels, use_default_products, use_onednn_if_faster
+from kdbench.training.backend.matmul import limit_kept_kernels, reset_matmul_precision, use_onednn_if_faster
 from kdbench.training.settings import Hardware
 from kdbench.training.setup import why_live
 from kdbench.training.spec import RunSpec
@@ -97,9 +97,9 @@ def describe_costs(plan: Plan) -> Iterator[str]:
     )
     device, work = _device_here(context.hardware), list(_work(plan, specs))
     limit_kept_kernels(device, context.hardware)
-    use_onednn_if_faster(device, context.hardware, context.speed, _blueprint(specs[-1]).shape().width)
+    use_onednn_if_faster(device, context.hardware, context.speed, _metadata(specs[-1]).shape().width)
     rate = _matmul_rate(device, AUTOCAST[context.hardware.precision] or torch.float32)
-    use_default_products(device, context.hardware)
+    reset_matmul_precision(device, context.hardware)
     on_gpu = device.type != "cpu"
     efficiency, price = (_GPU_EFFICIENCY, _SECONDS_PER_OPERATOR) if on_gpu else (_CPU_EFFICIENCY, 0)
     times = [(run.flops / (rate * efficiency), run.operators * price) for run in work]
@@ -132,13 +132,13 @@ def _work(plan: Plan, specs: list[RunSpec]) -> Iterator[_Work]:
     cached = Counter[object]()
     for spec in specs:
         data, size = _rows(plan, spec), _trained(spec)
-        inputs, length = _inputs_per_row(_blueprint(spec), data, spec.training.max_length)
+        inputs, length = _inputs_per_row(_metadata(spec), data, spec.training.max_length)
         length = spec.training.max_length if spec.padding == "include" else length
         copies = spec.augmentation.copies * len(data.task.text_columns) if spec.augmentation else 0
         rows = ceil(
             inputs * (len(data.train) * (1 + copies) + (spec.unlabeled.rows if spec.unlabeled else 0))
         )
-        phases = [spec.training, *(phase.of(spec.training) for phase in spec.phases.values())]
+        phases = [spec.training, *(phase.applied_to(spec.training) for phase in spec.phases.values())]
         epochs = sum(phase.total_steps(rows) / phase.steps_per_epoch(rows) for phase in phases)
         scorings = ceil(epochs / (1 if spec.training.select == "best" else spec.context.log.score_every))
         flops = (
@@ -157,13 +157,13 @@ def _work(plan: Plan, specs: list[RunSpec]) -> Iterator[_Work]:
 
 
 @lru_cache(maxsize=256)
-def _inputs_per_row(blueprint: Blueprint, data: TaskData, max_length: int) -> tuple[float, float]:
+def _inputs_per_row(metadata: ModelMetadata, data: TaskData, max_length: int) -> tuple[float, float]:
     """Windows, or 1; and the tokens of each."""
     train = data.train
     texts = [
         train.table["texts"][row].as_py() for row in range(0, len(train), ceil(len(train) / _SAMPLED_ROWS))
     ]
-    lengths = Encoder(blueprint.tokenizer, max_length, data.task.span).in_memory(texts).lengths
+    lengths = SplitTokenizer(metadata.tokenizer, max_length, data.task.span).in_memory(texts).lengths
     return len(lengths) / len(texts), float(lengths.mean())
 
 
@@ -177,8 +177,8 @@ def _source(spec: RunSpec) -> ModelSource:
     return source
 
 
-def _blueprint(spec: RunSpec) -> Blueprint:
-    return read_blueprint(_source(spec), f"{spec.role}.checkpoint")
+def _metadata(spec: RunSpec) -> ModelMetadata:
+    return load_metadata(_source(spec), f"{spec.role}.checkpoint")
 
 
 def _trained(spec: RunSpec) -> _Size:
@@ -189,11 +189,11 @@ def _trained(spec: RunSpec) -> _Size:
 
 @lru_cache(maxsize=256)
 def _size(source: ModelSource, layers: int | None, spans: bool) -> _Size:
-    blueprint = read_blueprint(source, "student.checkpoint")
-    config = copy.deepcopy(blueprint.config)
+    metadata = load_metadata(source, "student.checkpoint")
+    config = copy.deepcopy(metadata.config)
     if layers:
         config.num_hidden_layers = layers
-    cut = replace(blueprint, config=config)
+    cut = replace(metadata, config=config)
     return _Size(
         count_parameters(cut, spans), count_parameters(cut, spans, embeddings=False), config.num_hidden_layers
     )

@@ -9,14 +9,14 @@ from kdbench.console import counted
 from kdbench.digests import digest_file, digest_values
 from kdbench.errors import UnavailableError, UserError
 from kdbench.models.masked_lm import require_masked_lm
-from kdbench.models.metadata import Blueprint, read_blueprint
+from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.models.sources import ModelSource, pin
 from kdbench.sweep.compose.config import Config
 from kdbench.tasks.augment.glove import WordVectors
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.data import TaskData, load_task, load_unlabeled
 from kdbench.tasks.split import Split, shared_rows
-from kdbench.tasks.table.config import Reading, TableTask
+from kdbench.tasks.table.config import ReadOptions, TableTask
 from kdbench.tasks.table.task import Remarks, table_task, unlabeled_file, unread_task
 from kdbench.training.spec import AugmentSpec, UnlabeledSpec
 
@@ -37,7 +37,7 @@ class PlannedData:
 
 
 @dataclass
-class Inputs:
+class InputResolver:
     cache_dir: Path
     dry_run: bool
     skipped: list[str] = field(default_factory=list)  # the checks that a dry run could not make
@@ -45,17 +45,19 @@ class Inputs:
     rows_by_digest: dict[str, TaskData] = field(default_factory=dict)
     _found: dict[Hashable, Any] = field(default_factory=dict)
 
-    def model(self, checkpoint: str, revision: str | None, key: str) -> tuple[ModelSource, Blueprint | None]:
-        blueprint = self._once(
+    def model(
+        self, checkpoint: str, revision: str | None, key: str
+    ) -> tuple[ModelSource, ModelMetadata | None]:
+        metadata = self._once(
             (checkpoint, revision),
-            lambda: read_blueprint(pin(checkpoint, revision, key), key),
+            lambda: load_metadata(pin(checkpoint, revision, key), key),
             f"the layers, tokenizer and head of {checkpoint}",
         )
-        if blueprint is None:
+        if metadata is None:
             return ModelSource(
                 checkpoint=checkpoint, folder=Path(), version=f"{checkpoint}@{revision}", on_hub=True
             ), None
-        return blueprint.source, blueprint
+        return metadata.source, metadata
 
     def data(self, config: Config) -> PlannedData:
         folder = Path(config.data_dir) if config.data_dir else None
@@ -73,7 +75,7 @@ class Inputs:
     def unlabeled(self, config: Config, data: PlannedData) -> UnlabeledSpec | None:
         if (name := config.task.unlabeled) is None:
             return None
-        reading = config.task.reading if isinstance(config.task, TableTask) else Reading()
+        reading = config.task.reading if isinstance(config.task, TableTask) else ReadOptions()
 
         def find() -> UnlabeledSpec | None:
             if data.rows is None:
@@ -95,9 +97,9 @@ class Inputs:
         if task.span:
             raise UserError(f"augment: new words would spoil the answers of {task.name}. Set augment=false.")
         options, key = config.augmentation, "augmentation.checkpoint"
-        source, blueprint = self.model(options.checkpoint, options.revision, key)
-        if blueprint:
-            require_masked_lm(blueprint, key)
+        source, metadata = self.model(options.checkpoint, options.revision, key)
+        if metadata:
+            require_masked_lm(metadata, key)
         if glove := Path(options.glove) if options.glove else None:
             self._once(glove, lambda: WordVectors(glove, _GLOVE_LINES_CHECKED), "")
         return AugmentSpec(

@@ -10,14 +10,14 @@ from kdbench.console import counted, log
 from kdbench.errors import UserError
 from kdbench.models.families import family_of
 from kdbench.models.loading import count_parameters, load_classifier
-from kdbench.models.metadata import Blueprint, read_blueprint
+from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.models.sources import ModelSource, has_weights
 from kdbench.models.tryout import Tryout, try_out
 from kdbench.sweep.planning.checks import check_token_types
 from kdbench.sweep.planning.plan import Plan
 from kdbench.sweep.planning.ready_teachers import check_ready_teacher
-from kdbench.tasks.tokenization import Encoder
-from kdbench.training.data.dataset import load_material
+from kdbench.tasks.tokenization import SplitTokenizer
+from kdbench.training.data.dataset import load_training_data
 from kdbench.training.spec import RunSpec
 
 _MOST_PARAMETERS = 10**9  # 4 GB in fp32, which a cluster's login node can still spare
@@ -35,13 +35,13 @@ def check_models(plan: Plan) -> None:
     for (source, role), specs in users.items():
         if source.folder == Path():
             continue  # planning has listed it among the skipped checks
-        blueprint = read_blueprint(source, f"{role}.checkpoint")
+        metadata = load_metadata(source, f"{role}.checkpoint")
         with_rows = [spec for spec in specs if spec.data_digest in plan.planner.maker.inputs.rows_by_digest]
-        _check_tokens(plan, blueprint, role, with_rows)
-        if count_parameters(blueprint, spans=False) > _MOST_PARAMETERS:
+        _check_tokens(plan, metadata, role, with_rows)
+        if count_parameters(metadata, spans=False) > _MOST_PARAMETERS:
             unchecked.setdefault("too large to load before launch", []).append(source.checkpoint)
         elif has_weights(source.folder):
-            _check_weights(blueprint, role, specs)
+            _check_weights(metadata, role, specs)
             if role == "teacher":
                 _check_ready(plan, with_rows)
         elif plan.dry_run:
@@ -50,70 +50,70 @@ def check_models(plan: Plan) -> None:
         log.info(f"Skipped check: the weights of {', '.join(dict.fromkeys(names))} ({cause})")
 
 
-def _check_tokens(plan: Plan, blueprint: Blueprint, role: str, specs: list[RunSpec]) -> None:
+def _check_tokens(plan: Plan, metadata: ModelMetadata, role: str, specs: list[RunSpec]) -> None:
     """A token that the model cannot read does harm only if a text has it."""
-    key, name = f"{role}.checkpoint", blueprint.source.checkpoint
-    misread = blueprint.misread_tokens
+    key, name = f"{role}.checkpoint", metadata.source.checkpoint
+    misread = metadata.misread_tokens
     cases = {(spec.data_digest, spec.unlabeled, spec.training.max_length): spec for spec in specs}
     for spec in cases.values():
         task = spec.data.task
-        check_token_types(blueprint, 2 if task.span else len(task.text_columns), key)
+        check_token_types(metadata, 2 if task.span else len(task.text_columns), key)
         if not misread:
             continue
-        data = load_material(spec.model_copy(update={"augmentation": None}), torch.device("cpu"))
-        encoder = Encoder(blueprint.tokenizer, spec.training.max_length, task.span)
+        data = load_training_data(spec.model_copy(update={"augmentation": None}), torch.device("cpu"))
+        encoder = SplitTokenizer(metadata.tokenizer, spec.training.max_length, task.span)
         for split in data.splits.values():
-            inputs = encoder.stored(split, blueprint.source.version, plan.store.cache)
+            inputs = encoder.stored(split, metadata.source.version, plan.store.cache)
             chunks = inputs.table["ids"].chunks
             used = {inputs.pad_id}.union(*(chunk.flatten().unique().to_pylist() for chunk in chunks))
             if found := sorted(used & misread.keys()):
-                token = blueprint.tokenizer.convert_ids_to_tokens(found[0])
+                token = metadata.tokenizer.convert_ids_to_tokens(found[0])
                 raise UserError(
                     f"{key}: the tokenizer of {name} does not fit the model. The task needs the token "
                     f"{token}, which {misread[found[0]]}."
                 )
     if misread and specs:
-        token = blueprint.tokenizer.convert_ids_to_tokens(min(misread))
+        token = metadata.tokenizer.convert_ids_to_tokens(min(misread))
         log.warning(
             f"{key}: the tokenizer of {name} has {counted(len(misread), 'token')} that the model cannot "
             f"read, such as {token}. The task's texts have none, but others may."
         )
 
 
-def _check_weights(blueprint: Blueprint, role: str, specs: list[RunSpec]) -> None:
-    key, name = f"{role}.checkpoint", blueprint.source.checkpoint
+def _check_weights(metadata: ModelMetadata, role: str, specs: list[RunSpec]) -> None:
+    key, name = f"{role}.checkpoint", metadata.source.checkpoint
     for spans in {spec.data.task.span is not None for spec in specs}:
-        tryout = _load_and_try(blueprint.source, spans, max(spec.training.max_length for spec in specs), key)
+        tryout = _load_and_try(metadata.source, spans, max(spec.training.max_length for spec in specs), key)
         if tryout and tryout.feels_pads:
             log.warning(
                 f"{key}: {name} reads the pads a little, so a text's logits depend slightly on the other "
                 "texts of its batch."
             )
         if tryout and not tryout.has_token_states:
-            _refuse_terms_on_layers(blueprint, role, specs)
+            _refuse_terms_on_layers(metadata, role, specs)
 
 
 @lru_cache(maxsize=64)
 def _load_and_try(source: ModelSource, spans: bool, max_length: int, key: str) -> Tryout | None:
     """None for a known family, of which it is enough that the weights load."""
-    blueprint = read_blueprint(source, key)
+    metadata = load_metadata(source, key)
     try:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)  # for a head that is new
-            model = load_classifier(blueprint, source.folder, ("a", "b"), spans=spans)
+            model = load_classifier(metadata, source.folder, ("a", "b"), spans=spans)
     except UserError as error:
         raise UserError(f"{key}: {error}") from error
-    return None if family_of(blueprint.config) else try_out(model, blueprint, max_length, key)
+    return None if family_of(metadata.config) else try_out(model, metadata, max_length, key)
 
 
-def _refuse_terms_on_layers(blueprint: Blueprint, role: str, specs: Iterable[RunSpec]) -> None:
+def _refuse_terms_on_layers(metadata: ModelMetadata, role: str, specs: Iterable[RunSpec]) -> None:
     terms = {(name, term.model_dump_json()): term for spec in specs for name, term in spec.terms.items()}
     for (name, _), term in terms.items():
         needs = term.build().needs
         if needs.layers is not None and (needs.teacher or role == "student"):
             raise UserError(
                 f"terms.{name} needs a vector for each token from each layer, which "
-                f"{blueprint.source.checkpoint}, a {blueprint.config.model_type} model, does not give. "
+                f"{metadata.source.checkpoint}, a {metadata.config.model_type} model, does not give. "
                 "Choose another model, or a method on logits such as method=kd."
             )
 

@@ -13,27 +13,27 @@ from kdbench.runs.identity import sweep_id
 from kdbench.runs.store import Store
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.startup import import_training
-from kdbench.sweep.compose.axes import command_line_axes, spell
-from kdbench.sweep.compose.composer import Library, Tree
+from kdbench.sweep.compose.axes import command_line_axes, format_value
+from kdbench.sweep.compose.composer import ConfigComposer, RawConfig
 from kdbench.sweep.compose.config import Config
-from kdbench.sweep.compose.points import Choice, Point, spelled
+from kdbench.sweep.compose.points import Choice, Point, format_overrides
 from kdbench.sweep.compose.validation import resolve
 from kdbench.sweep.planning.unused_keys import PlannedPoint, idle_keys, idle_notes
-from kdbench.sweep.search.grid import Expansion
-from kdbench.sweep.search.stages import Outline, Search, StageOutline
+from kdbench.sweep.search.grid import GridExpander
+from kdbench.sweep.search.stages import Search, StageSpec, SweepSpec
 from kdbench.training.settings import Cluster, Slots
 
 if TYPE_CHECKING:
     from kdbench.sweep.planning.reuse import PlannedRun
-    from kdbench.sweep.planning.specs import SpecMaker
+    from kdbench.sweep.planning.specs import RunSpecBuilder
     from kdbench.training.spec import RunSpec
 
-Resolved = tuple[Point, Config, Tree]
+Resolved = tuple[Point, Config, RawConfig]
 
 
 @dataclass(frozen=True)
 class Stage:
-    outline: StageOutline
+    outline: StageSpec
     teachers: "list[PlannedRun]"
     students: "list[PlannedRun]"
     members: dict[Search, list[tuple[Point, str]]]  # each point, with the run that it is judged by
@@ -47,7 +47,7 @@ class Stage:
     def placed(self, run: "PlannedRun") -> "RunSpec":
         """With what W&B groups it by."""
         is_trial = self.outline.picks and run.spec.role == self.outline.trains
-        return run.spec.within(stage=self.outline.name, is_trial=is_trial, settings=run.settings)
+        return run.spec.with_context(stage=self.outline.name, is_trial=is_trial, settings=run.settings)
 
     @property
     def awaits_picks(self) -> bool:
@@ -59,16 +59,16 @@ class Planner:
     """Plans a stage, also again once its parents' picks are known."""
 
     store: Store
-    library: Library
-    maker: "SpecMaker"
+    composer: ConfigComposer
+    maker: "RunSpecBuilder"
     launched: set[str] = field(default_factory=set)  # by earlier stages, so that `force` redoes a run once
 
     def stage(
-        self, outline: StageOutline, points: Mapping[Search, Sequence[Resolved]], is_provisional: bool = False
+        self, outline: StageSpec, points: Mapping[Search, Sequence[Resolved]], is_provisional: bool = False
     ) -> Stage:
-        from kdbench.sweep.planning.reuse import Roster
+        from kdbench.sweep.planning.reuse import PlannedRuns
 
-        roster = Roster(self.store, self.launched, is_provisional)
+        roster = PlannedRuns(self.store, self.launched, is_provisional)
         members: dict[Search, list[tuple[Point, str]]] = {search: [] for search in points}
         planned = []
         for search, own in points.items():
@@ -78,16 +78,16 @@ class Planner:
                 planned.append(PlannedPoint(point, config, student))
                 if outline.picks and not search.searched(point):
                     continue  # there is nothing to choose among
-                student = student.within(contest=f"{outline.name} {point.varied.get('case')}")
+                student = student.with_context(contest=f"{outline.name} {point.varied.get('case')}")
                 judged = teacher if outline.trains == "teacher" else student
                 roster.add(student if judged is student else None, teacher, point.varied, config)
                 members[search] += [(point, judged.id)] if judged else []
         return Stage(outline, roster.teachers(), roster.students(), members, roster.warnings(), planned)
 
-    def with_picks(self, outline: StageOutline, picks: Mapping[Search, Sequence[Choice]]) -> Stage:
+    def with_picks(self, outline: StageSpec, picks: Mapping[Search, Sequence[Choice]]) -> Stage:
         """Without the searches that lack a parent's pick."""
         ready = (search for search in outline.searches if all(parent in picks for parent in search.parents))
-        expansion = Expansion(self.library)
+        expansion = GridExpander(self.composer)
         return self.stage(outline, {search: _resolve(search.points(picks, expansion)) for search in ready})
 
 
@@ -134,9 +134,9 @@ class Plan:
         return [run for run in self.runs if run.is_pending]
 
 
-def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
-    library = library or Library.open()
-    outline = Outline.of(overrides, library)
+def plan(overrides: Sequence[str], composer: ConfigComposer | None = None) -> Plan:
+    composer = composer or ConfigComposer.open()
+    outline = SweepSpec.from_overrides(overrides, composer)
     resolved = {search: _resolve(points) for search, points in outline.first_points().items()}
     points = [point for own in resolved.values() for point, _, _ in own]
     configs = [config for own in resolved.values() for _, config, _ in own]
@@ -148,16 +148,16 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
 
     # Imported this late so that a slip in the config is refused before torch takes its seconds to load.
     import_training()
-    from kdbench.sweep.planning.inputs import Inputs
-    from kdbench.sweep.planning.specs import SpecMaker
+    from kdbench.sweep.planning.inputs import InputResolver
+    from kdbench.sweep.planning.specs import RunSpecBuilder
     from kdbench.sweep.planning.stored_models import check_stored_checkpoints
     from kdbench.sweep.planning.task_keys import check_task_keys
     from kdbench.terms.catalog import allow_imports_from
 
-    import_paths = (*library.user_folders, str(Path.cwd()))
+    import_paths = (*composer.user_folders, str(Path.cwd()))
     allow_imports_from(import_paths)
-    program, inputs = _program(library), Inputs(store.cache, dry_run)
-    planner = Planner(store, library, SpecMaker(inputs, program, import_paths))
+    program, inputs = _program(composer), InputResolver(store.cache, dry_run)
+    planner = Planner(store, composer, RunSpecBuilder(inputs, program, import_paths))
     stages = [
         planner.stage(
             stage, {search: resolved[search] for search in stage.searches}, is_provisional=index > 0
@@ -166,7 +166,7 @@ def plan(overrides: Sequence[str], library: Library | None = None) -> Plan:
     ]
     check_stored_checkpoints(run.spec for stage in stages for run in stage.runs if run.is_pending)
     planned = [point for stage in stages for point in stage.points]
-    given, runs = command_line_axes(overrides, library), [run for stage in stages for run in stage.runs]
+    given, runs = command_line_axes(overrides, composer), [run for stage in stages for run in stage.runs]
     idle = idle_keys(given, planned, runs)
     idle += check_task_keys(points, [run.spec for run in runs], not inputs.skipped)
     return Plan(
@@ -190,7 +190,7 @@ def _varying(points: list[Point]) -> dict[str, list[Any]]:
     axes: dict[str, list[Any]] = {}
     for axis in {id(axis): axis for point in points for axis, _ in point.choices}.values():
         if len(axis.values) > 1 or axis.key == "case":
-            known = {spell(value): value for value in (*axes.get(axis.key, ()), *axis.values)}
+            known = {format_value(value): value for value in (*axes.get(axis.key, ()), *axis.values)}
             axes[axis.key] = list(known.values())
     return axes
 
@@ -217,7 +217,7 @@ def _naming(point: Point) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        settings = [spelled({key: value}) for key, value in point.varied.items()]
+        settings = [format_overrides({key: value}) for key, value in point.varied.items()]
         if all(setting in str(error) for setting in settings):
             raise
         raise UserError(f"{error}\nThis is at the point {' '.join(settings)}.") from error
@@ -239,9 +239,9 @@ def _make_writable(root: Path) -> None:
         ) from error
 
 
-def _program(library: Library) -> tuple[str, ...]:
-    folders = [word for folder in library.user_folders for word in ("--config-dir", folder)]
-    name = [] if library.config_name == "config" else ["--config-name", library.config_name]
+def _program(composer: ConfigComposer) -> tuple[str, ...]:
+    folders = [word for folder in composer.user_folders for word in ("--config-dir", folder)]
+    name = [] if composer.config_name == "config" else ["--config-name", composer.config_name]
     return ("kdbench", "run", *folders, *name)
 
 

@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 
 from kdbench.escaping import override
 from kdbench.models.agreement import Array, beats_chance, check_agreement, is_clearly_right
-from kdbench.models.feature_model import Network
+from kdbench.models.feature_model import FeatureModel
 from kdbench.models.fresh_heads import head_biases, shows_training
 from kdbench.models.heads import (
     FINE_TUNE_IT,
@@ -22,12 +22,12 @@ from kdbench.models.heads import (
     untrained_head,
 )
 from kdbench.models.loading import count_parameters, load_classifier
-from kdbench.models.metadata import Blueprint, read_blueprint
+from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.sweep.planning.inputs import PlannedData
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.split import joined
-from kdbench.tasks.tokenization import Encoder
+from kdbench.tasks.tokenization import SplitTokenizer
 from kdbench.training.spec import TeacherSpec
 
 # This may run on a login node. A good teacher is let go after one round, and none gets more than these.
@@ -52,21 +52,21 @@ class _Sample:
 
 
 def plan_ready_teacher(
-    blueprint: Blueprint, data: PlannedData, given: tuple[str, ...] | None, notes: list[str]
+    metadata: ModelMetadata, data: PlannedData, given: tuple[str, ...] | None, notes: list[str]
 ) -> TeacherSpec:
     """`given` is `teacher.labels`. A reading that the user might not expect is added to `notes`."""
-    source, task = blueprint.source, data.spec.task
+    source, task = metadata.source, data.spec.task
     if task.span:
-        check_span_head(blueprint)
+        check_span_head(metadata)
         return TeacherSpec(source=source, outputs=(0, 1))
-    outputs, sigmoid = output_order(blueprint, task.labels, given), None
-    if task.labels and blueprint.config.num_labels == 1:
+    outputs, sigmoid = output_order(metadata, task.labels, given), None
+    if task.labels and metadata.config.num_labels == 1:
         low, high = (task.labels[outputs.index(side)] for side in (0, 1))
         notes.append(
             f"The one output of {source.checkpoint} is read as the log-odds of the class {high}. "
             f"Set {override('teacher.labels', [high, low])} for the other way round."
         )
-    elif task.labels is None and has_sigmoid(blueprint.config):
+    elif task.labels is None and has_sigmoid(metadata.config):
         sigmoid = (0.0, 1.0)
         if data.rows and ((scores := data.rows.train.labels).min() < 0 or scores.max() > 1):
             sigmoid = (float(scores.min()), float(scores.max()))
@@ -87,30 +87,30 @@ def check_ready_teacher(teacher: TeacherSpec, task: TaskConfig, data: TaskData, 
 
 def _check(teacher: TeacherSpec, task: TaskConfig, data: TaskData, max_length: int) -> Iterator[str]:
     source, spans = teacher.source, task.span is not None
-    blueprint = read_blueprint(source, "teacher.checkpoint")
+    metadata = load_metadata(source, "teacher.checkpoint")
     assert teacher.outputs is not None
     model = load_classifier(
-        blueprint, source.folder, task.labels, spans=spans, trained_outputs=teacher.outputs
+        metadata, source.folder, task.labels, spans=spans, trained_outputs=teacher.outputs
     )
     layer = output_layer(model)
     if teacher.sigmoid:
         append_sigmoid(model, *teacher.sigmoid)
     sample, is_trained = _Sample(), False
-    for _ in _read(Network(model).eval(), layer, blueprint, task, data, max_length, sample):
-        is_trained = is_trained or _shows_training(model, layer, blueprint, task, sample)
+    for _ in _read(FeatureModel(model).eval(), layer, metadata, task, data, max_length, sample):
+        is_trained = is_trained or _shows_training(model, layer, metadata, task, sample)
         if is_trained and (spans or is_clearly_right(*sample.scored)):
             break
     if not is_trained:
         yield _doubt_training(model, source.checkpoint, sample, spans)
     if not spans:
         check_agreement(source.checkpoint, *sample.scored, task.labels, teacher.outputs)
-        yield from list(_misfits(blueprint, task, *sample.scored)) or _idle(blueprint, task, *sample.scored)
+        yield from list(_misfits(metadata, task, *sample.scored)) or _idle(metadata, task, *sample.scored)
 
 
 def _read(
-    network: Network,
+    network: FeatureModel,
     layer: nn.Linear,
-    blueprint: Blueprint,
+    metadata: ModelMetadata,
     task: TaskConfig,
     data: TaskData,
     max_length: int,
@@ -119,8 +119,8 @@ def _read(
     """Adds a round of rows to the sample at each turn. A test split is never among them."""
     rows, spans = joined(data.scored["dev"], data.train), task.span is not None
     chosen = _choose(rows.labels, task.labels is not None)[: _QUESTIONS if spans else _MOST_ROWS]
-    encoder = Encoder(blueprint.tokenizer, max_length, task.span)
-    tokens_left = _MOST_FLOPS / (2 * count_parameters(blueprint, spans, embeddings=False))
+    encoder = SplitTokenizer(metadata.tokenizer, max_length, task.span)
+    tokens_left = _MOST_FLOPS / (2 * count_parameters(metadata, spans, embeddings=False))
     entering: list[Tensor] = []
     with layer.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
         for own in np.split(chosen, range(_ROWS_PER_ROUND, len(chosen), _ROWS_PER_ROUND)):
@@ -130,11 +130,11 @@ def _read(
             sample.labels += rows.labels[own].tolist()
             read = entering.pop()
             if read.ndim == 3:  # every token, of which a decoder's head keeps the last
-                last = torch.arange(len(read)), tokens.mask.sum(1) - 1
-                read = read[tokens.mask] if spans else read[last]
+                last = torch.arange(len(read)), tokens.attention_mask.sum(1) - 1
+                read = read[tokens.attention_mask] if spans else read[last]
             sample.read.append(read)
             yield
-            if (tokens_left := tokens_left - int(tokens.mask.sum())) <= 0:
+            if (tokens_left := tokens_left - int(tokens.attention_mask.sum())) <= 0:
                 return
 
 
@@ -149,10 +149,10 @@ def _choose(labels: Array, by_class: bool) -> Array:
 
 
 def _shows_training(
-    model: PreTrainedModel, layer: nn.Linear, blueprint: Blueprint, task: TaskConfig, sample: _Sample
+    model: PreTrainedModel, layer: nn.Linear, metadata: ModelMetadata, task: TaskConfig, sample: _Sample
 ) -> bool:
     weight, targets = layer.weight, torch.tensor(sample.labels).unsqueeze(1)
-    if task.labels and blueprint.config.num_labels == 1:
+    if task.labels and metadata.config.num_labels == 1:
         weight = weight[1:]  # its two rows are one and the same draw
     elif task.labels:
         targets = (targets == torch.arange(len(task.labels))).float()
@@ -170,7 +170,7 @@ def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, spans: b
     return f"teacher.checkpoint: the head of {name} may never have been trained: {evidence}."
 
 
-def _idle(blueprint: Blueprint, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
+def _idle(metadata: ModelMetadata, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
     """Of a teacher that knows nothing of the task, although no other order of its classes fits."""
     predicted = set(logits.argmax(1))
     if task.labels and len(predicted) == 1 and len(labels) >= _ROWS_PER_ROUND:
@@ -179,14 +179,14 @@ def _idle(blueprint: Blueprint, task: TaskConfig, logits: Array, labels: Array) 
         fault = f"is not clearly better than chance on {len(labels)} rows"
     else:
         return
-    name = blueprint.source.checkpoint
+    name = metadata.source.checkpoint
     yield f"teacher.checkpoint: {name} {fault}, so it has little to teach. {FINE_TUNE_IT}"
 
 
-def _misfits(blueprint: Blueprint, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
+def _misfits(metadata: ModelMetadata, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
     """Of one output that ranks the rows well, but not on the scale that it is read on."""
-    name = blueprint.source.checkpoint
-    if blueprint.config.num_labels != 1 or not beats_chance(logits[:, -1:], labels):
+    name = metadata.source.checkpoint
+    if metadata.config.num_labels != 1 or not beats_chance(logits[:, -1:], labels):
         return
     if task.labels and len(set(logits.argmax(1))) == 1:
         yield (

@@ -10,7 +10,7 @@ from kdbench.models.sources import weight_files
 from kdbench.runs.identity import changed_terms
 from kdbench.runs.store import Result, Store
 from kdbench.sweep.compose.config import Config
-from kdbench.sweep.compose.points import spelled
+from kdbench.sweep.compose.points import format_overrides
 from kdbench.sweep.planning.specs import label_of
 from kdbench.training.corrections import overweighted_a_batch
 from kdbench.training.spec import RunSpec
@@ -36,7 +36,7 @@ class PlannedRun:
     def redone(self) -> "PlannedRun":
         if self.result is None:
             return self
-        return replace(self, spec=self.spec.within(replaces=self.result["finished"]), state="redo")
+        return replace(self, spec=self.spec.with_context(replaces=self.result["finished"]), state="redo")
 
     @property
     def is_miscounted(self) -> bool:
@@ -49,7 +49,7 @@ class PlannedRun:
 
 
 @dataclass
-class Roster:
+class PlannedRuns:
     """Points that resolve to the same run share it."""
 
     store: Store
@@ -77,12 +77,14 @@ class Roster:
         else:  # a key on which its points differ has no effect on it
             run = self._students[student.id]
             shared = {key: value for key, value in run.settings.items() if settings.get(key, value) == value}
-            spec = run.spec.within(label=label_of(student.method, student.data.task.name, shared))
+            spec = run.spec.with_context(label=label_of(student.method, student.data.task.name, shared))
             self._students[student.id] = replace(run, spec=spec, settings=shared)
         if teacher is not None:
             if teacher.id not in self._teachers:
                 own = {key: value for key, value in settings.items() if key.startswith("teacher.")}
-                teacher = teacher.within(label=f"{teacher.context.label} {spelled(own)}".strip())
+                teacher = teacher.with_context(
+                    label=f"{teacher.context.label} {format_overrides(own)}".strip()
+                )
                 self._teachers[teacher.id] = self._look_up(teacher, own)
             if config.teacher.force and teacher.id not in self.launched:
                 self._forced_teachers.add(teacher.id)
@@ -124,8 +126,8 @@ class Roster:
                     f"{_some(miscounted)} came from a release in which train.accumulation gave a short batch "
                     f"the weight of a full one. The stored results are reused. To train again, add {remedy}."
                 )
-        taught = (run for run in reused if run.teacher_id not in self._damaged_teachers)
-        if orphans := [run for run in taught if _outlived(run, teachers.get(run.teacher_id or ""))]:
+        teacher_terms = (run for run in reused if run.teacher_id not in self._damaged_teachers)
+        if orphans := [run for run in teacher_terms if _outlived(run, teachers.get(run.teacher_id or ""))]:
             found.append(
                 f"{_some(orphans)} learnt from an earlier training of the teacher. "
                 "The stored results are reused. To train again, add force=true."

@@ -8,11 +8,11 @@ from typing import Any
 
 from kdbench.errors import UserError
 from kdbench.models.families import family_of
-from kdbench.models.metadata import Blueprint, Candidate
+from kdbench.models.metadata import ModelMetadata, PlannedModel
 from kdbench.runs.store import Store
-from kdbench.sweep.compose.composer import Tree
+from kdbench.sweep.compose.composer import RawConfig
 from kdbench.sweep.compose.config import Config
-from kdbench.sweep.compose.points import Point, spelled
+from kdbench.sweep.compose.points import Point, format_overrides
 from kdbench.sweep.planning.checks import (
     PlannedTerms,
     check_length,
@@ -22,13 +22,13 @@ from kdbench.sweep.planning.checks import (
     require_weights,
     unsuited_terms,
 )
-from kdbench.sweep.planning.inputs import Inputs, PlannedData
+from kdbench.sweep.planning.inputs import InputResolver, PlannedData
 from kdbench.sweep.planning.namesakes import Namesakes
 from kdbench.sweep.planning.ready_teachers import plan_ready_teacher
 from kdbench.terms.catalog import BUILT_IN, TermSpec
 from kdbench.training.head_units import check_offset
 from kdbench.training.score_scale import ScoreScale, rounding_warning, scale_of
-from kdbench.training.settings import Cluster, Hardware, Slots, Training
+from kdbench.training.settings import Cluster, Hardware, Slots, TrainingConfig
 from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
 from kdbench.training.steps.catalog import build_step
 
@@ -43,14 +43,14 @@ _NOT_REPEATED = (
 
 
 @dataclass(frozen=True)
-class SpecMaker:
-    inputs: Inputs
+class RunSpecBuilder:
+    inputs: InputResolver
     program: tuple[str, ...]  # a command up to its overrides
     import_paths: tuple[str, ...]
     _terms: PlannedTerms = field(default_factory=dict)
     _scales: dict[str, ScoreScale | None] = field(default_factory=dict)  # by the data's digest
 
-    def make(self, point: Point, config: Config, resolved: Tree) -> tuple[RunSpec, RunSpec | None]:
+    def make(self, point: Point, config: Config, resolved: RawConfig) -> tuple[RunSpec, RunSpec | None]:
         data = self.inputs.data(config)
         task, unlabeled = data.spec.task, self.inputs.unlabeled(config, data)
         terms, built = plan_terms(config, point, task.kind, self._terms)
@@ -58,22 +58,22 @@ class SpecMaker:
         step_spec = plan_step(config, point)
         step = build_step(step_spec)
         context = self._context(point, config, resolved)
-        teacher, teacher_run, teacher_blueprint = None, None, None
+        teacher, teacher_run, teacher_metadata = None, None, None
         is_taught = unlabeled or step.needs_teacher or any(need.teacher for need in needs.values())
         if is_taught or config.student_is_cut_from_teacher:
-            teacher, teacher_run, teacher_blueprint = self._teacher(config, context, data)
+            teacher, teacher_run, teacher_metadata = self._teacher(config, context, data)
         if teacher and teacher.sigmoid and step.trains_teacher:
             raise UserError(
                 f"method={config.method.name} trains the teacher too, which needs a head without a sigmoid. "
                 "Set teacher.finetune=true, or choose another method."
             )
-        model, blueprint = self._student(config, teacher_blueprint)
-        if blueprint and task.span:
-            blueprint.require_spans("student.checkpoint")
-            check_same_windows(blueprint, teacher_blueprint or blueprint)
-        if blueprint and (teacher_blueprint or not teacher):
-            ours = Candidate(blueprint, blueprint.shape(model.blocks))
-            theirs = Candidate(teacher_blueprint, teacher_blueprint.shape()) if teacher_blueprint else None
+        model, metadata = self._student(config, teacher_metadata)
+        if metadata and task.span:
+            metadata.require_spans("student.checkpoint")
+            check_same_windows(metadata, teacher_metadata or metadata)
+        if metadata and (teacher_metadata or not teacher):
+            ours = PlannedModel(metadata, metadata.shape(model.blocks))
+            theirs = PlannedModel(teacher_metadata, teacher_metadata.shape()) if teacher_metadata else None
             for name, note in unsuited_terms(built, config.method.optional, ours, theirs).items():
                 self.inputs.remarks.notes.append(note)
                 del terms[name], needs[name]
@@ -81,7 +81,7 @@ class SpecMaker:
             if theirs:
                 step.check(ours, theirs, needs, [name for name in terms if terms[name].weight])
             if theirs and step.starts_from_teacher:  # the chosen student says only which blocks
-                blocks = theirs.blueprint.choose_blocks(model.blocks or ours.shape.layers)
+                blocks = theirs.metadata.choose_blocks(model.blocks or ours.shape.layers)
                 model = ModelSpec(source=None, blocks=blocks, first_token=model.first_token)
         student_run = RunSpec(
             role="student",
@@ -89,13 +89,13 @@ class SpecMaker:
             terms=terms,
             step=step_spec,
             phases=config.method.phases,
-            training=config.part(Training),
+            training=config.part(TrainingConfig),
             padding=config.padding if any(need.layers for need in needs.values()) else "mask",
             data=data.spec,
             data_digest=data.digest,
             unlabeled=unlabeled,
             augmentation=self.inputs.augmentation(config, task),
-            score_scale=self._score_scale(data, blueprint, "student.checkpoint"),
+            score_scale=self._score_scale(data, metadata, "student.checkpoint"),
             model=model,
             teacher=teacher,
             context=context,
@@ -106,7 +106,7 @@ class SpecMaker:
     def _namesakes(self) -> Namesakes:
         return Namesakes(Store(self.inputs.cache_dir.parent))
 
-    def _score_scale(self, data: PlannedData, trained: Blueprint | None, key: str) -> ScoreScale | None:
+    def _score_scale(self, data: PlannedData, trained: ModelMetadata | None, key: str) -> ScoreScale | None:
         """The same for a teacher and its students, since it follows from the labelled training rows."""
         if data.rows is None or data.spec.task.kind != "regression":
             return None
@@ -119,43 +119,45 @@ class SpecMaker:
 
     def _teacher(
         self, config: Config, context: RunContext, data: PlannedData
-    ) -> tuple[TeacherSpec, RunSpec | None, Blueprint | None]:
+    ) -> tuple[TeacherSpec, RunSpec | None, ModelMetadata | None]:
         teacher = config.teacher
         if teacher.checkpoint is None:
             raise UserError("teacher.checkpoint is not set. Give the hub id or the folder of the teacher.")
-        source, blueprint = self.inputs.model(teacher.checkpoint, teacher.revision, "teacher.checkpoint")
-        if blueprint:
-            check_length(blueprint, config.max_length, "max_length")
+        source, metadata = self.inputs.model(teacher.checkpoint, teacher.revision, "teacher.checkpoint")
+        if metadata:
+            check_length(metadata, config.max_length, "max_length")
         task = data.spec.task
-        if blueprint and task.span:
-            blueprint.require_spans("teacher.checkpoint")
+        if metadata and task.span:
+            metadata.require_spans("teacher.checkpoint")
         if not teacher.finetune:
-            if blueprint is None or not data.has_known_labels:
-                return TeacherSpec(source=source), None, blueprint
-            ready = plan_ready_teacher(blueprint, data, teacher.labels, self.inputs.remarks.notes)
-            return ready, None, blueprint
-        if blueprint:
-            check_length(blueprint, teacher.max_length, "teacher.max_length")
+            if metadata is None or not data.has_known_labels:
+                return TeacherSpec(source=source), None, metadata
+            ready = plan_ready_teacher(metadata, data, teacher.labels, self.inputs.remarks.notes)
+            return ready, None, metadata
+        if metadata:
+            check_length(metadata, teacher.max_length, "teacher.max_length")
         own_config = {key: context.config[key] for key in _SHARED_WITH_TEACHER}
         label = f"{Path(teacher.checkpoint).name} on {config.task.name}"
         run = RunSpec(
             role="teacher",
             method="finetune",
             terms=_FINE_TUNING,
-            training=teacher.part(Training),
+            training=teacher.part(TrainingConfig),
             data=data.spec,
             data_digest=data.digest,
-            score_scale=self._score_scale(data, blueprint, "teacher.checkpoint"),
+            score_scale=self._score_scale(data, metadata, "teacher.checkpoint"),
             model=ModelSpec(source=source),
             context=context.model_copy(update={"config": own_config, "label": label}),
         )
-        return TeacherSpec(source=source, run=run.id), run, blueprint
+        return TeacherSpec(source=source, run=run.id), run, metadata
 
-    def _student(self, config: Config, teacher: Blueprint | None) -> tuple[ModelSpec, Blueprint | None]:
-        student, source, blueprint = config.student, None, teacher
+    def _student(
+        self, config: Config, teacher: ModelMetadata | None
+    ) -> tuple[ModelSpec, ModelMetadata | None]:
+        student, source, metadata = config.student, None, teacher
         if student.checkpoint and not config.student_is_cut_from_teacher:
-            source, blueprint = self.inputs.model(student.checkpoint, student.revision, "student.checkpoint")
-        if blueprint is None:  # a dry run without the model need only tell the choices apart
+            source, metadata = self.inputs.model(student.checkpoint, student.revision, "student.checkpoint")
+        if metadata is None:  # a dry run without the model need only tell the choices apart
             layers = student.layers
             blocks = (
                 tuple(range(1, layers + 1)) if isinstance(layers, int) else () if layers == "half" else layers
@@ -163,17 +165,17 @@ class SpecMaker:
             if blocks is not None and student.pick != "bottom" and not isinstance(layers, tuple):
                 blocks = (0, *blocks)
             return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), None
-        check_length(blueprint, config.max_length, "max_length")
-        blocks = blueprint.choose_blocks(student.layers, student.pick)
+        check_length(metadata, config.max_length, "max_length")
+        blocks = metadata.choose_blocks(student.layers, student.pick)
         if student.first_token == "mean":
-            blueprint.require_family("student.first_token=mean", "Set student.first_token=own.")
-            if (family := family_of(blueprint.config)) and not family.starts_alike:
+            metadata.require_family("student.first_token=mean", "Set student.first_token=own.")
+            if (family := family_of(metadata.config)) and not family.constant_first_token:
                 raise UserError(
-                    f"student.first_token=mean does not suit {blueprint.config.model_type}. Set it to own."
+                    f"student.first_token=mean does not suit {metadata.config.model_type}. Set it to own."
                 )
-        return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), blueprint
+        return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), metadata
 
-    def _context(self, point: Point, config: Config, resolved: Tree) -> RunContext:
+    def _context(self, point: Point, config: Config, resolved: RawConfig) -> RunContext:
         overrides = point.overrides(left_out=_NOT_REPEATED)
         return RunContext(
             output_dir=Path(config.output_dir),
@@ -195,6 +197,8 @@ class SpecMaker:
 
 def label_of(method: str, task: str, settings: dict[str, Any]) -> str:
     varied = (
-        spelled({key: value}) for key, value in settings.items() if key not in ("method", "task", "case")
+        format_overrides({key: value})
+        for key, value in settings.items()
+        if key not in ("method", "task", "case")
     )
     return " ".join([settings.get("case", method), task, *varied])

@@ -9,13 +9,13 @@ from kdbench.sweep.compose.config import Config
 from kdbench.sweep.compose.knobs import FRAMEWORK_KEYS, references
 from kdbench.sweep.compose.points import Point
 from kdbench.sweep.search.grid import sampled_axes
-from kdbench.training.settings import Training
+from kdbench.training.settings import TrainingConfig
 
 if TYPE_CHECKING:
     from kdbench.sweep.planning.reuse import PlannedRun
     from kdbench.training.spec import AugmentSpec, RunSpec, TeacherSpec
 
-_OF_TEACHERS = {f"teacher.{key}" for key in (*Training.model_fields, "force")}
+_OF_TEACHERS = {f"teacher.{key}" for key in (*TrainingConfig.model_fields, "force")}
 
 
 @dataclass(frozen=True)

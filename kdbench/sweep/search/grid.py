@@ -11,7 +11,7 @@ from typing import Any
 from kdbench.errors import UserError
 from kdbench.sweep.compose import knobs
 from kdbench.sweep.compose.axes import MAX_POINTS, Axis, too_many_points
-from kdbench.sweep.compose.composer import Library, Tree
+from kdbench.sweep.compose.composer import ConfigComposer, RawConfig
 from kdbench.sweep.compose.points import Choice, Point
 from kdbench.sweep.search.budget import spread
 from kdbench.sweep.search.sweep_file import Conditional
@@ -30,10 +30,10 @@ class Grid:
 
 
 @dataclass
-class Expansion:
+class GridExpander:
     """Keeps what `check` needs to know of all the grids together."""
 
-    library: Library
+    composer: ConfigComposer
     count: int = 0
     methods: dict[str, None] = field(default_factory=dict)
     knobs: set[str] = field(default_factory=set)
@@ -49,19 +49,19 @@ class Expansion:
             known = options | {axis.key: value for axis, value in grid.pinned if axis.key == "case"}
             yield from self._of_method(grid, tree, options["method"], chosen, plain_axes(grid.axes, known))
 
-    def compose(self, groups: Sequence[Choice]) -> tuple[Tree, dict[str, Any]]:
-        return self.library.tree([axis.override(name) for axis, name in groups if name is not None])
+    def compose(self, groups: Sequence[Choice]) -> tuple[RawConfig, dict[str, Any]]:
+        return self.composer.tree([axis.override(name) for axis, name in groups if name is not None])
 
     def check(self) -> None:
         for axis in filter(None, self.used.values()):
-            knobs.refuse_unused(axis, self.methods, self.knobs, self.library)
+            knobs.refuse_unused(axis, self.methods, self.knobs, self.composer)
         for (knob, *_), meanings in self.meanings.items():
             knobs.refuse_mixed_meanings(str(knob), meanings)
 
     def _of_method(
-        self, grid: Grid, tree: Tree, method: str, groups: tuple[Choice, ...], axes: list[Axis]
+        self, grid: Grid, tree: RawConfig, method: str, groups: tuple[Choice, ...], axes: list[Axis]
     ) -> Iterator[Point]:
-        self.library.read(f"method/{method}")  # refuses a file without its header
+        self.composer.read(f"method/{method}")  # refuses a file without its header
         case = [choice for choice in grid.pinned if choice[0].key == "case"]
         taken = {"case", *(single.key for axis in axes for single in axis.members or [axis])}
         pinned = [choice for choice in grid.pinned if not choice[0].is_group and choice[0].key not in taken]
@@ -111,7 +111,7 @@ class Expansion:
                 yield tuple(by_key[axis.key] for axis in axes)
 
     def _note(
-        self, grid: Grid, tree: Tree, method: str, own: set[str], axes: list[Axis], applied: list[Axis]
+        self, grid: Grid, tree: RawConfig, method: str, own: set[str], axes: list[Axis], applied: list[Axis]
     ) -> None:
         self.methods[method] = None
         self.knobs |= own
@@ -126,11 +126,11 @@ class Expansion:
             for giver in givers or ([""] if knob in grid.set_in_files else []):
                 self.meanings[knob, sweep, giver][method] = meaning
 
-    def _refuse_strays(self, tree: Tree, own: set[str], groups: tuple[Choice, ...]) -> None:
+    def _refuse_strays(self, tree: RawConfig, own: set[str], groups: tuple[Choice, ...]) -> None:
         for key in tree.keys() - own - knobs.FRAMEWORK_KEYS:
-            if not knobs.owners_of(key, self.library):
+            if not knobs.owners_of(key, self.composer):
                 files = shlex.join(axis.override(name) for axis, name in groups)
-                hint = knobs.suggestion(key, own, self.library)
+                hint = knobs.suggestion(key, own, self.composer)
                 raise UserError(f"{files}: a file sets {key}, but there is no such key.{hint}")
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from kdbench.sweep.compose import knobs
 from kdbench.sweep.compose.axes import MAX_POINTS, Axis, too_many_points
-from kdbench.sweep.compose.composer import Library, Tree
-from kdbench.sweep.search.grid import AnyAxis, Expansion, Grid, plain_axes, sampled_axes, with_value
+from kdbench.sweep.compose.composer import ConfigComposer, RawConfig
+from kdbench.sweep.search.grid import AnyAxis, Grid, GridExpander, plain_axes, sampled_axes, with_value
 from kdbench.sweep.search.sweep_file import Conditional
 
 Options = dict[str, Any]  # by group, and the case
@@ -25,13 +25,13 @@ class Extent:
     outer: Sequence[AnyAxis] = ()
 
 
-def require_within_limit(extents: Sequence[Extent], library: Library) -> None:
+def require_within_limit(extents: Sequence[Extent], composer: ConfigComposer) -> None:
     at_most = sum(_at_most(own.outer) * _at_most(grid.axes) for own in extents for grid in own.grids)
     if at_most <= MAX_POINTS:  # nearly every sweep, which so reads no further file
         return
     total = 0
     for extent in extents:
-        for count in _counts(extent, library):
+        for count in _counts(extent, composer):
             if (total := total + count) > MAX_POINTS:
                 raise too_many_points()
 
@@ -43,17 +43,17 @@ def _at_most(axes: Sequence[AnyAxis]) -> int:
     )
 
 
-def _counts(extent: Extent, library: Library) -> Iterator[int]:
+def _counts(extent: Extent, composer: ConfigComposer) -> Iterator[int]:
     """Composing a config takes 0.2 s, so one choice of the groups stands for all, with each method's file."""
     for grid in extent.grids:
         groups = {axis.key: axis for axis in _groups([*extent.outer, *grid.axes]) if axis.key != "method"}
         firsts = ((axis, axis.values[0]) for axis in groups.values())
-        composed, defaults = Expansion(library).compose((*grid.files, *firsts))
+        composed, defaults = GridExpander(composer).compose((*grid.files, *firsts))
         defaults = defaults | {axis.key: value for axis, value in grid.pinned}
         for options, repeats in _options(extent.outer, defaults):
             outer = plain_axes(extent.outer, options)
             for own, times in _options(grid.axes, options):
-                tree = _method_tree(own["method"], grid, library) | {"budget": composed.get("budget")}
+                tree = _method_tree(own["method"], grid, composer) | {"budget": composed.get("budget")}
                 yield repeats * times * _at_most(outer) * _points(grid, own, outer, tree)
 
 
@@ -69,15 +69,15 @@ def _options(axes: Sequence[AnyAxis], defaults: Options) -> Iterator[tuple[Optio
         yield defaults | dict(zip(deciding, names, strict=True)), repeats
 
 
-def _method_tree(method: str, grid: Grid, library: Library) -> Tree:
+def _method_tree(method: str, grid: Grid, composer: ConfigComposer) -> RawConfig:
     """Enough of the config to tell which knobs and terms there are."""
-    tree = library.read(f"method/{method}")
+    tree = composer.read(f"method/{method}")
     for axis, name in grid.files:
-        tree = with_value(tree, [], library.read(f"{axis.key}/{name}") if name else {})
+        tree = with_value(tree, [], composer.read(f"{axis.key}/{name}") if name else {})
     return {key: value for key, value in tree.items() if key != "sweep"}
 
 
-def _points(grid: Grid, options: Options, outer: list[Axis], tree: Tree) -> int:
+def _points(grid: Grid, options: Options, outer: list[Axis], tree: RawConfig) -> int:
     axes = plain_axes(grid.axes, options)
     singles = [single for axis in (*outer, *axes) for single in axis.members or [axis]]
     applied = {axis.key for axis in knobs.applicable(singles, tree, knobs.knobs_in(tree, singles))}

@@ -8,9 +8,9 @@ from typing import Any
 from kdbench.errors import UserError, did_you_mean
 from kdbench.escaping import override
 from kdbench.sweep.compose.axes import PARAMS, Axis, command_line_axes, group_overrides, param_axes
-from kdbench.sweep.compose.composer import Library, Tree
+from kdbench.sweep.compose.composer import ConfigComposer, RawConfig
 from kdbench.sweep.compose.points import Choice, Point
-from kdbench.sweep.search.grid import AnyAxis, Expansion, Grid, combinations, plain_axes, untied
+from kdbench.sweep.search.grid import AnyAxis, Grid, GridExpander, combinations, plain_axes, untied
 from kdbench.sweep.search.size import Extent, require_within_limit
 from kdbench.sweep.search.sweep_file import Conditional, Section, read_axes, read_options, read_section, tied
 
@@ -26,7 +26,7 @@ class Search:
     parents: "tuple[Search, ...]" = ()
     position: int = 0  # of its stage, in the file
 
-    def points(self, picks: "Mapping[Search, Sequence[Choice]]", expansion: Expansion) -> list[Point]:
+    def points(self, picks: "Mapping[Search, Sequence[Choice]]", expansion: GridExpander) -> list[Point]:
         pinned = {choice[0].key: choice for choice in (*untied(self.grid.pinned), *self.inherited(picks))}
         return list(expansion.points(replace(self.grid, pinned=list(pinned.values()))))
 
@@ -50,7 +50,7 @@ class Search:
 
 
 @dataclass
-class StageOutline:
+class StageSpec:
     name: str
     trains: str = "student"
     picks: bool = False
@@ -67,28 +67,28 @@ class _Case:
 
 
 @dataclass
-class Outline:
-    library: Library
-    stages: dict[str, StageOutline] = field(default_factory=dict)
+class SweepSpec:
+    composer: ConfigComposer
+    stages: dict[str, StageSpec] = field(default_factory=dict)
     max_loss: float | None = None
 
     @classmethod
-    def of(cls, overrides: Sequence[str], library: Library) -> "Outline":
-        axes, outline = command_line_axes(overrides, library), cls(library)
+    def from_overrides(cls, overrides: Sequence[str], composer: ConfigComposer) -> "SweepSpec":
+        axes, outline = command_line_axes(overrides, composer), cls(composer)
         for axis in axes:
             if len(axis.values) > 1 and (axis.key == "budget" or axis.key.startswith("sweep.")):
                 raise UserError(f"{axis.key} cannot be swept. Give it one value.")
         files = [axis for axis in axes if axis.key in ("sweep", "preset")]
         given = [axis for axis in axes if axis not in files]
         cases = [case for chosen in combinations(files) for case in outline._read_file(chosen, given)]
-        require_within_limit([case.extent for case in cases], library)
+        require_within_limit([case.extent for case in cases], composer)
         for case in cases:
             outline._add(case)
         return outline
 
     def first_points(self) -> dict[Search, list[Point]]:
         """Every search's points, with its parents' first ones standing in for their picks; all checked."""
-        expansion, points = Expansion(self.library), {}
+        expansion, points = GridExpander(self.composer), {}
         picks: dict[Search, Sequence[Choice]] = {}
         for search in (search for stage in self.stages.values() for search in stage.searches):
             points[search] = search.points(picks, expansion)
@@ -100,7 +100,7 @@ class Outline:
     def _read_file(self, files: tuple[Choice, ...], given: list[Axis]) -> Iterator[_Case]:
         names = {axis.key: name for axis, name in files}
         sweep, preset = (
-            self.library.read(f"{key}/{names[key]}") if names.get(key) else {} for key in ("sweep", "preset")
+            self.composer.read(f"{key}/{names[key]}") if names.get(key) else {} for key in ("sweep", "preset")
         )
         file = f"sweeps/{names['sweep']}.yaml" if names.get("sweep") else "the command line"
         options = read_options([axis for axis in given if axis.root == "sweep"])
@@ -114,7 +114,7 @@ class Outline:
         given = [axis for axis in given if axis.root not in ("sweep", "case")]
 
         def read(entries: dict[str, Any], place: str) -> list[AnyAxis]:
-            return _without(list(read_axes(entries, place, section, self.library)), _set_by(preset))
+            return _without(list(read_axes(entries, place, section, self.composer)), _set_by(preset))
 
         common = read(section.axes, file)
         stages = {name: read(stage.axes, f"{file}, stage {name}") for name, stage in section.stages.items()}
@@ -140,8 +140,8 @@ class Outline:
     def _file_params(self, files: tuple[Choice, ...], given: list[Axis], in_preset: set[str]) -> list[Axis]:
         """The axes that any chosen file sets in `hydra.sweeper.params`, unless they are replaced."""
         chosen = [replace(axis, values=(name,)) for axis, name in files]
-        hydra = self.library.sections(group_overrides([*chosen, *given]))["hydra"]
-        axes = param_axes(hydra["sweeper"].get("params"), self.library)
+        hydra = self.composer.sections(group_overrides([*chosen, *given]))["hydra"]
+        axes = param_axes(hydra["sweeper"].get("params"), self.composer)
         for axis in axes:
             if axis.root in ("sweep", "preset"):
                 raise UserError(f"{PARAMS}: a file cannot set {axis.key} there. Give it on the command line.")
@@ -151,7 +151,7 @@ class Outline:
     def _add(self, case: _Case) -> None:
         section, grids = case.section, case.extent.grids
         if not section.stages:
-            self.stages.setdefault("students", StageOutline("students")).searches.append(Search(grids[0], {}))
+            self.stages.setdefault("students", StageSpec("students")).searches.append(Search(grids[0], {}))
             return
         last = list(section.stages)[-1]
         for pinned in self._groups(grids[0], list(case.extent.outer)):
@@ -161,21 +161,25 @@ class Outline:
                 parents = tuple(searches[parent] for parent in section.parents(name))
                 searches[name] = Search(replace(grid, pinned=pinned), group, parents, position=len(searches))
                 picks = name != last or stage.trains == "teacher"
-                outline = StageOutline(case.prefix + name, stage.trains, picks)
+                outline = StageSpec(case.prefix + name, stage.trains, picks)
                 self.stages.setdefault(outline.name, outline).searches.append(searches[name])
 
     def _groups(self, grid: Grid, axes: list[AnyAxis]) -> Iterator[tuple[Choice, ...]]:
         """Each combination of the axes outside the stages."""
         for groups in combinations([axis for axis in axes if isinstance(axis, Axis) and axis.is_group]):
-            options = Expansion(self.library).compose((*grid.files, *groups))[1]
+            options = GridExpander(self.composer).compose((*grid.files, *groups))[1]
             known = options | {axis.key: value for axis, value in grid.pinned}
             for values in combinations(plain_axes(axes, known)):
                 yield *grid.pinned, *groups, *values
 
 
-def expand(overrides: Sequence[str], library: Library) -> list[Point]:
+def expand(overrides: Sequence[str], composer: ConfigComposer) -> list[Point]:
     """The points of all stages."""
-    return [point for points in Outline.of(overrides, library).first_points().values() for point in points]
+    return [
+        point
+        for points in SweepSpec.from_overrides(overrides, composer).first_points().values()
+        for point in points
+    ]
 
 
 def _staged(grid: Grid, stages: dict[str, list[AnyAxis]], given: list[Axis]) -> Extent:
@@ -240,8 +244,8 @@ def _chosen_cases(
     return chosen
 
 
-def _check_seeds(stages: list[StageOutline], points: Mapping[Search, list[Point]]) -> None:
-    def seeds(stage: StageOutline) -> set[str]:
+def _check_seeds(stages: list[StageSpec], points: Mapping[Search, list[Point]]) -> None:
+    def seeds(stage: StageSpec) -> set[str]:
         return {str(point.tree["seed"]) for search in stage.searches for point in points[search]}
 
     final = {
@@ -285,7 +289,7 @@ def _narrowed(axis: Axis, keys: list[str]) -> Axis:
     return tied(members) if len(members) > 1 else members[0]
 
 
-def _set_by(entries: Tree, inside: str = "") -> set[str]:
+def _set_by(entries: RawConfig, inside: str = "") -> set[str]:
     """The keys that a file sets, and the groups that it picks."""
     nested = {name: value for name, value in entries.items() if isinstance(value, dict)}
     own = {f"{inside}{name}" for name in entries.keys() - nested.keys()}

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from kdbench.errors import UserError, did_you_mean
 from kdbench.schema import Schema, Share
 from kdbench.sweep.compose.axes import Axis, file_axis
-from kdbench.sweep.compose.composer import Library
+from kdbench.sweep.compose.composer import ConfigComposer
 
 Entries = dict[str, Any]
 
@@ -93,28 +93,28 @@ def read_section(given: Any, file: str) -> Section:
 
 
 def read_axes(
-    entries: Entries, place: str, section: Section, library: Library
+    entries: Entries, place: str, section: Section, composer: ConfigComposer
 ) -> Iterator[Axis | Conditional]:
     """`place` names the file and its part, for messages."""
     for key, values in entries.items():
         if not isinstance(values, dict):
-            yield _axis(key, values, place, library)
+            yield _axis(key, values, place, composer)
             continue
         by, branches = values.get("by"), {str(name): own for name, own in values.items() if name != "by"}
-        if by not in ("task", "method", "teacher", "case") or not branches or library.is_group(key):
+        if by not in ("task", "method", "teacher", "case") or not branches or composer.is_group(key):
             raise UserError(
                 f"{place}: {key} takes a list, or if it is no group `by:` task, method, teacher or case."
             )
-        known = list(section.cases) if by == "case" else library.options(by)
+        known = list(section.cases) if by == "case" else composer.options(by)
         for name in branches.keys() - {*known, "default"}:
             raise UserError(f"{place}: {key} names {name}, which is no {by}.{did_you_mean(name, known)}")
-        axes = {name: _axis(key, own, f"{place}, {by} {name}", library) for name, own in branches.items()}
+        axes = {name: _axis(key, own, f"{place}, {by} {name}", composer) for name, own in branches.items()}
         yield Conditional(next(iter(axes.values())).key, by, axes)
 
 
-def _axis(key: str, values: Any, place: str, library: Library) -> Axis:
+def _axis(key: str, values: Any, place: str, composer: ConfigComposer) -> Axis:
     if "," not in key:
-        return file_axis(key, values, place, library)
+        return file_axis(key, values, place, composer)
     keys = [part.strip() for part in key.split(",")]
     if not isinstance(values, list) or not all(
         isinstance(row, list) and len(row) == len(keys) for row in values
@@ -123,7 +123,7 @@ def _axis(key: str, values: Any, place: str, library: Library) -> Axis:
             f"{place}: {key} ties {len(keys)} keys, so each of its values should list {len(keys)}."
         )
     members = [
-        file_axis(name, [row[index] for row in values], place, library) for index, name in enumerate(keys)
+        file_axis(name, [row[index] for row in values], place, composer) for index, name in enumerate(keys)
     ]
     if any(member.is_group for member in members):
         raise UserError(f"{place}: {key} ties a group. Use sweep.cases for that.")

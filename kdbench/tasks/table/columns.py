@@ -13,7 +13,7 @@ _MOST_LIKELY_CLASSES = 200
 
 
 @dataclass(frozen=True)
-class Wish:
+class ColumnHints:
     """What is known of the columns before the file is opened."""
 
     text: str | None = None
@@ -28,7 +28,7 @@ class Wish:
         return given or list(self.like.text if self.like else ())
 
 
-def choose_columns(sheet: Sheet, wish: Wish, location: Location) -> Columns:
+def choose_columns(sheet: Sheet, wish: ColumnHints, location: Location) -> Columns:
     by_name = {plain(name): name for name in sheet.header}
 
     def named(option: str, name: str | None) -> str | None:
@@ -73,7 +73,7 @@ def choose_columns(sheet: Sheet, wish: Wish, location: Location) -> Columns:
     return Columns(text=tuple(texts), label=label)
 
 
-def header_doubts(sheet: Sheet, wish: Wish) -> list[str]:
+def header_doubts(sheet: Sheet, wish: ColumnHints) -> list[str]:
     """Nothing tells a lone, unknown name from a first text."""
     if sheet.header_at and len(sheet.header) == 1 and not names.header_rank(sheet.header, wish.names):
         return [
@@ -83,7 +83,7 @@ def header_doubts(sheet: Sheet, wish: Wish) -> list[str]:
     return []
 
 
-def label_doubts(sheet: Sheet, wish: Wish, columns: Columns, location: Location) -> list[str]:
+def label_doubts(sheet: Sheet, wish: ColumnHints, columns: Columns, location: Location) -> list[str]:
     """A score was taken for its name alone, beside a column that looks like classes."""
     if wish.label or wish.like or plain(columns.label or "") not in names.SCORES:
         return []
@@ -111,7 +111,7 @@ def position(sheet: Sheet, name: str) -> int:
     return matches[0]
 
 
-def _take_texts(free: dict[str, str], wish: Wish, second: str | None) -> list[str]:
+def _take_texts(free: dict[str, str], wish: ColumnHints, second: str | None) -> list[str]:
     """Removes them from `free`. Gives none if they are not obvious."""
     known = [tuple(map(plain, wish.like.text))] if wish.like else []
     single = second is not None or (wish.like is not None and len(wish.like.text) == 1)

@@ -34,7 +34,7 @@ def _spelled(names: Any) -> Any:
     return [str(name).lower() if isinstance(name, bool) else name for name in names]
 
 
-class Reading(Schema):
+class ReadOptions(Schema):
     """How to open a table. What is None is worked out from the file."""
 
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
@@ -44,7 +44,7 @@ class Reading(Schema):
     config: Name | None = None  # of a hub data set
 
 
-class TableTask(Reading):
+class TableTask(ReadOptions):
     name: Name
     train: Name | None
     dev: Name | None = None
@@ -64,8 +64,8 @@ class TableTask(Reading):
     dev_share: DevShare = 0.1
 
     @property
-    def reading(self) -> Reading:
-        return self.part(Reading)
+    def reading(self) -> ReadOptions:
+        return self.part(ReadOptions)
 
 
 class Location(Schema):
@@ -74,7 +74,7 @@ class Location(Schema):
     key: str  # the config key or the argument that named it, for messages
     name: str  # an absolute path, or a hub id
     split: str | None = None  # None for a file
-    reading: Reading = Reading()
+    reading: ReadOptions = ReadOptions()
 
     def option(self, name: str) -> str:
         """How the user spells an option: as a key in a run, as a flag elsewhere."""

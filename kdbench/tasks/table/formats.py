@@ -9,7 +9,7 @@ from typing import Any
 from kdbench.digests import digest_file, digest_values
 from kdbench.errors import UserError
 from kdbench.escaping import override
-from kdbench.tasks.table.config import Location, Reading
+from kdbench.tasks.table.config import Location, ReadOptions
 from kdbench.tasks.table.delimited import open_delimited
 from kdbench.tasks.table.files import COMPRESSIONS, ending, lines, open_seekable, readable
 from kdbench.tasks.table.json_tables import open_json
@@ -22,7 +22,7 @@ _DEV_NAMES = ("dev", "valid", "val")  # a saved folder keeps the names that its 
 _ROWS_PER_BATCH = 4096
 
 
-def locate_table(text: str, key: str, reading: Reading) -> Location:
+def locate_table(text: str, key: str, reading: ReadOptions) -> Location:
     """`text` is a file, or `owner/name[:split]` on the hub, or a folder that `datasets` can load."""
     path = Path(text).expanduser()
     if path.is_file():
@@ -46,7 +46,7 @@ def locate_table(text: str, key: str, reading: Reading) -> Location:
 
 
 def reading_keys(location: Location) -> tuple[str, ...]:
-    """The keys of `Reading` that this table's format heeds."""
+    """The keys of `ReadOptions` that this table's format heeds."""
     if location.split is not None:
         return () if _is_saved(location) else ("config",)
     delimited = ("encoding", "delimiter", "quotes")

@@ -8,7 +8,7 @@ from kdbench.escaping import override
 from kdbench.tasks.table.config import FEW_CLASSES, TableTask
 from kdbench.tasks.table.labels import NO_LABEL_NUMBERS, class_key, class_name, is_score
 from kdbench.tasks.table.multilabel import find_combinations, find_id_pairs
-from kdbench.tasks.table.rows import ClassIds, Survey
+from kdbench.tasks.table.rows import ClassIds, TableScan
 from kdbench.tasks.table.similar import similar_classes
 
 _NO_LABEL_WORDS = {"-", "--", "?", "??", "???", "[]", "nan", "n/a", "#n/a", "<na>", "unlabeled", "unlabelled"}
@@ -19,7 +19,7 @@ _MOST_NAMED = 12
 _ROWS_PER_CLASS = 10  # with that many, a class of one row stands out
 
 
-def check_single_labels(keys: TableTask, train: Survey, has_classes: bool) -> list[str]:
+def check_single_labels(keys: TableTask, train: TableScan, has_classes: bool) -> list[str]:
     """Refuses cells with several labels. Where that is only likely, it gives a warning."""
     tally = train.tally
     if keys.combinations or train.declared_classes or keys.kind == "regression":
@@ -49,7 +49,7 @@ def check_single_labels(keys: TableTask, train: Survey, has_classes: bool) -> li
     return [f"{evidence(found.cells)} may hold several labels, but is read as one class. {remedy}"]
 
 
-def class_doubts(train: Survey, classes: Sequence[str]) -> Iterator[str]:
+def class_doubts(train: TableScan, classes: Sequence[str]) -> Iterator[str]:
     """For classes that were taken from the rows, and not listed."""
     ids, tally = ClassIds(tuple(classes)), train.tally
     counts, first_seen = dict.fromkeys(classes, 0), dict[str, int]()
@@ -88,7 +88,7 @@ def class_doubts(train: Survey, classes: Sequence[str]) -> Iterator[str]:
         )
 
 
-def kind_doubts(train: Survey, classes: Sequence[str]) -> Iterator[str]:
+def kind_doubts(train: TableScan, classes: Sequence[str]) -> Iterator[str]:
     """For whole numbers that are taken for classes by default. Ids leave few gaps; prices leave many."""
     numbers = [int(name) for name in classes if name.removeprefix("-").isdecimal()]
     if len(numbers) > FEW_CLASSES and max(numbers) - min(numbers) > 2 * len(numbers):
@@ -99,7 +99,7 @@ def kind_doubts(train: Survey, classes: Sequence[str]) -> Iterator[str]:
         )
 
 
-def score_doubts(found: Survey) -> Iterator[str]:
+def score_doubts(found: TableScan) -> Iterator[str]:
     tally = found.tally
     for cell, (count, number) in tally.placeholders.items():
         if not tally.has_other_negatives or (cell != "-1" and tally.largest_other < -int(cell) / 2):

@@ -13,7 +13,7 @@ from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.files import write_text
 from kdbench.tasks.readers.rows import Row, RowSource
-from kdbench.tasks.table.columns import Wish, choose_columns, header_doubts, label_doubts, position
+from kdbench.tasks.table.columns import ColumnHints, choose_columns, header_doubts, label_doubts, position
 from kdbench.tasks.table.config import FEW_CLASSES, MAX_CLASSES, Columns, Location, TableFile
 from kdbench.tasks.table.formats import content_key, open_sheet
 from kdbench.tasks.table.labels import LabelTally, class_key, class_name, is_score, parse_score
@@ -25,7 +25,7 @@ _FORMAT = 4  # of the cached surveys and rows: raise it when reading changes
 _EXAMPLES_NAMED = 5
 
 
-class Survey(BaseModel):
+class TableScan(BaseModel):
     name: str
     unit: str
     header_at: int
@@ -60,13 +60,13 @@ class Survey(BaseModel):
             yield f"{self.name}: left out {counted(count, 'row')} with {fault} ({self.unit} {where})."
 
 
-def survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
+def survey(location: Location, wish: ColumnHints, cache_dir: Path) -> TableScan:
     asked = asdict(wish) | {"like": wish.like and wish.like.model_dump()}
     path = (
         cache_dir / "surveys" / f"{digest_values(_FORMAT, content_key(location, cache_dir), asked)[:32]}.json"
     )
     with suppress(OSError, ValueError):
-        return Survey.model_validate_json(path.read_bytes())
+        return TableScan.model_validate_json(path.read_bytes())
     found = _survey(location, wish, cache_dir)
     write_text(path, found.model_dump_json())
     return found
@@ -101,11 +101,11 @@ class ClassIds:
         return self._exact[cell] if cell in self._exact else self._similar.get(class_key(cell))
 
 
-def _survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
+def _survey(location: Location, wish: ColumnHints, cache_dir: Path) -> TableScan:
     sheet = open_sheet(location, wish.names, cache_dir)
     columns = choose_columns(sheet, wish, location)
     declared = sheet.classes.get(columns.label or "")
-    found = Survey(
+    found = TableScan(
         name=sheet.name,
         unit=sheet.unit,
         header_at=sheet.header_at,
@@ -149,7 +149,7 @@ def _survey(location: Location, wish: Wish, cache_dir: Path) -> Survey:
     return found
 
 
-def _settle_totals(found: Survey, totals: Totals) -> None:
+def _settle_totals(found: TableScan, totals: Totals) -> None:
     found.totals = totals.numbers(found.tally)
     if totals.last_stands_out and (found.tally.has_fractions or found.tally.different > FEW_CLASSES):
         found.doubts.append(
@@ -169,7 +169,7 @@ def _settle_totals(found: Survey, totals: Totals) -> None:
             )
 
 
-def too_many_classes(found: Survey) -> UserError:
+def too_many_classes(found: TableScan) -> UserError:
     return UserError(
         f"{found.name}: the column {found.columns.label!r} has more classes than the limit of "
         f"{MAX_CLASSES:,}. Name the right column with task.label, keep one label a row, "

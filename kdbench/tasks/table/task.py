@@ -7,12 +7,12 @@ from pydantic import ValidationError
 
 from kdbench.errors import UserError
 from kdbench.tasks.config import TaskConfig
-from kdbench.tasks.table.columns import Wish
-from kdbench.tasks.table.config import FEW_CLASSES, MAX_CLASSES, Columns, Reading, TableFile, TableTask
+from kdbench.tasks.table.columns import ColumnHints
+from kdbench.tasks.table.config import FEW_CLASSES, MAX_CLASSES, Columns, ReadOptions, TableFile, TableTask
 from kdbench.tasks.table.formats import locate_table
 from kdbench.tasks.table.label_checks import check_single_labels, class_doubts, kind_doubts, score_doubts
 from kdbench.tasks.table.labels import NO_LABEL_NUMBERS, class_name
-from kdbench.tasks.table.rows import ClassIds, Survey, survey, too_many_classes
+from kdbench.tasks.table.rows import ClassIds, TableScan, survey, too_many_classes
 
 _ROWS_PER_CLASS = 5  # many whole numbers with fewer rows each may well be scores
 _CLASSES_NAMED = 12
@@ -23,7 +23,7 @@ class Remarks:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def on(self, key: str, found: Survey) -> None:
+    def on(self, key: str, found: TableScan) -> None:
         columns = found.columns
         parts = [
             f"text {' + '.join(map(repr, columns.text))}",
@@ -43,10 +43,12 @@ def table_task(keys: TableTask, cache_dir: Path, remarks: Remarks) -> TaskConfig
         for split, name in (("train", keys.train), ("dev", keys.dev), ("test", keys.test))
         if name
     }
-    surveys: dict[str, Survey] = {}
+    surveys: dict[str, TableScan] = {}
     for split, location in locations.items():
         like = surveys["train"].columns if surveys else None
-        surveys[split] = survey(location, Wish(keys.text, keys.text_pair, keys.label, like=like), cache_dir)
+        surveys[split] = survey(
+            location, ColumnHints(keys.text, keys.text_pair, keys.label, like=like), cache_dir
+        )
         remarks.on(location.key, surveys[split])
 
     train = surveys["train"]
@@ -94,15 +96,15 @@ def unread_task(keys: TableTask) -> TaskConfig:
 
 
 def unlabeled_file(
-    name: str, task: TaskConfig, reading: Reading, cache_dir: Path, remarks: Remarks
+    name: str, task: TaskConfig, reading: ReadOptions, cache_dir: Path, remarks: Remarks
 ) -> TableFile:
     location = locate_table(name, "task.unlabeled", reading)
-    found = survey(location, Wish(labelled=False, like=Columns(text=task.text_columns)), cache_dir)
+    found = survey(location, ColumnHints(labelled=False, like=Columns(text=task.text_columns)), cache_dir)
     remarks.on(location.key, found)
     return TableFile(location=location, columns=found.columns)
 
 
-def _has_classes(keys: TableTask, train: Survey) -> bool:
+def _has_classes(keys: TableTask, train: TableScan) -> bool:
     tally = train.tally
     if keys.labels and keys.kind == "regression":
         raise UserError("task.labels names classes, but task.kind=regression. Leave one of them out.")
@@ -119,7 +121,7 @@ def _has_classes(keys: TableTask, train: Survey) -> bool:
     return True
 
 
-def _classes(keys: TableTask, surveys: dict[str, Survey], remarks: Remarks) -> tuple[str, ...]:
+def _classes(keys: TableTask, surveys: dict[str, TableScan], remarks: Remarks) -> tuple[str, ...]:
     train = surveys["train"]
     if train.tally.different > MAX_CLASSES:
         raise too_many_classes(train)

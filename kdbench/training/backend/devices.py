@@ -13,7 +13,7 @@ from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.training.backend.commit import source_commit
-from kdbench.training.backend.matmul import limit_kept_kernels, use_default_products, uses_onednn
+from kdbench.training.backend.matmul import limit_kept_kernels, reset_matmul_precision, uses_onednn
 from kdbench.training.settings import Hardware, Precision
 
 AUTOCAST = {"fp32": None, "tf32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -54,7 +54,7 @@ def use_hardware(hardware: Hardware) -> torch.device:
     torch.set_num_threads(hardware.threads or _DEFAULT_THREADS)
     _reuse_freed_memory()
     limit_kept_kernels(device, hardware)
-    use_default_products(device, hardware)
+    reset_matmul_precision(device, hardware)
     return device
 
 

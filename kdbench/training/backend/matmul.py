@@ -18,13 +18,13 @@ _NARROWEST = 384  # oneDNN builds a kernel for each new shape, which small produ
 _KEPT_KERNELS = "32"  # each new shape costs 0.6 MB, and by default 1,024 are kept
 
 
-def use_default_products(device: torch.device, hardware: Hardware) -> None:
+def reset_matmul_precision(device: torch.device, hardware: Hardware) -> None:
     is_tf32 = (hardware.precision, device.type) == ("tf32", "cuda")
     torch.set_float32_matmul_precision(_TF32 if is_tf32 else _FP32)
 
 
 def use_onednn_if_faster(device: torch.device, hardware: Hardware, speed: Speed, width: int) -> None:
-    """For models of that width, until `use_default_products`."""
+    """For models of that width, until `reset_matmul_precision`."""
     if speed.onednn and width >= _NARROWEST and _is_fp32_on_cpu(device, hardware) and onednn_pays():
         torch.set_float32_matmul_precision(_ONEDNN)
 

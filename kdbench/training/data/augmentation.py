@@ -13,7 +13,7 @@ from kdbench.console import progress_bar
 from kdbench.digests import digest_file, digest_values
 from kdbench.errors import UserError
 from kdbench.models.masked_lm import MaskedLM
-from kdbench.models.metadata import read_blueprint
+from kdbench.models.metadata import load_metadata
 from kdbench.models.sources import fetch
 from kdbench.runs.claims import Claim
 from kdbench.tasks.arrow import cached_table
@@ -64,7 +64,7 @@ class _Maker:
     @cached_property
     def _model(self) -> MaskedLM:
         source, key = self._recipe.source, "augmentation.checkpoint"
-        return MaskedLM(read_blueprint(source, key), fetch(source, key), self._device)
+        return MaskedLM(load_metadata(source, key), fetch(source, key), self._device)
 
     @cached_property
     def _vectors(self) -> WordVectors | None:

@@ -13,11 +13,11 @@ from kdbench.training.spec import RunSpec
 
 
 @dataclass(frozen=True, eq=False)
-class Material(TaskData):
-    origins: dict[str, int]  # how many of the training rows are `train`, `augmented` and `unlabeled`
+class TrainingData(TaskData):
+    row_counts: dict[str, int]  # how many of the training rows are `train`, `augmented` and `unlabeled`
 
 
-def load_material(spec: RunSpec, device: torch.device) -> Material:
+def load_training_data(spec: RunSpec, device: torch.device) -> TrainingData:
     cache = Store(spec.context.output_dir).cache
     data = load_task(spec.data, cache, is_planned=True)
     unlabeled = spec.unlabeled and load_unlabeled(spec.data, spec.unlabeled.file, cache, is_planned=True)
@@ -31,4 +31,4 @@ def load_material(spec: RunSpec, device: torch.device) -> Material:
     if unlabeled:
         parts["unlabeled"] = unlabeled
     train = joined(*parts.values()) if len(parts) > 1 else data.train
-    return Material(data.task, train, data.scored, {name: len(part) for name, part in parts.items()})
+    return TrainingData(data.task, train, data.scored, {name: len(part) for name, part in parts.items()})

@@ -9,17 +9,17 @@ from torch import Tensor
 from kdbench.features import Batch
 from kdbench.training.backend.devices import derive_seed
 from kdbench.training.optim.optimizer import schedule
-from kdbench.training.settings import Phase, Training
+from kdbench.training.settings import Phase, TrainingConfig
 from kdbench.transfer import to_device
 
 
 @dataclass(frozen=True)
-class Moment:
+class StepInfo:
     step: int  # from 0, over all phases
     phase: str | None  # None is the main phase, which comes last
     batches: list[Batch]  # whose gradients the step averages, each by its number of rows
     peak_lr: float
-    lr_share: float
+    lr_factor: float
     epoch: int  # from 1 in each phase
     epochs_done: float  # after this step, over all phases
     starts_phase: bool
@@ -27,7 +27,7 @@ class Moment:
 
     @property
     def lr(self) -> float:
-        return self.peak_lr * self.lr_share
+        return self.peak_lr * self.lr_factor
 
     def weighted(self, mean: Tensor, batch: Batch) -> Tensor:
         """What a mean over one of the batches adds to the mean over all the step's rows."""
@@ -35,37 +35,39 @@ class Moment:
         return mean / (sum(len(own.rows) for own in self.batches) / len(batch.rows))
 
 
-class Timeline:
+class StepSampler:
     """A moment depends on the seed and its step alone, so that any step can be resumed at."""
 
     def __init__(
         self,
         rows: Tensor,
         labels: Tensor,
-        training: Training,
+        training: TrainingConfig,
         phases: Mapping[str, Phase],
         device: torch.device,
         raw_labels: Tensor | None = None,
     ) -> None:
         """`rows` are those to train on. `labels` and `raw_labels` are the whole training set's."""
         self._rows, self._labels, self._raw_labels, self._device = rows, labels, raw_labels, device
-        self.phases: dict[str | None, Training] = {name: phase.of(training) for name, phase in phases.items()}
+        self.phases: dict[str | None, TrainingConfig] = {
+            name: phase.applied_to(training) for name, phase in phases.items()
+        }
         self.phases[None] = training
         self.steps = {name: settings.total_steps(len(rows)) for name, settings in self.phases.items()}
         self.total_steps = sum(self.steps.values())
         self._steps_per_epoch = training.steps_per_epoch(len(rows))
         self._order_seed, self._order = -1, rows
 
-    def at(self, step: int) -> Moment:
+    def at(self, step: int) -> StepInfo:
         phase, local = self._locate(step)
         training, steps = self.phases[phase], self.steps[phase]
         epoch, position = divmod(local, self._steps_per_epoch)
-        return Moment(
+        return StepInfo(
             step=step,
             phase=phase,
             batches=list(map(self._batch, self.rows_at(step))),
             peak_lr=training.lr,
-            lr_share=schedule(training.train, local, steps),
+            lr_factor=schedule(training.train, local, steps),
             epoch=epoch + 1,
             epochs_done=(step + 1) / self._steps_per_epoch,
             starts_phase=local == 0,

@@ -20,7 +20,7 @@ _KEPT = 2  # a damaged checkpoint falls back to the one before
 _TRAINING_PER_SAVING = 20  # timed saves wait long enough to take a twentieth of the time at most
 
 
-class Checkpoints:
+class Checkpointer:
     def __init__(
         self,
         folder: Path,

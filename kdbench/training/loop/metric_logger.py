@@ -20,7 +20,7 @@ Record = dict[str, Any]
 STEP_VALUES = {"loss": "the weighted loss", "grad_norm": "the gradient", "quiz_loss": "the quiz loss"}
 
 
-class Curve:
+class MetricLogger:
     """Values wait on the device until they are needed, so that a step never waits for the GPU."""
 
     def __init__(self, path: Path, mirror: Callable[[Record], None]) -> None:

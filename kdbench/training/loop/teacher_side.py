@@ -11,13 +11,13 @@ from torch import Tensor
 
 from kdbench.console import log
 from kdbench.terms.catalog import is_foreign
-from kdbench.terms.weighted import Part
+from kdbench.terms.weighted import WeightedTerm
 
 Evaluation = tuple[Tensor, dict[str, Tensor]]  # the loss, and each term's value
 
 
 def evaluate_first_batch(
-    parts: list[Part], phase: str | None, evaluate: Callable[[], Evaluation]
+    terms: list[WeightedTerm], phase: str | None, evaluate: Callable[[], Evaluation]
 ) -> Evaluation:
     """Gives `evaluate()`, after setting `trains_teacher_side` in those of `parts` that need it.
 
@@ -26,21 +26,21 @@ def evaluate_first_batch(
     evaluation = evaluate()
     # kdbench's own terms have none on that side.
     owners = [
-        n for n, part in enumerate(parts) if part.weight and part.phase == phase and is_foreign(part.term)
+        n for n, term in enumerate(terms) if term.weight and term.phase == phase and is_foreign(term.module)
     ]
-    idle = {n: names for n in owners if (names := _unreached(parts[n], evaluation[0]))}
+    idle = {n: names for n in owners if (names := _unreached(terms[n], evaluation[0]))}
     if not idle:
         return evaluation
     for n in idle:
-        parts[n] = replace(parts[n], trains_teacher_side=True)
+        terms[n] = replace(terms[n], trains_teacher_side=True)
     del evaluation  # with its graph, which is as large as the next
     loss = evaluate()[0]
     for n, before in idle.items():
-        after = _unreached(parts[n], loss)
-        parts[n] = replace(parts[n], trains_teacher_side=after != before)
+        after = _unreached(terms[n], loss)
+        terms[n] = replace(terms[n], trains_teacher_side=after != before)
         if after:
             log.warning(
-                f"the first batch gives no gradient to {', '.join(after)} of the term {parts[n].name}. A "
+                f"the first batch gives no gradient to {', '.join(after)} of the term {terms[n].name}. A "
                 "parameter that is detached or unused stays at its start. If you mean that, make it a buffer "
                 "or set its requires_grad to False."
             )
@@ -48,9 +48,9 @@ def evaluate_first_batch(
     return evaluate()
 
 
-def _unreached(part: Part, loss: Tensor) -> list[str]:
+def _unreached(term: WeightedTerm, loss: Tensor) -> list[str]:
     """The names of the term's trainable parameters that are not in the graph of `loss`."""
-    names = {id(own): name for name, own in part.term.named_parameters() if own.requires_grad}
+    names = {id(own): name for name, own in term.module.named_parameters() if own.requires_grad}
     pending, seen = [loss.grad_fn], set()
     while pending and names:
         if (node := pending.pop()) is not None and node not in seen:

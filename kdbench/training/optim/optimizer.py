@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kdbench.training.optim.sparse_embedding import TrainedRows
+from kdbench.training.optim.sparse_embedding import SparseEmbeddingUpdate
 from kdbench.training.settings import TrainOptions
 
 
@@ -28,7 +28,7 @@ class Optimizer:
         parameters: Iterable[Tensor],
         options: TrainOptions,
         scale_loss: bool = False,
-        embedding: TrainedRows | None = None,
+        embedding: SparseEmbeddingUpdate | None = None,
     ) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._options, self._embedding = options, embedding
@@ -46,7 +46,7 @@ class Optimizer:
         if loss.requires_grad:  # a step may run none of them
             self.scaler.scale(loss).backward(inputs=self.parameters)
 
-    def update(self, lr: float) -> Tensor:
+    def step(self, lr: float) -> Tensor:
         """Applies and clears the gradients. Gives their norm before clipping."""
         if self._embedding:
             self._embedding.take_gradient()
@@ -72,7 +72,7 @@ class Optimizer:
         else:  # the fused kernel divides by this as it goes, which saves a pass over the gradients
             vars(self.adamw)["grad_scale"] = ((norm + 1e-6) / clip).clamp_min(1).float()
 
-    def forget(self) -> None:
+    def reset_state(self) -> None:
         """Drops Adam's moments, as a new optimiser would have none."""
         self.adamw.state.clear()
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 
-class TrainedRows:
+class SparseEmbeddingUpdate:
     """The optimiser updates `rows`, a compact copy, and the model's table follows it."""
 
     def __init__(self, embedding: nn.Embedding, vocabulary: Tensor) -> None:

@@ -10,12 +10,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kdbench.errors import UserError
 from kdbench.features import Batch
-from kdbench.models.metadata import Candidate
+from kdbench.models.metadata import PlannedModel
 from kdbench.schema import Positive
 from kdbench.tasks.scoring import task_loss
 from kdbench.terms.base import Needs
-from kdbench.training.data.sampler import Moment
-from kdbench.training.steps.base import Cast, Step
+from kdbench.training.data.sampler import StepInfo
+from kdbench.training.steps.base import Step, StepContext
 from kdbench.transfer import to_device
 
 
@@ -30,17 +30,17 @@ class MetaDistil(Step):
         self.teacher_lr, self.quiz_share = teacher_lr, quiz_share
 
     def check(
-        self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs], weighted: list[str]
+        self, student: PlannedModel, teacher: PlannedModel, terms: Mapping[str, Needs], weighted: list[str]
     ) -> None:
         if not any(terms[name].teacher for name in weighted):
             raise UserError(
                 "terms: MetaDistil trains its teacher through the terms, but no weighted one reads it."
             )
 
-    def attach(self, cast: Cast) -> None:
-        super().attach(cast)
-        self.teacher_optimizer = self.optimizer_of(self.teacher.reader.network.requires_grad_(True))
-        rows = len(cast.labels)
+    def attach(self, context: StepContext) -> None:
+        super().attach(context)
+        self.teacher_optimizer = self.optimizer_of(self.teacher.runner.network.requires_grad_(True))
+        rows = len(context.labels)
         if rows < 2:
             raise UserError(
                 "MetaDistil holds some training rows out, so it needs at least 2. Raise max_train."
@@ -58,34 +58,34 @@ class MetaDistil(Step):
             f"the teacher learns at lr {self.teacher_lr:g} from a quiz on {len(self.quiz_rows)} held-out rows"
         ]
 
-    def __call__(self, moment: Moment, watch: bool = False) -> dict[str, Tensor]:
+    def __call__(self, info: StepInfo, log_zero_weight: bool = False) -> dict[str, Tensor]:
         quiz_losses = []
-        for index, batch in enumerate(moment.batches):
-            self.reseed("virtual step", moment.step, index)
-            quiz_loss = self.quiz_loss(batch, moment)
-            self.teacher_optimizer.backward(moment.weighted(quiz_loss, batch))
+        for index, batch in enumerate(info.batches):
+            self.reseed("virtual step", info.step, index)
+            quiz_loss = self.quiz_loss(batch, info)
+            self.teacher_optimizer.backward(info.weighted(quiz_loss, batch))
             quiz_losses.append(quiz_loss.detach())
-        self.teacher_optimizer.update(self.teacher_lr * moment.lr_share)
-        return super().__call__(moment, watch) | {"quiz_loss": torch.stack(quiz_losses).mean()}
+        self.teacher_optimizer.step(self.teacher_lr * info.lr_factor)
+        return super().__call__(info, log_zero_weight) | {"quiz_loss": torch.stack(quiz_losses).mean()}
 
-    def quiz_loss(self, batch: Batch, moment: Moment) -> Tensor:
+    def quiz_loss(self, batch: Batch, info: StepInfo) -> Tensor:
         """The task loss of a student that has taken one SGD step on `batch`, as a function of the teacher."""
         network = self.student.network.train()
         weights = dict(network.named_parameters())
         # The fused attention kernels have no second derivative.
         with self.teacher.learning(), sdpa_kernel(SDPBackend.MATH):
-            loss, _ = self.objective(self.student, self.teacher, batch, moment.phase)
+            loss, _ = self.objective(self.student, self.teacher, batch, info.phase)
         gradients = torch.autograd.grad(
             loss, list(weights.values()), create_graph=True, materialize_grads=True
         )
         virtual = {
-            name: weight.detach() - moment.peak_lr * gradient
+            name: weight.detach() - info.peak_lr * gradient
             for (name, weight), gradient in zip(weights.items(), gradients, strict=True)
         }
-        rows = self.quiz_rows[torch.randperm(len(self.quiz_rows))[: self.cast.training.batch_size]]
-        logits = self.student.read(rows, weights=virtual).features().logits
-        return task_loss(logits, to_device(self.cast.labels[rows], network.device))
+        rows = self.quiz_rows[torch.randperm(len(self.quiz_rows))[: self.context.training.batch_size]]
+        logits = self.student.forward(rows, weights=virtual).features().logits
+        return task_loss(logits, to_device(self.context.labels[rows], network.device))
 
     def stateful(self) -> dict[str, Any]:
-        teacher = {"teacher": self.teacher.reader.network, "teacher_optimizer": self.teacher_optimizer}
+        teacher = {"teacher": self.teacher.runner.network, "teacher_optimizer": self.teacher_optimizer}
         return super().stateful() | teacher

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from kdbench.errors import UserError
-from kdbench.models.feature_model import Network
-from kdbench.models.metadata import Candidate
+from kdbench.models.feature_model import FeatureModel
+from kdbench.models.metadata import PlannedModel
 from kdbench.schema import Positive
 from kdbench.terms.base import Needs
 from kdbench.terms.layer_maps import LayerMap, align
-from kdbench.training.data.sampler import Moment
+from kdbench.training.data.sampler import StepInfo
 from kdbench.training.optim.optimizer import Optimizer
-from kdbench.training.steps.base import Cast, Step, require_one_architecture
+from kdbench.training.steps.base import Step, StepContext, require_one_architecture
 
 
 class Reptile(Step):
@@ -28,7 +28,7 @@ class Reptile(Step):
         self.teacher_lr, self.layers = teacher_lr, layers
 
     def check(
-        self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs], weighted: list[str]
+        self, student: PlannedModel, teacher: PlannedModel, terms: Mapping[str, Needs], weighted: list[str]
     ) -> None:
         require_one_architecture(
             student, teacher, "Reptile subtracts the student's weights from the teacher's"
@@ -39,17 +39,17 @@ class Reptile(Step):
                 f"method.step.layers: {pairs} should tie blocks from 1 on, each of the teacher's once."
             )
 
-    def attach(self, cast: Cast) -> None:
-        super().attach(cast)
+    def attach(self, context: StepContext) -> None:
+        super().attach(context)
         self._scout = replace(self.student, network=copy.deepcopy(self.student.network))
         self._scout_optimizer = self.optimizer_of(self._scout.network)
-        scout, teacher = self._scout.network, self.teacher.reader.network
+        scout, teacher = self._scout.network, self.teacher.runner.network
         self._pairs = align(self.layers, scout.shape.layers, teacher.shape.layers)
         self._ties = list(
             zip(_tied(teacher, self._pairs.teacher), _tied(scout, self._pairs.student), strict=True)
         )
         self.teacher_optimizer = Optimizer(
-            (theirs.requires_grad_() for theirs, _ in self._ties), cast.training.train
+            (theirs.requires_grad_() for theirs, _ in self._ties), context.training.train
         )
 
     def notes(self) -> list[str]:
@@ -57,26 +57,26 @@ class Reptile(Step):
             f"the teacher learns at lr {self.teacher_lr:g}; tied blocks (student<-teacher): {self._pairs}"
         ]
 
-    def __call__(self, moment: Moment, watch: bool = False) -> dict[str, Tensor]:
+    def __call__(self, info: StepInfo, log_zero_weight: bool = False) -> dict[str, Tensor]:
         scout, student = (list(own.network.state_dict().values()) for own in (self._scout, self.student))
         torch._foreach_copy_(scout, student)  # one operator for all the tensors, here and below
-        self.accumulate(self._scout, self._scout_optimizer, moment, "scout")
+        self.accumulate(self._scout, self._scout_optimizer, info, "scout")
         # A new optimiser at the peak rate each time, as in the authors' code.
-        self._scout_optimizer.update(moment.peak_lr)
-        self._scout_optimizer.forget()
+        self._scout_optimizer.step(info.peak_lr)
+        self._scout_optimizer.reset_state()
         theirs, ours = zip(*self._ties, strict=True)
         with torch.no_grad():
             for parameter, difference in zip(theirs, torch._foreach_sub(theirs, ours), strict=True):
                 parameter.grad = difference
-        self.teacher_optimizer.update(self.teacher_lr * moment.lr_share)
-        return super().__call__(moment, watch)
+        self.teacher_optimizer.step(self.teacher_lr * info.lr_factor)
+        return super().__call__(info, log_zero_weight)
 
     def stateful(self) -> dict[str, Any]:
         optimizers = {"teacher_optimizer": self.teacher_optimizer, "scout_optimizer": self._scout_optimizer}
-        return super().stateful() | {"teacher": self.teacher.reader.network} | optimizers
+        return super().stateful() | {"teacher": self.teacher.runner.network} | optimizers
 
 
-def _tied(network: Network, blocks: tuple[int, ...]) -> list[nn.Parameter]:
+def _tied(network: FeatureModel, blocks: tuple[int, ...]) -> list[nn.Parameter]:
     """All the parameters outside the blocks, then those of the given blocks."""
     inside = set(network.blocks.parameters())
     outside = [parameter for parameter in network.parameters() if parameter not in inside]

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from kdbench.errors import UserError
-from kdbench.models.metadata import Candidate
+from kdbench.models.metadata import PlannedModel
 from kdbench.schema import NonNegative, Share
 from kdbench.terms.base import Needs
 from kdbench.terms.layer_maps import align
-from kdbench.training.data.sampler import Moment
-from kdbench.training.steps.base import Cast, Step, require_one_architecture
+from kdbench.training.data.sampler import StepInfo
+from kdbench.training.steps.base import Step, StepContext, require_one_architecture
 
 
 class Theseus(Step):
@@ -27,7 +27,7 @@ class Theseus(Step):
         self.replace_p, self.replace_slope = replace_p, replace_slope
 
     def check(
-        self, student: Candidate, teacher: Candidate, terms: Mapping[str, Needs], weighted: list[str]
+        self, student: PlannedModel, teacher: PlannedModel, terms: Mapping[str, Needs], weighted: list[str]
     ) -> None:
         require_one_architecture(student, teacher, "Theseus runs blocks of both models as one")
         for name in (name for name, needs in terms.items() if needs.attention):
@@ -36,15 +36,15 @@ class Theseus(Step):
                 "Add a term on hidden states instead."
             )
 
-    def attach(self, cast: Cast) -> None:
-        student = cast.student.network
+    def attach(self, context: StepContext) -> None:
+        student = context.student.network
         student.requires_grad_(False)
         student.blocks.requires_grad_(True)
-        super().attach(cast)
-        teacher = self.teacher.reader.network
+        super().attach(context)
+        teacher = self.teacher.runner.network
         for module in teacher.blocks.modules():
-            if isinstance(module, nn.Dropout) and cast.training.train.dropout is not None:
-                module.p = cast.training.train.dropout
+            if isinstance(module, nn.Dropout) and context.training.train.dropout is not None:
+                module.p = context.training.train.dropout
         self._ends = align("uniform", student.shape.layers, teacher.shape.layers).teacher
         self._groups = [
             teacher.blocks[start:end] for start, end in zip((0, *self._ends), self._ends, strict=False)
@@ -59,16 +59,16 @@ class Theseus(Step):
             f"min(1, {self.replace_p:g} + {self.replace_slope:g}*step); its embeddings and head are frozen"
         ]
 
-    def __call__(self, moment: Moment, watch: bool = False) -> dict[str, Tensor]:
-        self.reseed("replace", moment.step)
-        replaced = torch.rand(len(self._groups)) < self.replace_p + self.replace_slope * moment.step
+    def __call__(self, info: StepInfo, log_zero_weight: bool = False) -> dict[str, Tensor]:
+        self.reseed("replace", info.step)
+        replaced = torch.rand(len(self._groups)) < self.replace_p + self.replace_slope * info.step
         pairs = zip(self.student.network.blocks, self._groups, replaced, strict=True)
         kept = [(block, group) for block, group, is_replaced in pairs if not is_replaced]
         # The student's block stays in its place, so that its layer's states are those of the group.
         for block, group in kept:
             vars(block)["forward"] = partial(_through, group)
         try:
-            return super().__call__(moment, watch)
+            return super().__call__(info, log_zero_weight)
         finally:
             for block, _ in kept:
                 del vars(block)["forward"]

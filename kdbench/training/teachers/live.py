@@ -17,15 +17,15 @@ from kdbench.digests import digest_values
 from kdbench.features import Batch, Features
 from kdbench.files import read_checked, write_checked
 from kdbench.losses.numerics import gradients_to_teacher
-from kdbench.models.feature_model import Network
-from kdbench.tasks.tokenization import Encoded
+from kdbench.models.feature_model import FeatureModel
+from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.terms.source import source_digest
-from kdbench.terms.weighted import Part, read_features
-from kdbench.training.runner import Reader
+from kdbench.terms.weighted import WeightedTerm
+from kdbench.training.runner import ModelRunner
 
 
 class SummarySource(Protocol):
-    def summaries(self, parts: Sequence[Part], batch: Batch) -> dict[str, Any]:
+    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
         """By the parts' names."""
 
 
@@ -33,37 +33,37 @@ class SummarySource(Protocol):
 class LiveTeacher:
     """Runs the teacher, which is frozen unless a step says otherwise. It is loaded when it is first used."""
 
-    load: Callable[[], Network]
-    inputs: Encoded  # the training set
+    load: Callable[[], FeatureModel]
+    inputs: TokenizedSplit  # the training set
     padded_length: int | None
     identity: Any  # covers its weights, its precision and the library that multiplies
     cache: Path
     _learning: bool = False
 
     @cached_property
-    def reader(self) -> Reader:
+    def runner(self) -> ModelRunner:
         with torch.random.fork_rng([]):  # when it loads must not shift any draw
-            return Reader(self.load().eval().requires_grad_(False), self.inputs, self.padded_length)
+            return ModelRunner(self.load().eval().requires_grad_(False), self.inputs, self.padded_length)
 
     def unload(self) -> None:
         vars(self).pop("reader", None)
 
-    def key(self, part: Part, *more: Any) -> str:
+    def key(self, term: WeightedTerm, *more: Any) -> str:
         """Names something that is derived from a part's features of the whole training set."""
-        source = (self.identity, self.inputs.key, self.padded_length, part.layers.teacher)
+        source = (self.identity, self.inputs.key, self.padded_length, term.layers.teacher)
         return digest_values(source, *more)[:32]
 
-    def summaries(self, parts: Sequence[Part], batch: Batch) -> dict[str, Any]:
+    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
         with torch.set_grad_enabled(self._learning):
-            features = self.features(parts, batch.rows)
+            features = self.features(terms, batch.rows)
         summaries = {}
-        for part, own in zip(parts, features, strict=True):
-            with torch.set_grad_enabled(self._learning or part.trains_teacher_side):
-                summaries[part.name] = part.term.summarize(own)
+        for term, own in zip(terms, features, strict=True):
+            with torch.set_grad_enabled(self._learning or term.trains_teacher_side):
+                summaries[term.name] = term.module.summarize(own)
         return summaries
 
-    def features(self, parts: Sequence[Part], rows: Tensor) -> list[Features]:
-        return read_features(self.reader, rows, [(part.layers.teacher, part.term.needs) for part in parts])
+    def features(self, terms: Sequence[WeightedTerm], rows: Tensor) -> list[Features]:
+        return self.runner.features(rows, [(term.layers.teacher, term.needs) for term in terms])
 
     @contextmanager
     def learning(self) -> Iterator[None]:
@@ -81,7 +81,7 @@ class TeacherView:
     """The `FrozenTeacher` of one term."""
 
     teacher: LiveTeacher
-    part: Part
+    term: WeightedTerm
 
     @property
     def rows(self) -> int:
@@ -89,20 +89,22 @@ class TeacherView:
 
     @torch.no_grad()
     def read(self, rows: Tensor) -> Features:
-        return self.teacher.features([self.part], rows)[0]
+        return self.teacher.features([self.term], rows)[0]
 
     def head(self) -> Callable[[Tensor], Tensor]:
-        return self.teacher.reader.network.frozen_head()
+        return self.teacher.runner.network.frozen_head()
 
     def stored(self, key: Any, build: Callable[[], Tensor]) -> Tensor:
         value = self._load_or_build(key, build)
         # Summaries may depend on it, and rounding can tip a rebuilt one, such as k-means, another way.
-        self.part.stored.append(hashlib.sha256(value.flatten().view(torch.uint8).numpy().data).hexdigest())
+        self.term.stored.append(hashlib.sha256(value.flatten().view(torch.uint8).numpy().data).hexdigest())
         return value
 
     def _load_or_build(self, key: Any, build: Callable[[], Tensor]) -> Tensor:
-        term: type = type(self.part.term)
-        name = self.teacher.key(self.part, term.__module__, term.__name__, source_digest(term), key)
+        term_class: type = type(self.term.module)
+        name = self.teacher.key(
+            self.term, term_class.__module__, term_class.__name__, source_digest(term_class), key
+        )
         path = self.teacher.cache / "prepared" / f"{name}.safetensors"
         if stored := read_checked(path):
             return load(stored)["value"].clone()
@@ -111,7 +113,7 @@ class TeacherView:
             write_checked(path, save({"value": value}))
         except OSError as error:
             log.warning(
-                f"what the term {self.part.name} prepared cannot be stored ({error.strerror}). Each run "
+                f"what the term {self.term.name} prepared cannot be stored ({error.strerror}). Each run "
                 "builds it again, and on other hardware its rounding may differ."
             )
         return value

@@ -23,7 +23,7 @@ class DamagedError(Exception):
     pass
 
 
-class Entry:
+class CacheEntry:
     def __init__(self, folder: Path, key: str, layout: Layout, lengths: NDArray[np.int64]) -> None:
         self.key, self.layout, self.lengths = key, layout, lengths
         self.path, self._unfinished = folder / f"{key}.bin", folder / f"{key}.part"

@@ -7,9 +7,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from kdbench.console import progress_bar
-from kdbench.terms.weighted import Part
+from kdbench.terms.weighted import WeightedTerm
 from kdbench.training.backend.matmul import uses_tf32
-from kdbench.training.teachers.cache.entry import Entry
+from kdbench.training.teachers.cache.entry import CacheEntry
 from kdbench.training.teachers.cache.layout import NotCacheableError
 from kdbench.training.teachers.live import LiveTeacher
 
@@ -20,7 +20,7 @@ _TOLERANCE, _TOLERANCE_UNDER_AUTOCAST = 1e-3, 0.1
 
 
 @torch.no_grad()
-def fill(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]]) -> None:
+def fill(teacher: LiveTeacher, entries: Sequence[tuple[CacheEntry, WeightedTerm]]) -> None:
     """The entries must have begun. One pass serves them all."""
     lengths = entries[0][0].lengths
     size = min(_MOST_ROWS_PER_BATCH, max(2, int(_TOKENS_PER_BATCH / lengths.mean())))
@@ -28,32 +28,34 @@ def fill(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]]) -> None:
         _check(teacher, entries)
         for start in range(0, len(lengths), size):
             rows = range(start, min(start + size, len(lengths)))
-            if lacking := [(entry, part) for entry, part in entries if not entry.has(rows)]:
+            if lacking := [(entry, term) for entry, term in entries if not entry.has(rows)]:
                 for (entry, _), summary in zip(lacking, _summaries(teacher, lacking, rows), strict=True):
                     entry.write(rows, entry.layout.to_bytes(summary, lengths[rows].tolist()))
             bar.update(len(rows))
 
 
-def _summaries(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]], rows: Sequence[int]) -> list[Any]:
-    parts = [part for _, part in entries]
-    features = teacher.features(parts, torch.tensor(rows))
-    return [part.term.summarize(own) for part, own in zip(parts, features, strict=True)]
+def _summaries(
+    teacher: LiveTeacher, entries: Sequence[tuple[CacheEntry, WeightedTerm]], rows: Sequence[int]
+) -> list[Any]:
+    terms = [term for _, term in entries]
+    features = teacher.features(terms, torch.tensor(rows))
+    return [term.module.summarize(own) for term, own in zip(terms, features, strict=True)]
 
 
-def _check(teacher: LiveTeacher, entries: Sequence[tuple[Entry, Part]]) -> None:
+def _check(teacher: LiveTeacher, entries: Sequence[tuple[CacheEntry, WeightedTerm]]) -> None:
     """That storing loses nothing, and that the shortest example's summary is the same beside the longest."""
     real = teacher.inputs.lengths
     rows = [int(real.argmin()), int(real.argmax())]
-    is_exact = teacher.reader.network.autocast is None and not uses_tf32()
+    is_exact = teacher.runner.network.autocast is None and not uses_tf32()
     tolerance = _TOLERANCE if is_exact else _TOLERANCE_UNDER_AUTOCAST
     summaries = (_summaries(teacher, entries, own) for own in (rows, rows[:1]))
-    for (entry, part), together, alone in zip(entries, *summaries, strict=True):
+    for (entry, term), together, alone in zip(entries, *summaries, strict=True):
         layout, lengths = entry.layout, entry.lengths[rows]
         stored = layout.to_bytes(together, lengths.tolist())
         both, first = layout.from_bytes(stored, lengths), layout.from_bytes(stored[:1], lengths[:1])
         if not _agree(both, together, 0) or not _agree(first, alone, tolerance):
             raise NotCacheableError(
-                f"an example's summary for {part.name} depends on its padding or its batch"
+                f"an example's summary for {term.name} depends on its padding or its batch"
             )
 
 

@@ -17,9 +17,9 @@ from torch.utils import _pytree as pytree
 from kdbench.digests import digest_values
 from kdbench.errors import first_line
 from kdbench.features import Features, ModelShape
-from kdbench.models.feature_model import NEVER
+from kdbench.models.feature_model import MASKED_LOGIT
 from kdbench.terms.catalog import is_foreign
-from kdbench.terms.weighted import Part
+from kdbench.terms.weighted import WeightedTerm
 from kdbench.transfer import to_device, wants_pinned
 
 _PROBE_LENGTHS = (5, 7)
@@ -141,47 +141,47 @@ class Layout:
 
 
 @torch.enable_grad()
-def find_layout(part: Part, teacher: ModelShape, outputs: int | None, device: torch.device) -> Layout:
+def find_layout(term: WeightedTerm, teacher: ModelShape, outputs: int | None, device: torch.device) -> Layout:
     """`outputs` is the number of logits; None for spans. The axes that grow with the tokens are theirs."""
 
     def try_out(*lengths: int) -> list[Any]:
         try:
             with torch.random.fork_rng([]):
                 torch.default_generator.manual_seed(0)
-                return [part.term.summarize(_made_up(part, teacher, outputs, n, device)) for n in lengths]
+                return [term.module.summarize(_made_up(term, teacher, outputs, n, device)) for n in lengths]
         except Exception as error:  # a user's term may need longer texts, say
-            cause = f"{part.name} cannot summarise short texts ({first_line(error)})"
+            cause = f"{term.name} cannot summarise short texts ({first_line(error)})"
             raise NotCacheableError(cause) from error
 
     (short, nesting), (long, _) = map(pytree.tree_flatten, try_out(*_PROBE_LENGTHS))
     if not short or not all(
         isinstance(leaf, Tensor) and leaf.shape[:1] == (3,) and leaf.numel() for leaf in short
     ):
-        raise NotCacheableError(f"the summary of {part.name} is not made of tensors with one row an example")
+        raise NotCacheableError(f"the summary of {term.name} is not made of tensors with one row an example")
     if any(leaf.requires_grad for leaf in short) or _follows_parameters(
-        part, short, lambda: try_out(_PROBE_LENGTHS[0])
+        term, short, lambda: try_out(_PROBE_LENGTHS[0])
     ):
-        raise NotCacheableError(f"the summary of {part.name} depends on parameters that are trained")
+        raise NotCacheableError(f"the summary of {term.name} depends on parameters that are trained")
     fields = []
     for first, second in zip(short, long, strict=True):
         sizes = list(zip(first.shape[1:], second.shape[1:], strict=True))
         if any(pair[0] != pair[1] and pair != _PROBE_LENGTHS for pair in sizes):
             raise NotCacheableError(
-                f"the summary of {part.name} has an axis that mixes tokens with other things"
+                f"the summary of {term.name} has an axis that mixes tokens with other things"
             )
         shape = tuple(size if size == other else None for size, other in sizes)
         fields.append(Field(shape, first.dtype, first[-1].flatten()[-1].item() if None in shape else 0))
     return Layout(
         tuple(fields),
         nesting,
-        digest_values([leaf.tolist() for leaf in short] if is_foreign(part.term) else None),
+        digest_values([leaf.tolist() for leaf in short] if is_foreign(term.module) else None),
     )
 
 
-def _follows_parameters(part: Part, summary: list[Tensor], summarize: Callable[[], Any]) -> bool:
+def _follows_parameters(term: WeightedTerm, summary: list[Tensor], summarize: Callable[[], Any]) -> bool:
     """Whether the summary moves with the term's trained parameters, as it may although it is detached."""
-    trained = [parameter for parameter in part.term.parameters() if parameter.requires_grad]
-    if not (trained and part.weight and is_foreign(part.term)):
+    trained = [parameter for parameter in term.module.parameters() if parameter.requires_grad]
+    if not (trained and term.weight and is_foreign(term.module)):
         return False
     originals, generator = [parameter.data for parameter in trained], torch.Generator().manual_seed(0)
     try:
@@ -194,17 +194,21 @@ def _follows_parameters(part: Part, summary: list[Tensor], summarize: Callable[[
 
 
 def _made_up(
-    part: Part, teacher: ModelShape, outputs: int | None, length: int, device: torch.device
+    term: WeightedTerm, teacher: ModelShape, outputs: int | None, length: int, device: torch.device
 ) -> Features:
     """Three examples, the last of them padded."""
     mask = torch.arange(length) < torch.tensor([[length], [length], [length - 2]])
-    layers = len(part.layers.teacher)
+    layers = len(term.layers.teacher)
 
     def states(width: int) -> Tensor:
         return (torch.randn(3, layers, length, width if layers else 0) * mask[:, None, :, None]).to(device)
 
-    logits = torch.randn(3, outputs) if outputs else torch.randn(3, 2, length).where(mask.unsqueeze(1), NEVER)
-    kinds = ("query", "key", "value") if part.term.needs.attention else ()
+    logits = (
+        torch.randn(3, outputs)
+        if outputs
+        else torch.randn(3, 2, length).where(mask.unsqueeze(1), MASKED_LOGIT)
+    )
+    kinds = ("query", "key", "value") if term.needs.attention else ()
     attention: dict[str, Any] = {kind: states(teacher.attention_width or teacher.width) for kind in kinds}
     return Features(
         mask.to(device), logits.to(device), states(teacher.width), heads=teacher.heads, **attention

@@ -6,10 +6,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 
 from kdbench.training.backend.devices import make_current
-from kdbench.training.teachers.cache.entry import Entry
+from kdbench.training.teachers.cache.entry import CacheEntry
 from kdbench.training.teachers.cache.layout import Unpadded
 
-_Reads = dict[tuple[Entry, tuple[int, ...]], Future[Unpadded]]  # by entry and rows
+_Reads = dict[tuple[CacheEntry, tuple[int, ...]], Future[Unpadded]]  # by entry and rows
 
 
 class Prefetcher:
@@ -21,7 +21,7 @@ class Prefetcher:
         self._current: _Reads = {}
         self._next: _Reads = {}
 
-    def request(self, reads: Iterable[tuple[Entry, list[int]]]) -> None:
+    def request(self, reads: Iterable[tuple[CacheEntry, list[int]]]) -> None:
         """Starts one step's reads."""
         if self._thread is None:
             self._thread = ThreadPoolExecutor(1, "kdbench-prefetch", make_current, (self._device,))
@@ -30,8 +30,8 @@ class Prefetcher:
         }
         self._current, self._next = self._next, started
 
-    def read(self, entry: Entry, rows: list[int]) -> Unpadded:
-        """As `Entry.read`, errors included. What was not requested is read now."""
+    def read(self, entry: CacheEntry, rows: list[int]) -> Unpadded:
+        """As `CacheEntry.read`, errors included. What was not requested is read now."""
         key = (entry, tuple(rows))
         started = self._current.pop(key, None) or self._next.pop(key, None)
         return started.result() if started else entry.read(rows, self._device)

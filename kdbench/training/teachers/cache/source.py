@@ -13,10 +13,10 @@ from torch import Tensor
 from kdbench.console import log, size_in_words
 from kdbench.features import Batch, ModelShape
 from kdbench.files import write_json
-from kdbench.runs.cache_dir import Shelf
+from kdbench.runs.cache_dir import CacheDir
 from kdbench.terms.catalog import summary_identity
-from kdbench.terms.weighted import Part
-from kdbench.training.teachers.cache.entry import DamagedError, Entry
+from kdbench.terms.weighted import WeightedTerm
+from kdbench.training.teachers.cache.entry import CacheEntry, DamagedError
 from kdbench.training.teachers.cache.filling import fill
 from kdbench.training.teachers.cache.layout import NotCacheableError, Unpadded, find_layout
 from kdbench.training.teachers.cache.prefetch import Prefetcher
@@ -34,23 +34,23 @@ class CachedTeacher:
     budget: float  # bytes, for all entries together
     reserve: int  # bytes of disk to leave for the run's own files
     about: dict[str, Any]  # for `kdbench cache`
-    _entries: dict[str, Entry] = field(default_factory=dict)  # by part
-    _parts: dict[str, Part] = field(default_factory=dict)  # one for each entry, by its key
+    _entries: dict[str, CacheEntry] = field(default_factory=dict)  # by part
+    _terms_by_key: dict[str, WeightedTerm] = field(default_factory=dict)  # one for each entry, by its key
     _leases: ExitStack = field(default_factory=ExitStack)
 
-    def open(self, parts: Sequence[Part]) -> str:
+    def open(self, terms: Sequence[WeightedTerm]) -> str:
         """Gives what the run should say of it. Raises NotCacheableError."""
         lengths = self.live.inputs.lengths
         lengths = np.full_like(lengths, self.live.padded_length) if self.live.padded_length else lengths
-        by_key: dict[str, Entry] = {}
+        by_key: dict[str, CacheEntry] = {}
         # The terms that are only logged come last, and run live if they do not fit.
-        for part in sorted(parts, key=lambda part: not part.weight):
-            layout = find_layout(part, self.shape, self.outputs, self.device)
-            summary = summary_identity(part.term, part.options)
-            key = self.live.key(part, _FORMAT, summary, layout.probe, *part.stored)
-            entry = by_key.get(key) or Entry(self._shelf.folder, key, layout, lengths)
-            if part.weight or sum(own.size for own in (by_key | {key: entry}).values()) <= self.budget:
-                by_key[key], self._parts[key], self._entries[part.name] = entry, part, entry
+        for term in sorted(terms, key=lambda term: not term.weight):
+            layout = find_layout(term, self.shape, self.outputs, self.device)
+            summary = summary_identity(term.module, term.options)
+            key = self.live.key(term, _FORMAT, summary, layout.probe, *term.stored)
+            entry = by_key.get(key) or CacheEntry(self._cache_dir.folder, key, layout, lengths)
+            if term.weight or sum(own.size for own in (by_key | {key: entry}).values()) <= self.budget:
+                by_key[key], self._terms_by_key[key], self._entries[term.name] = entry, term, entry
         size = sum(entry.size for entry in by_key.values())
         if size > self.budget:
             raise NotCacheableError(
@@ -58,20 +58,20 @@ class CachedTeacher:
             )
         for key in by_key:
             with suppress(OSError):  # on a full disk, an entry that is there can still be read
-                self._leases.enter_context(self._shelf.using(key))
+                self._leases.enter_context(self._cache_dir.using(key))
         missing = [entry for entry in by_key.values() if not entry.open()]
         is_new = bool(missing) and self._fill(missing)
         return f"the teacher's summaries are {'now ' * is_new}cached ({size_in_words(size)})"
 
-    def prefetch(self, parts: Sequence[Part], batches: Sequence[Tensor]) -> None:
+    def prefetch(self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor]) -> None:
         """Starts to read the next step's rows. On a CPU a thread would only take a core from the step."""
         if self.device.type != "cpu" and self._entries:
-            entries = dict.fromkeys(self._entries[part.name] for part in parts if part.name in self._entries)
+            entries = dict.fromkeys(self._entries[term.name] for term in terms if term.name in self._entries)
             self._prefetcher.request((entry, rows.tolist()) for rows in batches for entry in entries)
 
-    def summaries(self, parts: Sequence[Part], batch: Batch) -> dict[str, Any]:
+    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
         rows, read = batch.rows.tolist(), {}
-        entries = {part.name: self._entries[part.name] for part in parts if part.name in self._entries}
+        entries = {term.name: self._entries[term.name] for term in terms if term.name in self._entries}
         try:
             for entry in dict.fromkeys(entries.values()):
                 read[entry] = entry.layout.padded(self._read(entry, rows), self.device)
@@ -79,7 +79,7 @@ class CachedTeacher:
             log.warning(f"the teacher runs live from here, since its cache cannot be rebuilt: {cause}")
             self.close()
             entries = {}
-        live = [part for part in parts if part.name not in entries]
+        live = [term for term in terms if term.name not in entries]
         cached = {name: read[entry] for name, entry in entries.items()}
         return cached | (self.live.summaries(live, batch) if live else {})
 
@@ -96,10 +96,10 @@ class CachedTeacher:
         return Prefetcher(self.device)
 
     @property
-    def _shelf(self) -> Shelf:
-        return Shelf(self.live.cache)
+    def _cache_dir(self) -> CacheDir:
+        return CacheDir(self.live.cache)
 
-    def _read(self, entry: Entry, rows: list[int]) -> Unpadded:
+    def _read(self, entry: CacheEntry, rows: list[int]) -> Unpadded:
         try:
             return self._prefetcher.read(entry, rows)
         except DamagedError:
@@ -108,7 +108,7 @@ class CachedTeacher:
             self._fill([entry], is_damaged=True)
             return entry.read(rows, self.device)
 
-    def _fill(self, entries: list[Entry], is_damaged: bool = False) -> bool:
+    def _fill(self, entries: list[CacheEntry], is_damaged: bool = False) -> bool:
         """Gives False if another process has done it meanwhile."""
         try:
             with self._locked(*(entry.key for entry in entries)):
@@ -119,20 +119,22 @@ class CachedTeacher:
             raise NotCacheableError(f"its cache cannot be written ({error.strerror})") from error
         return bool(entries)
 
-    def _build(self, entries: list[Entry]) -> None:
+    def _build(self, entries: list[CacheEntry]) -> None:
         try:
             with self._locked("room"):
                 keys = [entry.key for entry in entries]
-                there = sum(own.size for own in self._shelf.entries() if own.path.stem in keys)
+                there = sum(own.size for own in self._cache_dir.entries() if own.path.stem in keys)
                 wanted = sum(entry.size for entry in entries) - there
-                if obstacle := self._shelf.make_room(wanted, self.budget, self.reserve, spared=self._parts):
+                if obstacle := self._cache_dir.make_room(
+                    wanted, self.budget, self.reserve, spared=self._terms_by_key
+                ):
                     raise NotCacheableError(obstacle)
                 for entry in entries:
                     entry.begin()
-                    part = self._parts[entry.key]
-                    about = {"term": part.name, "layers": part.layers.teacher, "rows": len(entry.lengths)}
+                    term = self._terms_by_key[entry.key]
+                    about = {"term": term.name, "layers": term.layers.teacher, "rows": len(entry.lengths)}
                     write_json(entry.path.with_suffix(".json"), self.about | about)
-            fill(self.live, [(entry, self._parts[entry.key]) for entry in entries])
+            fill(self.live, [(entry, self._terms_by_key[entry.key]) for entry in entries])
             for entry in entries:
                 entry.finish()
                 if not entry.open():
@@ -145,8 +147,8 @@ class CachedTeacher:
 
     @contextmanager
     def _locked(self, *names: str) -> Iterator[None]:
-        self._shelf.folder.mkdir(parents=True, exist_ok=True)
+        self._cache_dir.folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as locks:
             for name in sorted(names):  # in one order for all, so that none can wait for ever
-                locks.enter_context(self._shelf.claim(name).held())
+                locks.enter_context(self._cache_dir.claim(name).held())
             yield
