@@ -6,9 +6,12 @@ Layer 0 is the embedding output; layer l is the output of block l.
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 from torch import Tensor
+
+ProblemType = Literal["regression", "single_label_classification", "multi_label_classification"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,18 @@ class ModelShape:
     width: int
     heads: int
     attention_width: int | None = None  # of Q, K and V, where it is not `width`
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    """The head that a kind of task needs on a model. It is all that `models/` knows of the task."""
+
+    auto_class: str  # its name in transformers, such as AutoModelForSequenceClassification
+    problem_type: ProblemType | None  # for the model's config
+    output_names: tuple[str, ...]  # likewise, as `id2label`
+    classes: tuple[str, ...] | None = None  # where the outputs are classes, which heads may order differently
+    logit_names: tuple[str, ...] = ("logits",)  # the fields of the stock model's output
+    per_token: bool = False  # it reads every token, and not one for the whole text
 
 
 @dataclass(frozen=True)
@@ -58,6 +73,7 @@ class Features:
     heads: int = 1
     real: Tensor | None = None  # [B, N]: the real tokens, where `mask` counts pads too; else None
     sentence_at: Tensor | None = None  # [B]: the token that a causal model's head reads. None: the first
+    logit_mask: Tensor | None = None  # [B, 1, N]: the real tokens, where there are logits for each token
     _derived: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property

@@ -18,6 +18,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from transformers import BertConfig, BertForSequenceClassification
 
 from kdbench.features import Batch, ModelShape, Tokens
@@ -27,7 +28,6 @@ from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.compose.validation import resolve
 from kdbench.sweep.planning.checks import plan_terms
 from kdbench.sweep.search.stages import expand
-from kdbench.tasks.scoring import task_loss
 from kdbench.terms.base import Context, FrozenTeacher
 from kdbench.terms.clustering import cluster
 from kdbench.terms.weighted import layers_of
@@ -92,7 +92,12 @@ def terms_of(method: str) -> tuple[float, float]:
         if term.needs.layers
     ]
     context = Context(
-        STUDENT, TEACHER, "classification", task_loss, TOKENS, cast(FrozenTeacher, RandomTeacher())
+        STUDENT,
+        TEACHER,
+        "classification",
+        functional.cross_entropy,
+        TOKENS,
+        cast(FrozenTeacher, RandomTeacher()),
     )
     ours, theirs = (
         tuple(

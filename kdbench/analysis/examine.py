@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kdbench.analysis.answers import StoredAnswers, disagreements, restoration
+from kdbench.analysis.answers import disagreements, read_predictions
 from kdbench.analysis.cost import costs, time_against_baseline
 from kdbench.analysis.structure import Trace, cka, noise_cka, relation_differences, token_maps
 from kdbench.analysis.teachers import Reference
@@ -42,7 +42,7 @@ def examine(run: FinishedRun, teacher: Reference, options: Options) -> Analysis:
         raise UserError(f"run {name} and the teacher {teacher.name} were scored on different dev rows.")
     run.require_predictions()
     teacher.run.require_predictions()
-    dev, ours, theirs = run.dev(), StoredAnswers.read(run.folder), teacher.answers()
+    dev, ours, theirs = run.dev(), read_predictions(run.folder), teacher.answers()
     if options.example is not None and options.example not in dev.rows:
         some = ", ".join(map(str, dev.rows[:5]))
         raise UserError(f"--example {options.example} is not among the dev rows of run {name}: {some}, ...")
@@ -54,8 +54,8 @@ def examine(run: FinishedRun, teacher: Reference, options: Options) -> Analysis:
     return Analysis(
         run=name,
         teacher=teacher.name,
-        restoration=restoration(run.task, ours, theirs),
-        disagreements=disagreements(run.task, dev, ours, theirs, options.disagreements),
+        restoration=run.kind.restoration(ours.predictions, theirs.predictions),
+        disagreements=disagreements(run.kind, dev, ours, theirs, options.disagreements),
         time_against_kd=time_against_baseline(run.result, run.store),
         insides=insides,
     )

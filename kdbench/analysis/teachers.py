@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from kdbench.analysis.answers import StoredAnswers
+from kdbench.analysis.answers import read_predictions
 from kdbench.errors import UserError
 from kdbench.models.sources import weights_digest
 from kdbench.shipping.finished import FinishedRun, LoadedModel
+from kdbench.tasks.kinds.base import StoredPredictions
 from kdbench.tasks.split import Split
 
 
@@ -23,8 +24,8 @@ class Reference:
         record = self.run.result["teacher"] if self.is_its_teacher else {"run": self.run.result["id"]}
         return str(record["run"] or record["checkpoint"])
 
-    def answers(self) -> StoredAnswers:
-        return StoredAnswers.read(self.run.folder, "teacher_" * self.is_its_teacher)
+    def answers(self) -> StoredPredictions:
+        return read_predictions(self.run.folder, "teacher_" * self.is_its_teacher)
 
     def load(self, dev: Split) -> LoadedModel:
         if not self.is_its_teacher:

@@ -24,7 +24,7 @@ _MATMUL_REPEATS = 8
 
 def set_up(workload: Workload, cached: bool) -> Setup:
     setup = Setup.from_spec(workload.spec.with_context(cache=CachePolicy(enabled=cached, budget_gb=1000)))
-    if cached and setup.cached is None:
+    if cached and not (setup.teacher and setup.teacher.is_cached):
         raise UserError(f"{setup.cache_note}.")
     return setup
 
@@ -37,8 +37,7 @@ def own_loop(workload: Workload, cached: bool, turns: Iterator[int], record: Rec
         step, sampler = setup.attach(student)
         student.network.eval()
         with torch.no_grad():
-            teacher = step.context.cached or step.teacher
-            record.loss = step.objective(student.runner, teacher, sampler.at(0).batches[0])[0].item()
+            record.loss = step.objective(student.runner, setup.teacher, sampler.at(0).batches[0])[0].item()
         curve = MetricLogger(Path(folder) / "metrics.jsonl", mirror=lambda _record: None)
         checkpoints = Checkpointer(Path(folder), context.checkpoint, fingerprints=[""])
         trainer = Trainer(step, sampler, dict, curve, checkpoints, context.log.every)

@@ -11,7 +11,7 @@ from kdbench.errors import UserError
 from kdbench.launchers.jobs import CROWDED_OUT, Job
 from kdbench.launchers.progress import ProgressDisplay
 from kdbench.launchers.slurm_feeder import Feeder, Placed
-from kdbench.runs.slurm_queue import QueueEntry, ArrayTask, read_queue
+from kdbench.runs.slurm_queue import ArrayTask, QueueEntry, read_queue
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30  # seconds between looks at the queue; longer as the wave goes on
 # A job that died may be on its way back into the queue, and NFS may show another's files late.

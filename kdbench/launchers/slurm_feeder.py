@@ -11,7 +11,7 @@ from kdbench.errors import UserError
 from kdbench.launchers.jobs import Job
 from kdbench.launchers.sbatch import Sbatch, lacks_room
 from kdbench.launchers.slurm_window import Array, Limits, top_up
-from kdbench.runs.slurm_queue import Submission, Submissions, ArrayTask, is_passing, read_queue
+from kdbench.runs.slurm_queue import ArrayTask, Submission, Submissions, is_passing, read_queue
 from kdbench.runs.store import Store
 
 _SECONDS_AFTER_TROUBLE = 30  # a submission that timed out may still arrive

@@ -22,6 +22,7 @@ class Activations:
     real: Tensor | None = None  # [B, N], if pads are counted
     heads: int = 1
     sentence_at: Tensor | None = None  # [B], in a causal model
+    logit_mask: Tensor | None = None  # [B, 1, N], where there are logits for each token
     qkv: dict[tuple[str, int], Tensor] = field(default_factory=dict)  # [R, T, D], by kind and layer
     _features: dict[tuple[tuple[int, ...], bool], Features] = field(default_factory=dict)
 
@@ -41,6 +42,7 @@ class Activations:
                     heads=self.heads,
                     real=self.real,
                     sentence_at=self.sentence_at,
+                    logit_mask=self.logit_mask,
                 )
             self._features[layers, attention] = features
         return self._features[layers, attention]

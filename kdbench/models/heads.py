@@ -9,6 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from kdbench.errors import UserError
 from kdbench.escaping import override
+from kdbench.features import HeadSpec
 from kdbench.models.metadata import ModelMetadata
 
 FINE_TUNE_IT = "Set teacher.finetune=true to train it on the task, or name a fine-tuned teacher.checkpoint."
@@ -107,10 +108,6 @@ def untrained_head(checkpoint: str, evidence: str) -> UserError:
     )
 
 
-def check_span_head(metadata: ModelMetadata) -> None:
-    _require_saved_as(metadata, "ForQuestionAnswering")
-
-
 def output_order(
     metadata: ModelMetadata, classes: tuple[str, ...] | None, given: tuple[str, ...] | None
 ) -> tuple[int, ...]:
@@ -119,7 +116,6 @@ def output_order(
     One logit counts as two outputs, as `split_logit` makes them.
     """
     config, name = metadata.config, metadata.source.checkpoint
-    _require_saved_as(metadata, "ForSequenceClassification")
     own = _output_names(config)
     if len(own) > 1 and has_sigmoid(config):
         raise UserError(
@@ -175,8 +171,9 @@ def _sides_of_logit(name: str, classes: tuple[str, ...]) -> tuple[str, ...]:
     return classes[::-1] if _plain(name) == first or (negates and _plain(name) != second) else classes
 
 
-def _require_saved_as(metadata: ModelMetadata, ending: str) -> None:
-    saved_as = metadata.config.architectures or []
+def require_saved_with(metadata: ModelMetadata, head: HeadSpec) -> None:
+    """Raises UserError if the config says that the model was saved with another sort of head."""
+    saved_as, ending = metadata.config.architectures or [], head.auto_class.removeprefix("AutoModel")
     if saved_as and not any(kind.endswith(ending) for kind in saved_as):
         raise untrained_head(metadata.source.checkpoint, f"it was saved as {saved_as[0]}")
 

@@ -5,86 +5,73 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from torch import nn
 from transformers import (
-    AutoModelForQuestionAnswering,
-    AutoModelForSequenceClassification,
     PreTrainedConfig,
     PreTrainedModel,
 )
 
 from kdbench.errors import UserError, first_line
-from kdbench.models.families import family_of
+from kdbench.features import HeadSpec
 from kdbench.models.heads import forget_sigmoid, order_by_name, reorder_outputs, split_logit, untrained_head
 from kdbench.models.metadata import ModelMetadata
 
-_PARAMETER_COUNTS: dict[tuple[str, bool], tuple[int, int]] = {}
+_PARAMETER_COUNTS: dict[tuple[str, str], tuple[int, int]] = {}
 
 
 def load_classifier(
     metadata: ModelMetadata,
     folder: Path,
-    classes: tuple[str, ...] | None,
+    head: HeadSpec,
     *,
-    spans: bool = False,
     trained_outputs: tuple[int, ...] | None = None,
-    blocks: tuple[int, ...] | None = None,
     dropout: float | None = None,
 ) -> PreTrainedModel:
-    """An fp32 model whose outputs are `classes` in order, one score, or with `spans` a start and an end.
+    """Returns the checkpoint in fp32, with the head that a task needs and its outputs in the task's order.
 
     `trained_outputs` says that the checkpoint has a head for this task, and which output is each class.
-    Otherwise what is missing is drawn from torch's generator. `blocks` count from 1.
+    Otherwise what is missing is drawn from torch's generator.
     """
     config = copy.deepcopy(metadata.config)
-    order = trained_outputs or order_by_name(config, classes)
+    order = trained_outputs or order_by_name(config, head.classes)
     splits_logit = len(trained_outputs or ()) == 2 and config.num_labels == 1
     if not splits_logit:
-        _describe_outputs(config, classes, spans)
+        _describe_outputs(config, head)
     if dropout is not None:
         for name, value in config.to_dict().items():
             if ("dropout" in name or name.endswith("pdrop")) and type(value) in (int, float):
                 setattr(config, name, dropout)
 
-    kind = AutoModelForQuestionAnswering if spans else AutoModelForSequenceClassification
-    family, name = family_of(config), metadata.source.checkpoint
-    model, fresh = load_weights(kind, config, folder, name)
+    name = metadata.source.checkpoint
+    model, fresh = load_weights(getattr(transformers, head.auto_class), config, folder, name)
     if trained_outputs and fresh:
         raise untrained_head(name, f"{fresh[0]} is not among its weights")
     if splits_logit:
         split_logit(model)
-        _describe_outputs(model.config, classes, spans)
+        _describe_outputs(model.config, head)
     if order:
         reorder_outputs(model, order)
-    if blocks and family:
-        kept = list(model.base_model.get_submodule(family.blocks).children())
-        model.base_model.set_submodule(family.blocks, nn.ModuleList(kept[block - 1] for block in blocks))
-        model.config.num_hidden_layers = len(blocks)
     return model
 
 
-def _describe_outputs(config: PreTrainedConfig, classes: tuple[str, ...] | None, spans: bool) -> None:
-    config.id2label = dict(enumerate(output_names(classes, spans)))
+def _describe_outputs(config: PreTrainedConfig, head: HeadSpec) -> None:
+    config.id2label = dict(enumerate(head.output_names))
     config.label2id = {name: index for index, name in config.id2label.items()}
-    config.problem_type = None if spans else "single_label_classification" if classes else "regression"
+    config.problem_type = head.problem_type
     forget_sigmoid(config)
 
 
-def count_parameters(metadata: ModelMetadata, spans: bool, embeddings: bool = True) -> int:
+def count_parameters(metadata: ModelMetadata, head: HeadSpec, embeddings: bool = True) -> int:
     """Of a model that was saved with its head, without loading it."""
-    kind: Any = AutoModelForQuestionAnswering if spans else AutoModelForSequenceClassification
-    # By content, since each fine-tuned teacher has a blueprint of its own.
-    if (key := (metadata.config.to_json_string(), spans)) not in _PARAMETER_COUNTS:
+    # By content, since each fine-tuned teacher has metadata of its own.
+    if (key := (metadata.config.to_json_string(), head.auto_class)) not in _PARAMETER_COUNTS:
         with torch.device("meta"):
-            model = kind.from_config(copy.deepcopy(metadata.config))
+            model = getattr(transformers, head.auto_class).from_config(copy.deepcopy(metadata.config))
         tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
         _PARAMETER_COUNTS[key] = model.num_parameters(), sum(table.numel() for table in tables)
     total, in_tables = _PARAMETER_COUNTS[key]
     return total if embeddings else total - in_tables
-
-
-def output_names(classes: tuple[str, ...] | None, spans: bool) -> tuple[str, ...]:
-    return ("start", "end") if spans else classes or ("score",)
 
 
 def load_weights(

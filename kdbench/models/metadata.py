@@ -12,11 +12,9 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError, first_line
-from kdbench.escaping import override
-from kdbench.features import ModelShape
+from kdbench.features import HeadSpec, ModelShape
 from kdbench.models.families import FAMILIES, family_of, is_decoder, misreads_token_types
 from kdbench.models.sources import ModelSource
-from kdbench.schema import LayerChoice, LayerPick
 
 _PROBE = ("Naïve CAFÉ owners don't  pay $3.50!", "A second, Unrelated text: 東京.")
 _POSITIONS = ".position_embeddings"
@@ -104,32 +102,16 @@ class ModelMetadata:
         settings = (getattr(self.config, name, None) for name in ("model_type", *sizes, *tables))
         return (*settings, self.tokenization) if family_of(self.config) else None
 
-    def shape(self, blocks: tuple[int, ...] | None = None) -> ModelShape:
-        return shape_of(self.config, len(blocks) if blocks else None)
+    @property
+    def shape(self) -> ModelShape:
+        return shape_of(self.config)
 
-    def choose_blocks(self, layers: LayerChoice | None, pick: LayerPick = "bottom") -> tuple[int, ...] | None:
-        """The blocks that `student.layers` keeps, counted from 1; None if it keeps the model whole."""
-        depth, name = self.config.num_hidden_layers, self.source.checkpoint
-        if layers is None:
-            return None
-        if layers == "half":
-            layers = max(1, depth // 2)
-        if (layers if isinstance(layers, int) else max(layers)) > depth:
-            raise UserError(
-                f"{override('student.layers', layers)}: {name} has only "
-                f"{depth} layers. Give a count up to {depth}, a list such as [1,{depth}], or null for all."
-            )
-        blocks = _picked(layers, depth, pick) if isinstance(layers, int) else layers
-        if len(set(blocks)) < len(blocks):
-            raise UserError(f"{override('student.layers', blocks)} names a layer twice. Name each one once.")
-        if blocks == tuple(range(1, depth + 1)):
-            return None
-        self.require_family("student.layers", "Set student.layers=null to keep it whole.")
-        return blocks
-
-    def require_spans(self, key: str) -> None:
+    def require_head(self, head: HeadSpec, key: str) -> None:
+        """Raises UserError if the model cannot carry that head. Every loaded model has a classifier."""
+        if not head.per_token:
+            return
         if (
-            type(self.config) not in transformers.MODEL_FOR_QUESTION_ANSWERING_MAPPING
+            type(self.config) not in getattr(transformers, head.auto_class)._model_mapping
             or not self.tokenizer.is_fast
         ):
             raise UserError(
@@ -158,11 +140,9 @@ class PlannedModel:
         return f"{self.metadata.source.checkpoint} ({kind}, {shape.layers} layers, {shape.width} wide)"
 
 
-def shape_of(config: PreTrainedConfig, layers: int | None = None) -> ModelShape:
+def shape_of(config: PreTrainedConfig) -> ModelShape:
     bottleneck = getattr(config, "true_hidden_size", None)  # MobileBERT's
-    return ModelShape(
-        layers or config.num_hidden_layers, config.hidden_size, config.num_attention_heads, bottleneck
-    )
+    return ModelShape(config.num_hidden_layers, config.hidden_size, config.num_attention_heads, bottleneck)
 
 
 @lru_cache(maxsize=64)
@@ -217,9 +197,3 @@ def _inspect(metadata: ModelMetadata, subject: str) -> None:
         raise UserError(
             f"{subject} whose head reads a row's last position, where kdbench puts pads. Name another."
         )
-
-
-def _picked(count: int, depth: int, pick: LayerPick) -> tuple[int, ...]:
-    if pick == "bottom" or count == depth:
-        return tuple(range(1, count + 1))
-    return tuple(int(2 + index * (depth - 2) / max(1, count - 1) + 0.5) for index in range(count))

@@ -22,11 +22,13 @@ def save_classifier(model: PreTrainedModel, metadata: ModelMetadata, folder: Pat
     tokenizer.save_pretrained(folder)
 
 
-def save_standalone_tokenizer(metadata: ModelMetadata, folder: Path, max_length: int, spans: bool) -> None:
+def save_standalone_tokenizer(
+    metadata: ModelMetadata, folder: Path, max_length: int, uses_windows: bool
+) -> None:
     """Its tokenizer.json cuts and pads by itself, since runtimes outside Python read no other file."""
     tokenizer = _as_trained(metadata.for_saving.tokenizer, max_length)
     # A context's first window is its start, whichever end the tokenizer would keep.
-    side = "right" if spans else tokenizer.truncation_side
+    side = "right" if uses_windows else tokenizer.truncation_side
     tokenizer.truncation_side = tokenizer.init_kwargs["truncation_side"] = side
     for name in ("max_length", "stride", "truncation_strategy", "pad_to_multiple_of"):
         tokenizer.init_kwargs.pop(name, None)  # copies of what the checkpoint's tokenizer.json said

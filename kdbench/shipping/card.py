@@ -22,14 +22,6 @@ inputs = tokenizer({texts}, truncation={truncation}, return_tensors="pt")
 with torch.no_grad():
     output = model(**inputs)
 {reading}"""
-_READINGS = {
-    "classification": "print(model.config.id2label[output.logits[0].argmax().item()])",
-    "regression": "print(output.logits[0, 0].item())",
-    "span": (
-        "start, end = output.start_logits.argmax(), output.end_logits.argmax()\n"
-        "print(tokenizer.decode(inputs.input_ids[0, start : end + 1]))"
-    ),
-}
 _LOAD_ONNX = """import onnxruntime
 from transformers import AutoConfig, AutoTokenizer
 
@@ -39,19 +31,15 @@ session = onnxruntime.InferenceSession(f"{{folder}}/{file}"){other}
 encoded = tokenizer({texts}, truncation={truncation}, return_tensors="np")
 outputs = session.run(None, dict(encoded))
 {reading}"""
-_ONNX_READINGS = {
-    "classification": "print(AutoConfig.from_pretrained(folder).id2label[outputs[0][0].argmax().item()])",
-    "regression": "print(outputs[0][0, 0].item())",
-    "span": "print(tokenizer.decode(encoded.input_ids[0, outputs[0].argmax() : outputs[1].argmax() + 1]))",
-}
 
 
 def model_card(run: FinishedRun, forms: list[Form], graphs: list[str], flaws: list[str]) -> str:
     """`graphs` are the ONNX files, from the folder."""
-    result, task = run.result, run.task
+    result, task, usage = run.result, run.task, run.kind.usage
+    inputs = {"texts": usage.texts, "truncation": usage.truncation}
     metadata = {
         "library_name": "transformers",
-        "pipeline_tag": "question-answering" if task.span else "text-classification",
+        "pipeline_tag": usage.pipeline_tag,
         "tags": ["kdbench", *(["knowledge-distillation"] if "teacher" in result else [])],
         "metrics": list(task.metrics),
     }
@@ -67,14 +55,11 @@ def model_card(run: FinishedRun, forms: list[Form], graphs: list[str], flaws: li
     ]
     if forms:
         parts += ["## Speed", markdown_table(*forms_table(run, forms)), timing_method()]
-    parts += ["## Use", markdown_code(_example(run), "python")]
-    if task.span:
-        parts.append("`kdbench predict` also covers a long context with windows, and ranks whole spans.")
+    example = _LOAD.format(kind=run.kind.head.auto_class, reading=usage.read_output, **inputs)
+    parts += ["## Use", markdown_code(example, "python"), *filter(None, [usage.note])]
     if graphs:
         other = "".join(f"  # or {graph}" for graph in graphs[1:])
-        code = _LOAD_ONNX.format(
-            file=graphs[0], other=other, reading=_ONNX_READINGS[task.kind], **_inputs(run)
-        )
+        code = _LOAD_ONNX.format(file=graphs[0], other=other, reading=usage.read_onnx_output, **inputs)
         parts += [
             "Without PyTorch, after `pip install onnxruntime transformers`:",
             markdown_code(code, "python"),
@@ -123,14 +108,13 @@ def _facts(run: FinishedRun) -> list[list[str]]:
         f"{result['rows'][name]:,} {word}" for name, word in words.items() if name in result["rows"]
     )
     source = Path(task.tables["train"].location.name).name if task.tables else task.name
-    output = {"span": "the answer's first and last token", "regression": "a score"}.get(task.kind)
     model, size = result["model"], f"{result['parameters'] / 1e6:.1f}M parameters"
     start = (model["checkpoint"], model.get("origin"), f"{size} kept")
     facts = [
         ["Starts from", "; ".join(filter(None, start))],
         ["Training rows", f"{source}: {rows}"],
         ["Input", f"{' and '.join(task.text_columns)}, up to {result['max_length']} tokens"],
-        ["Output", output or ", ".join(task.labels or ())],
+        ["Output", run.kind.usage.output],
         ["Objective", result["objective"]],
     ]
     if teacher := result.get("teacher"):
@@ -157,15 +141,3 @@ def _scores(run: FinishedRun) -> str:
     ]
     table = markdown_table(["Split", "Rows", "Metric", *scores], rows)
     return f"{table}\n\n{incomplete_note(incomplete)}" if incomplete else table
-
-
-def _example(run: FinishedRun) -> str:
-    kind = "AutoModelForQuestionAnswering" if run.task.span else "AutoModelForSequenceClassification"
-    return _LOAD.format(kind=kind, reading=_READINGS[run.task.kind], **_inputs(run))
-
-
-def _inputs(run: FinishedRun) -> dict[str, str]:
-    if run.task.span:
-        return {"texts": '"A question?", "Its context."', "truncation": '"only_second"'}
-    texts = '"A text.", "Its pair."' if len(run.task.text_columns) == 2 else '"A text."'
-    return {"texts": texts, "truncation": "True"}

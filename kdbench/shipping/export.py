@@ -33,9 +33,7 @@ def export(run: FinishedRun, folder: Path, onnx: bool, int8: bool) -> tuple[list
         folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as temporary:
             draft = shutil.copytree(run.folder.model, Path(temporary) / "draft")
-            save_standalone_tokenizer(
-                run.metadata, draft, run.result["max_length"], run.task.span is not None
-            )
+            save_standalone_tokenizer(run.metadata, draft, run.result["max_length"], run.kind.uses_windows)
             graphs = _write_graphs(run, draft, int8) if dev else {}
             forms = measure_forms(run, dev, graphs) if dev else []
             flaws = find_flaws(run, [form for form in forms if form.name.removeprefix("student, ") in graphs])
@@ -62,7 +60,7 @@ def _write_graphs(run: FinishedRun, folder: Path, int8: bool) -> dict[str, Path]
     plain.parent.mkdir()
     log.info("Exporting to ONNX")
     has_types = "token_type_ids" in run.metadata.for_saving.tokenizer("a")
-    write_onnx(run.network.model, has_types, run.task.span is not None, plain)
+    write_onnx(run.network.model, has_types, run.kind.head, plain)
     if int8:
         write_int8(plain, small)
     return {name: folder / file for name, file in _GRAPHS.items() if (folder / file).exists()}

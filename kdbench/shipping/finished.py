@@ -16,7 +16,7 @@ from transformers import PreTrainedModel
 from kdbench.errors import UnavailableError, UserError, storage_problem
 from kdbench.models.feature_model import FeatureModel
 from kdbench.models.integrity import find_damage
-from kdbench.models.loading import load_classifier, output_names
+from kdbench.models.loading import load_classifier
 from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.models.sources import fetch, local_source, pin
 from kdbench.runs.restoring import restore_command
@@ -24,7 +24,8 @@ from kdbench.runs.store import Result, RunFolder, Store
 from kdbench.shipping.dev_rows import cached_dev, dev_file, with_dev_file
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.data import load_split
-from kdbench.tasks.scoring import Predictions, answers_of
+from kdbench.tasks.kinds.base import Predictions, TaskKind
+from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.tasks.split import Split
 from kdbench.tasks.tokenization import SplitTokenizer, TokenizedSplit
 from kdbench.training.evaluation import predict
@@ -80,6 +81,10 @@ class FinishedRun:
         return self.data.task
 
     @cached_property
+    def kind(self) -> TaskKind:
+        return kind_of(self.task)
+
+    @cached_property
     def metadata(self) -> ModelMetadata:
         self.require_weights()
         return load_metadata(local_source(self.folder.model, str(self.folder.model)), "RUN")
@@ -93,15 +98,12 @@ class FinishedRun:
         return LoadedModel(self._model(), self.metadata, self.folder.model, self.encoded(split))
 
     def _model(self) -> PreTrainedModel:
-        classes, spans = self.task.labels, self.task.span is not None
-        outputs = tuple(range(len(output_names(classes, spans))))
-        return load_classifier(
-            self.metadata, self.folder.model, classes, spans=spans, trained_outputs=outputs
-        )
+        outputs = tuple(range(len(self.kind.head.output_names)))
+        return load_classifier(self.metadata, self.folder.model, self.kind.head, trained_outputs=outputs)
 
     @property
     def encoder(self) -> SplitTokenizer:
-        return SplitTokenizer(self.metadata.tokenizer, self.result["max_length"], self.task.span)
+        return self.kind.tokenizer(self.metadata.tokenizer, self.result["max_length"])
 
     def encoded(self, split: Split) -> TokenizedSplit:
         return self.cached(partial(self.encoder.stored, split, self.metadata.source.version))
@@ -110,7 +112,7 @@ class FinishedRun:
         """With the number of inputs that were cut to `max_length`."""
         inputs = self.encoder.in_memory(texts)
         logits = predict(self.network, inputs, show_progress=False)
-        return answers_of(self.task, texts, inputs, logits), round(inputs.truncated_share * len(inputs))
+        return self.kind.postprocess(texts, inputs, logits), round(inputs.truncated_share * len(inputs))
 
     @property
     def teacher_run(self) -> "FinishedRun | None":
@@ -127,8 +129,8 @@ class FinishedRun:
         else:
             source = pin(record["folder"] or record["checkpoint"], record["version"], key)
         metadata, folder = load_metadata(source, key), fetch(source, key)
-        model = load_classifier(metadata, folder, self.task.labels, spans=self.task.span is not None)
-        encoder = SplitTokenizer(metadata.tokenizer, self.result["max_length"], self.task.span)
+        model = load_classifier(metadata, folder, self.kind.head)
+        encoder = self.kind.tokenizer(metadata.tokenizer, self.result["max_length"])
         return LoadedModel(
             model, metadata, folder, self.cached(partial(encoder.stored, split, source.version))
         )

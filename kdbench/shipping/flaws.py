@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 from pyarrow import parquet
 
 from kdbench.console import counted
@@ -13,7 +12,6 @@ from kdbench.shipping.measure import Form
 _MOST_LOSS = 0.02  # of any dev metric, from PyTorch to an exported form
 _LEAST_AGREEMENT = 0.9
 _MOST_DEVIATION = 0.25  # of the scores' standard deviation
-_LEAST_SPREAD = 0.02  # of predicted scores, as a share of the labels'
 
 
 def find_flaws(run: FinishedRun, forms: list[Form]) -> list[str]:
@@ -31,15 +29,9 @@ def _one_answer(run: FinishedRun) -> Iterator[str]:
     predictions, labels = stored["prediction"].to_pylist(), stored["label"].to_pylist()
     if all(label == labels[0] for label in labels):  # one answer is then right
         return
-    if run.task.kind == "regression":
-        is_constant = np.std(predictions) <= _LEAST_SPREAD * np.std(labels)
-        answer = f"nearly one score, {np.mean(predictions):.6g},"
-    else:
-        is_constant, first = len(set(predictions)) == 1, predictions[0]
-        answer = f"one class, {run.task.labels[first]!r}," if run.task.labels else f"one answer, {first!r},"
-    if is_constant:
+    if answer := run.kind.constant_prediction(predictions, labels):
         yield (
-            f"the student predicts {answer} for all {len(labels):,} dev rows. "
+            f"the student predicts {answer}, for all {len(labels):,} dev rows. "
             "More epochs or another lr may help."
         )
 

@@ -18,7 +18,6 @@ from kdbench.models.sources import weight_files
 from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.onnx_models import OnnxModel
 from kdbench.tasks.sampling import sample
-from kdbench.tasks.scoring import answers_of, score_answers
 from kdbench.tasks.split import Split
 from kdbench.tasks.tokenization import TokenizedSplit
 
@@ -90,15 +89,15 @@ def _scored(
         raise UserError(
             f"{flag}: some logits of that form of the student are not finite. Leave the flag out."
         )
-    answers = answers_of(run.task, dev.values("texts"), inputs, joined)
+    answers = run.kind.postprocess(dev.values("texts"), inputs, joined)
     stored = parquet.read_table(run.folder.predictions("dev"), columns=["prediction"])[
         "prediction"
     ].to_numpy()
     ours, metrics = (
         np.asarray(answers["prediction"], dtype=stored.dtype),
-        score_answers(run.task, dev, answers),
+        run.kind.compute_metrics(dev, answers),
     )
-    if run.task.kind != "regression":
+    if not run.kind.has_numeric_labels:
         return Form(name, metrics, size, agreement=float(np.mean(stored == ours)))
     spread = max(np.std(stored, dtype=np.float64), np.std(dev.labels, dtype=np.float64))
     gap = np.sqrt(np.mean(np.square(ours - stored, dtype=np.float64)))

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from kdbench.errors import UserError, first_line
-from kdbench.features import Tokens
+from kdbench.features import HeadSpec, Tokens
 from kdbench.models.families import takes_token_types
-from kdbench.tasks.scoring import Array
+from kdbench.tasks.metrics import Array
 
 
 def require_onnx() -> None:
@@ -45,13 +45,13 @@ class _Logits(nn.Module):
         return tuple(output[name] for name in self.outputs)
 
 
-def write_onnx(model: PreTrainedModel, has_types: bool, spans: bool, path: Path) -> None:
+def write_onnx(model: PreTrainedModel, has_types: bool, head: HeadSpec, path: Path) -> None:
     """Any batch size and any length."""
     # With a pad in it, lest the trace take the path that ignores the mask.
     mask = torch.arange(7) < torch.tensor([[7], [5], [4]])
     ids = torch.where(mask, model.config.vocab_size - 2, model.config.pad_token_id or 0)
     inputs = model_inputs(Tokens(ids, torch.zeros_like(ids) if has_types else None, mask))
-    outputs = ["start_logits", "end_logits"] if spans else ["logits"]
+    outputs = list(head.logit_names)
     try:
         with _quiet():
             torch.onnx.export(

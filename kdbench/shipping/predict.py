@@ -3,23 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
-from math import floor, log10
 from typing import Any
-
-from scipy.special import softmax
 
 from kdbench.console import counted, log, progress_bar
 from kdbench.errors import UserError
 from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.writers import Header
-from kdbench.tasks.scoring import Predictions
 from kdbench.tasks.table.columns import ColumnHints, choose_columns, header_doubts, position
 from kdbench.tasks.table.config import Columns, Location
 from kdbench.tasks.table.formats import open_sheet
 from kdbench.tasks.table.sheet import Sheet, as_text
 
 _ROWS_PER_BATCH = 512
-_DIGITS = 6
 
 
 @dataclass
@@ -49,20 +44,19 @@ class TablePredictor:
 
     @property
     def header(self) -> Header:
-        task, header = self.run.task, {}
-        added: Header = {"prediction": float if task.kind == "regression" else str}
-        names = ["probability"] if task.span else [f"probability_{name}" for name in task.labels or ()]
+        header: Header = {}
         given = [
             (name or f"column_{index}", self.sheet.types.get(name, str))
             for index, name in enumerate(self.sheet.header, 1)
         ]
-        for name, kind in (*given, *(added | dict.fromkeys(names, float)).items()):
+        for name, kind in (*given, *self.run.kind.prediction_columns.items()):
             choices = (name if number == 1 else f"{name}_{number}" for number in count(1))
             header[next(choice for choice in choices if choice not in header)] = kind
         return header
 
     def batches(self) -> Iterator[list[Sequence[Any]]]:
         text_at, records = [position(self.sheet, name) for name in self.columns.text], self.sheet.records()
+        spread = self.run.result.get("score_scale", {}).get("spread", 1)
         blank = [None] * (len(self.header) - len(self.sheet.header))
         with progress_bar("predicting", self.rows, unit="row") as bar:
             while batch := list(islice(records, _ROWS_PER_BATCH)):
@@ -72,7 +66,7 @@ class TablePredictor:
                 added = {}
                 if texts:
                     answers, truncated = self.run.answer(list(texts.values()))
-                    added = dict(zip(texts, self._cells(answers), strict=True))
+                    added = dict(zip(texts, self.run.kind.prediction_rows(answers, spread), strict=True))
                     self.truncated += truncated
                 yield [[*cells, *added.get(number, blank)] for number, cells in batch]
                 bar.update(len(batch))
@@ -83,22 +77,6 @@ class TablePredictor:
             log.warning(
                 f"{counted(len(missing), 'row')} with no text got no prediction ({self.sheet.unit} {where})."
             )
-        if self.truncated and not self.run.task.span:
+        if self.truncated and not self.run.kind.uses_windows:
             length, rows = self.run.result["max_length"], counted(self.truncated, "row")
             log.warning(f"the model read only the first {length} tokens of {rows}, as in training.")
-
-    def _cells(self, answers: Predictions) -> list[list[Any]]:
-        task = self.run.task
-        if task.span:
-            pairs = zip(answers["prediction"], answers["probability"], strict=True)
-            return [[text, round(probability, _DIGITS)] for text, probability in pairs]
-        if task.labels is None:
-            # Decimal places that follow the scores' scale, so that tiny ones do not all become 0.
-            spread = self.run.result.get("score_scale", {}).get("spread", 1)
-            digits = _DIGITS + max(0, -floor(log10(spread)))
-            return [[round(float(score), digits)] for score in answers["prediction"]]
-        probabilities = softmax(answers["logits"].astype(float), axis=1).round(_DIGITS).tolist()
-        return [
-            [task.labels[index], *row]
-            for index, row in zip(answers["prediction"], probabilities, strict=True)
-        ]

@@ -69,9 +69,7 @@ class Tradeoff:
         )
         if self.incomplete:
             method += f"{incomplete_note(self.incomplete)}\n"
-        within = (
-            f"within {100 * self.max_loss:g} points of the teacher (sweep.max_loss={self.max_loss:g})"
-        )
+        within = f"within {100 * self.max_loss:g} points of the teacher (sweep.max_loss={self.max_loss:g})"
         if (choice := self.choice) is None:
             return f"{method}No student is {within}. More epochs, or task.unlabeled, may help."
         export = f"kdbench export {choice.name} --int8"

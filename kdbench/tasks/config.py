@@ -1,20 +1,15 @@
 """A task's typed config: its labels, its metrics, and where its rows are."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from kdbench.schema import Count, Metric, Name, Number, Schema, TaskKindName
+from kdbench.tasks.kinds.declarations import KINDS, infer_kind
 from kdbench.tasks.table.config import DevShare, TableFile
 
 TextColumns = Annotated[tuple[str, ...], Field(min_length=1, max_length=2)]
-
-_METRICS_OF: dict[TaskKindName, tuple[Metric, ...]] = {
-    "classification": ("accuracy", "f1", "macro_f1", "matthews"),
-    "regression": ("pearson", "spearman"),
-    "span": ("f1", "exact_match"),
-}
 
 
 class HubLayout(Schema):
@@ -68,7 +63,7 @@ class TaskConfig(Schema):
 
     @property
     def kind(self) -> TaskKindName:
-        return "span" if self.span else "regression" if self.labels is None else "classification"
+        return infer_kind(self.labels, self.span)
 
     @property
     def stored_splits(self) -> list[str]:
@@ -86,14 +81,19 @@ class TaskConfig(Schema):
         layout = self.files or self.hub
         return layout.text if layout else self.tables["train"].columns.text
 
+    @property
+    def reading_keys(self) -> dict[str, Any]:
+        """The keys that decide which rows a reader makes of a file, and so name its cached table."""
+        return self.model_dump(include={"labels": True, "span": {"no_answer"}})
+
     def is_labelled(self, split: str) -> bool:
         return self.scores_test or not split.startswith("test")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         for metric in self.metrics:
-            if metric not in _METRICS_OF[self.kind]:
-                suited = ", ".join(_METRICS_OF[self.kind])
+            if metric not in KINDS[self.kind].metrics:
+                suited = ", ".join(KINDS[self.kind].metrics)
                 raise ValueError(f"the metric {metric} does not suit {self.kind}. Choose from {suited}")
         if "f1" in self.metrics and len(self.labels or ()) > 2:
             raise ValueError("f1 needs two classes; use macro_f1")

@@ -17,8 +17,10 @@ from kdbench.errors import UserError
 from kdbench.files import write_text
 from kdbench.tasks.arrow import cached_table, stored_table
 from kdbench.tasks.config import DataSpec, TaskConfig
+from kdbench.tasks.kinds.base import TaskKind
+from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.tasks.readers.files import BUNDLED, file_source
-from kdbench.tasks.readers.rows import COLUMNS, SPAN_COLUMNS, RowSource
+from kdbench.tasks.readers.rows import RowSource
 from kdbench.tasks.sampling import Rows, sample, stratified_dev
 from kdbench.tasks.split import ROWS_PER_BATCH, Split
 from kdbench.tasks.table.config import TableFile
@@ -32,6 +34,10 @@ class TaskData:
     task: TaskConfig
     train: Split
     scored: dict[str, Split]  # `dev` first
+
+    @cached_property
+    def kind(self) -> TaskKind:
+        return kind_of(self.task)
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -121,7 +127,7 @@ def _whole_split(spec: DataSpec, name: str, cache_dir: Path, is_planned: bool) -
 
 
 def _read(task: TaskConfig, source: RowSource, cache_dir: Path) -> _Stored:
-    schema = pa.schema(COLUMNS | (SPAN_COLUMNS if task.span else {}))
+    schema = pa.schema(kind_of(task).row_columns)
 
     def batches() -> Iterator[dict[str, Any]]:
         rows = source.read()
@@ -138,14 +144,14 @@ def _stored_split(spec: DataSpec, split: str, cache_dir: Path, is_planned: bool)
     if task.tables:
         return _table(task, task.tables[split], task.labels, cache_dir, is_planned)
     if task.files and (root := BUNDLED if task.files.bundled else spec.data_dir):
-        return _read(task, file_source(task, task.files, root, split), cache_dir)
+        return _read(task, file_source(task, task.files, root, split, kind_of(task).read_file), cache_dir)
     if hub is None:
         raise UserError(f"data_dir: {task.name} is not on the hub. Name the folder that holds its files.")
 
     def ask() -> RowSource:
         from kdbench.tasks.readers.hub import hub_source  # `datasets` takes a second to import
 
-        return hub_source(task, hub, split, cache_dir)
+        return hub_source(task, hub, split, cache_dir, kind_of(task).read_hub)
 
     return _from_hub(task, split, ask, cache_dir, is_planned)
 

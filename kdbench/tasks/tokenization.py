@@ -16,15 +16,13 @@ from kdbench.console import progress_bar
 from kdbench.digests import digest_values
 from kdbench.features import Tokens
 from kdbench.tasks.arrow import cached_table
-from kdbench.tasks.config import SpanOptions
-from kdbench.tasks.kinds import windows
 from kdbench.tasks.split import Split
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _FORMAT = 1  # of the cached tables: raise it when the encoding changes
-_COLUMNS = {"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), "truncated": pa.bool_()}
+TOKEN_COLUMNS = {"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), "truncated": pa.bool_()}
 
 
 @dataclass(frozen=True)
@@ -75,11 +73,10 @@ class TokenizedSplit:
 
 @dataclass(frozen=True)
 class SplitTokenizer:
-    """A pair that is too long loses tokens from its longer text. A question's context is cut into windows."""
+    """Tokenises rows, one input for each. A pair that is too long loses tokens from its longer text."""
 
     tokenizer: "PreTrainedTokenizerBase"
     max_length: int
-    span: SpanOptions | None = None
 
     def stored(self, split: Split, tokenizer_key: str, cache_dir: Path) -> TokenizedSplit:
         """Encodes a split, or finds it encoded."""
@@ -92,8 +89,7 @@ class SplitTokenizer:
                     done += len(examples["texts"])
                     bar.update(len(examples["texts"]))
 
-        cutting = [self.span.stride, self.span.max_question_length] if self.span else []
-        key = digest_values(_FORMAT, split.digest, tokenizer_key, self.max_length, *cutting)[:32]
+        key = digest_values(_FORMAT, split.digest, tokenizer_key, self.max_length, *self._settings)[:32]
         table = cached_table(cache_dir / "tokens" / f"{key}.arrow", self._schema, batches)
         return TokenizedSplit(table, self.tokenizer.pad_token_id, key)
 
@@ -103,14 +99,14 @@ class SplitTokenizer:
 
     @property
     def _schema(self) -> pa.Schema:
-        return pa.schema(_COLUMNS | (windows.FIELDS if self.span else {}))
+        return pa.schema(TOKEN_COLUMNS)
+
+    @property
+    def _settings(self) -> tuple[Any, ...]:
+        """What else the tokens depend on, for the name of their cached table."""
+        return ()
 
     def _columns(self, examples: dict[str, list[Any]], first_example: int) -> dict[str, list[Any]]:
-        if self.span:
-            cut = list(
-                windows.Windows(self.tokenizer, self.max_length, self.span).cut(examples, first_example)
-            )
-            return {name: [window[name] for window in cut] for name in self._schema.names}
         texts = examples["texts"]
         # One token more than fits shows which rows do not fit.
         columns = self._tokenize(texts, self.max_length + 1)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 
 from kdbench.features import Batch, Features, ModelShape
+from kdbench.losses.soft import soft_target
 from kdbench.schema import TaskKindName
 from kdbench.terms.layer_maps import LayerMap
 
@@ -58,6 +59,8 @@ class Context:
     max_length: int
     view: FrozenTeacher | None = None
     typical_length: float = 128  # of the training example that a token lies in, on average
+    # (student logits, teacher logits, temperature, t_squared) -> scalar, as this kind of task takes it
+    soft_loss: Callable[[Tensor, Tensor, float, bool], Tensor] = soft_target
 
     def frozen_teacher(self) -> FrozenTeacher:
         if self.view is None:

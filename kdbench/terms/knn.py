@@ -10,6 +10,8 @@ from kdbench.schema import Count, Positive, TaskKindName
 from kdbench.terms.layer_maps import LayerMap
 from kdbench.terms.states import Project, StatesTerm, Tokens
 
+_IDLE_OPTIONS = {"classification": ("bin_width",)}
+
 
 class IntraClassKnn(StatesTerm):
     """In regression, equal scores make a class, or with `bin_width` the scores of one bin."""
@@ -27,13 +29,13 @@ class IntraClassKnn(StatesTerm):
         self.k, self.bin_width = k, bin_width
 
     def idle_options(self, task_kind: TaskKindName) -> tuple[str, ...]:
-        return () if task_kind == "regression" else ("bin_width",)
+        return _IDLE_OPTIONS.get(task_kind, ())
 
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
         labels = batch.labels
         if batch.raw_labels is not None:  # `bin_width` is in the user's units
             # Half a float32 step up, since beside a large offset a score on a bin's edge can round below it.
             labels = batch.raw_labels.double() + batch.raw_labels.abs() * 2**-24
-        if self.bin_width and labels.is_floating_point():
+        if self.bin_width:
             labels = (labels / self.bin_width + 1e-4).floor()  # else 0.6 / 0.2 could round into the bin below
         return intra_class_knn(student, teacher, labels, mask, self.k)

@@ -1,5 +1,7 @@
 """The terms on the teacher's predictions."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 from torch.nn import functional
 
@@ -7,7 +9,9 @@ from kdbench.features import Batch, Features
 from kdbench.losses.numerics import masked_mean
 from kdbench.losses.soft import soft_target
 from kdbench.schema import Positive, TaskKindName
-from kdbench.terms.base import Term
+from kdbench.terms.base import Context, Term
+
+_IDLE_OPTIONS = {"regression": ("temperature", "t_squared")}
 
 
 class SoftTarget(Term):
@@ -17,19 +21,22 @@ class SoftTarget(Term):
         super().__init__()
         self.temperature = temperature
         self.t_squared = t_squared
+        self._soft_loss: Callable[[Tensor, Tensor, float, bool], Tensor] = soft_target  # until `prepare`
 
     def idle_options(self, task_kind: TaskKindName) -> tuple[str, ...]:
-        return ("temperature", "t_squared") if task_kind == "regression" else ()
+        return _IDLE_OPTIONS.get(task_kind, ())
+
+    def prepare(self, context: Context) -> None:
+        self._soft_loss = context.soft_loss
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
-        return soft_target(student.logits, summary, self.temperature, self.t_squared)
+        return self._soft_loss(student.logits, summary, self.temperature, self.t_squared)
 
 
 class LogitMse(Term):
     """The teacher's logits as they are."""
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
-        if summary.ndim == 2:
+        if student.logit_mask is None:
             return functional.mse_loss(student.logits, summary)
-        real = student.mask if student.real is None else student.real
-        return masked_mean((student.logits - summary).square(), real.unsqueeze(1))
+        return masked_mean((student.logits - summary).square(), student.logit_mask)

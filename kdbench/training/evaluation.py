@@ -16,8 +16,11 @@ from kdbench.errors import UserError
 from kdbench.files import atomic, read_checked, write_checked
 from kdbench.models.feature_model import FeatureModel
 from kdbench.tasks.data import TaskData
-from kdbench.tasks.scoring import Array, Predictions, score_answers, typed_labels
+from kdbench.tasks.kinds.base import Predictions
+from kdbench.tasks.metrics import Array
 from kdbench.tasks.tokenization import TokenizedSplit
+
+Metrics = dict[str, dict[str, float]]  # by split, then by name; the primary metric comes first
 
 _BATCH_SIZE = 64  # fixed, so that a model's predictions do not depend on how it was trained
 
@@ -31,7 +34,7 @@ def predict(network: FeatureModel, inputs: TokenizedSplit, show_progress: bool =
         for rows in torch.arange(len(inputs)).split(_BATCH_SIZE):
             tokens = inputs.tokens(rows)
             own = network(tokens).logits.float()
-            logits.append(own.mT[tokens.attention_mask] if network.marks_spans else own)
+            logits.append(own.mT[tokens.attention_mask] if network.per_token else own)
             bar.update(len(rows))
     joined = torch.cat(logits).cpu().numpy()
     if not np.isfinite(joined).all():
@@ -50,21 +53,22 @@ def predict_once(network: Callable[[], FeatureModel], inputs: TokenizedSplit, pa
     return logits
 
 
-def score_splits(data: TaskData, answers: Mapping[str, Predictions]) -> dict[str, dict[str, float]]:
-    return {name: score_answers(data.task, data.scored[name], own) for name, own in answers.items()}
+def score_splits(data: TaskData, predictions: Mapping[str, Predictions]) -> Metrics:
+    return {name: data.kind.compute_metrics(data.scored[name], predictions[name]) for name in predictions}
+
+
+def describe_metrics(metrics: Metrics) -> str:
+    return ", ".join(
+        f"{split} {name} {value:.4f}" for split in metrics for name, value in metrics[split].items()
+    )
 
 
 def write_predictions(
-    path: Path, data: TaskData, split: str, answers: Predictions, teacher: Predictions | None
+    path: Path, data: TaskData, split: str, predictions: Predictions, teacher: Predictions | None
 ) -> None:
     rows = data.scored[split]
-    columns: dict[str, Any] = {"row": rows.rows}
-    if data.task.span:
-        gold = [[answer["text"] for answer in given] for given in rows.values("answers")]
-        columns |= {"id": rows.table["id"], "label": pa.array(gold, pa.list_(pa.string()))}
-    else:
-        columns["label"] = typed_labels(data.task, rows.labels).numpy()
-    for prefix, own in (("", answers), ("teacher_", teacher)):
+    columns: dict[str, Any] = {"row": rows.rows, **data.kind.label_columns(rows)}
+    for prefix, own in (("", predictions), ("teacher_", teacher)):
         if own is not None:
             logits = np.asarray(own["logits"], dtype=np.float32)
             by_row = pa.FixedSizeListArray.from_arrays(logits.ravel(), logits.shape[1])

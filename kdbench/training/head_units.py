@@ -12,7 +12,7 @@ from kdbench.errors import UserError
 from kdbench.models.feature_model import FeatureModel
 from kdbench.models.heads import output_layer
 from kdbench.models.metadata import ModelMetadata
-from kdbench.tasks.scoring import Array
+from kdbench.tasks.metrics import Array
 from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.training.score_scale import MOST_SPREADS_FROM_ZERO, ScoreScale
 

@@ -1,8 +1,9 @@
-"""A method: the weighted sum of its terms."""
+"""The loss of a method: the weighted sum of its terms, from both models' forward passes."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,16 +16,16 @@ from kdbench.terms.catalog import TermSpec
 from kdbench.terms.weighted import WeightedTerm, is_projected, layers_of
 from kdbench.training.backend.devices import reseed
 from kdbench.training.runner import ModelRunner
-from kdbench.training.teachers.live import LiveTeacher, SummarySource, TeacherView
+from kdbench.training.teachers.base import SummarySource, TeacherSource
 
 _CPU = torch.device("cpu")
 
 
 class Objective(nn.Module):
-    """Its parameters are those that the terms own, and the projection that they share."""
+    """Turns a batch into the loss. Its parameters are the terms' own, and the projection that they share."""
 
     def __init__(
-        self, specs: Mapping[str, TermSpec], context: Context, teacher: LiveTeacher | None, seed: int
+        self, specs: Mapping[str, TermSpec], context: Context, teacher: TeacherSource | None, seed: int
     ) -> None:
         super().__init__()
         self.terms: list[WeightedTerm] = []
@@ -36,7 +37,7 @@ class Objective(nn.Module):
             term = WeightedTerm(
                 name, module, spec.weight, spec.phase, layers_of(*shapes), is_projected(*shapes), spec.options
             )
-            module.prepare(replace(context, view=TeacherView(teacher, term) if teacher else None))
+            module.prepare(replace(context, view=teacher.view(term) if teacher else None))
             self.terms.append(term)
             self.add_module(f"term_{name}", module)
         if context.teacher and any(term.projected for term in self.terms):
@@ -51,33 +52,38 @@ class Objective(nn.Module):
         phase: str | None = None,
         log_zero_weight: bool = False,
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss, and each term's value before its weight. `log_zero_weight` adds the terms of weight 0."""
+        """Returns the loss, and each term's value before its weight.
+
+        `log_zero_weight` adds the values of the terms of weight 0.
+        """
         terms = [term for term in self.terms if term.phase == phase]
         weighted = [term for term in terms if term.weight]
-        values = self._values(weighted, student, teacher, batch)
+        values = self._evaluate(weighted, student, teacher, batch)
         loss = torch.stack([term.weight * values[term.name] for term in weighted]).sum()
         # Afterwards and in passes of their own, so that they cannot shift a draw or a rounding of the others.
-        if watched := [term for term in terms if log_zero_weight and not term.weight]:
+        if unweighted := [term for term in terms if log_zero_weight and not term.weight]:
             with torch.no_grad():
-                values |= self._values(watched, student, teacher, batch)
+                values |= self._evaluate(unweighted, student, teacher, batch)
         return loss, {name: value.detach() for name, value in values.items()}
 
-    def _values(
+    def _evaluate(
         self, terms: list[WeightedTerm], student: ModelRunner, teacher: SummarySource | None, batch: Batch
     ) -> dict[str, Tensor]:
+        """Runs the teacher, then the student, and then each term on what the two gave."""
         teacher_terms = [term for term in terms if term.needs.teacher]
         summaries = teacher.summaries(teacher_terms, batch) if teacher_terms and teacher else {}
-        requests = [(term.layers.student, term.needs) for term in terms]
-        values = {}
-        for term, features in zip(terms, student.features(batch.rows, requests), strict=True):
-            with gradients_to_teacher() if term.trains_teacher_side else nullcontext():
-                value = term.module(
-                    self._project(features) if term.projected else features, summaries.get(term.name), batch
-                )
-            if not isinstance(value, Tensor) or value.ndim:
-                raise UserError(f"the term {term.name} must return a scalar tensor. Take a mean or a sum.")
-            values[term.name] = value
-        return values
+        features = student.features(batch.rows, [(term.layers.student, term.needs) for term in terms])
+        return {
+            term.name: self._call(term, student_features, summaries.get(term.name), batch)
+            for term, student_features in zip(terms, features, strict=True)
+        }
+
+    def _call(self, term: WeightedTerm, student: Features, summary: Any, batch: Batch) -> Tensor:
+        with gradients_to_teacher() if term.trains_teacher_side else nullcontext():
+            value = term.module(self._project(student) if term.projected else student, summary, batch)
+        if not isinstance(value, Tensor) or value.ndim:
+            raise UserError(f"the term {term.name} must return a scalar tensor. Take a mean or a sum.")
+        return value
 
     def _project(self, features: Features) -> Features:
         counted = features.mask[:, None, :, None]
@@ -86,9 +92,12 @@ class Objective(nn.Module):
 
 
 def formula(specs: Mapping[str, TermSpec]) -> str:
-    """Such as `0.5*task + 0.5*soft(temperature=5)`, with the options that are not at their defaults."""
+    """Returns the objective as text, such as `0.5*task + 0.5*soft(temperature=5)`.
 
-    def spelled(name: str, spec: TermSpec) -> str:
+    Options at their defaults are left out.
+    """
+
+    def describe(name: str, spec: TermSpec) -> str:
         options = (
             f"{key}={value:g}" if type(value) is float else f"{key}={value}"
             for key, value in spec.options.items()
@@ -96,7 +105,7 @@ def formula(specs: Mapping[str, TermSpec]) -> str:
         return f"{spec.weight:g}*{name}" + (f"({', '.join(options)})" if spec.options else "")
 
     def of_phase(phase: str | None) -> str:
-        return " + ".join(spelled(name, spec) for name, spec in specs.items() if spec.phase == phase)
+        return " + ".join(describe(name, spec) for name, spec in specs.items() if spec.phase == phase)
 
     earlier = dict.fromkeys(spec.phase for spec in specs.values() if spec.phase)
     return "; then ".join([*(f"{phase}: {of_phase(phase)}" for phase in earlier), of_phase(None)])

@@ -15,21 +15,22 @@ from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
 from kdbench.tasks.data import TaskData
-from kdbench.tasks.scoring import Predictions, answers_of
+from kdbench.tasks.kinds.base import Predictions
 from kdbench.training.backend.devices import describe_hardware, library_versions
 from kdbench.training.corrections import LOOP_VERSION
 from kdbench.training.data.dataset import TrainingData
-from kdbench.training.evaluation import predict, score_splits, write_predictions
+from kdbench.training.evaluation import Metrics, describe_metrics, predict, score_splits, write_predictions
 from kdbench.training.fallbacks import lacked_its_cache, recorded_warnings, warn_if_cache_had_no_room
 from kdbench.training.head_units import to_users_units
 from kdbench.training.loop.checkpoints import Checkpointer
 from kdbench.training.loop.metric_logger import MetricLogger
-from kdbench.training.loop.trainer import Metrics, Trainer, describe_metrics
+from kdbench.training.loop.trainer import Trainer
 from kdbench.training.objective import formula
 from kdbench.training.score_scale import in_users_units
 from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
-from kdbench.training.student import Student, Teacher
+from kdbench.training.student import Student
+from kdbench.training.teachers.base import TeacherSource
 
 _BYTES_PER_WEIGHT, _BYTES_PER_TOKEN, _BYTES_PER_PREDICTION, _BYTES_OF_RECORDS = 4, 100, 100, 100_000
 
@@ -52,17 +53,17 @@ def _train(
     warnings: list[str],
 ) -> Result:
     spec, data, teacher, student = setup.spec, setup.data, setup.teacher, setup.load_student()
-    answers: dict[str, Predictions] = {}
+    predictions: dict[str, Predictions] = {}
 
     def evaluate(splits: Iterable[str] = data.dev_splits) -> Metrics:
         for name in splits:
             inputs, texts = student.splits[name], data.scored[name].values("texts")
             logits = in_users_units(predict(student.network, inputs), spec.score_scale)
-            answers[name] = answers_of(data.task, texts, inputs, logits)
-        return score_splits(data, answers)
+            predictions[name] = data.kind.postprocess(texts, inputs, logits)
+        return score_splits(data, predictions)
 
     term_sources = spec.term_sources
-    weights = teacher and teacher.weights_digest
+    weights = teacher and teacher.digest
     fingerprints = [digest_values(sources, weights) for sources in spec.accepted_term_sources]
     step, sampler = setup.attach(student)
     trainer = Trainer(
@@ -84,12 +85,12 @@ def _train(
     trainer.train()
 
     if trainer.state.selected_epoch != sampler.at(sampler.total_steps - 1).epoch:
-        answers.clear()
+        predictions.clear()
     # A test split is scored only now, so that nothing can have been selected on it.
-    metrics = evaluate([name for name in data.scored if name not in answers])
+    metrics = evaluate([name for name in data.scored if name not in predictions])
     if tests := {name: scores for name, scores in metrics.items() if name not in data.dev_splits}:
         log.info(f"  {describe_metrics(tests)}")
-    if len(data.scored["dev"]) > 1 and len(set(answers["dev"]["prediction"])) == 1:
+    if len(data.scored["dev"]) > 1 and len(set(predictions["dev"]["prediction"])) == 1:
         key = "teacher." * (spec.role == "teacher")
         log.info(
             f"  note: it gives every dev row the same answer. More {key}epochs or a higher {key}lr may help"
@@ -98,7 +99,7 @@ def _train(
         to_users_units(student.network.model, spec.score_scale)
     guard()
     digests = _save(
-        spec, folder, partial(_write_files, setup, folder, student, answers, trainer.metric_logger)
+        spec, folder, partial(_write_files, setup, folder, student, predictions, trainer.metric_logger)
     )
     return {
         **spec.headline(),
@@ -106,8 +107,8 @@ def _train(
         "seedless_id": spec.seedless_id,
         "primary_metric": data.task.metrics[0],
         "metrics": metrics,
-        **_teacher_record(spec, teacher, data),
-        "teacher_cached": setup.cached is not None and not lacked_its_cache(warnings),
+        **_teacher_record(teacher, data),
+        "teacher_cached": teacher is not None and teacher.is_cached and not lacked_its_cache(warnings),
         "warnings": warnings,
         "objective": formula(spec.terms),
         "steps": trainer.state.step,
@@ -115,7 +116,7 @@ def _train(
         "model": {
             "checkpoint": student.metadata.source.checkpoint,
             "layers": student.shape.layers,
-            "origin": _origin(spec),
+            "origin": spec.model.describe(),
         },
         "parameters": student.parameter_count,
         **digests,
@@ -159,14 +160,14 @@ def _write_files(
     setup: Setup,
     folder: RunFolder,
     student: Student,
-    answers: dict[str, Predictions],
+    predictions: dict[str, Predictions],
     metric_logger: MetricLogger,
 ) -> None:
     shutil.rmtree(folder.model, ignore_errors=True)
     metric_logger.save()
     for split in setup.data.scored:
-        theirs = setup.teacher.answers[split] if setup.teacher else None
-        write_predictions(folder.predictions(split), setup.data, split, answers[split], theirs)
+        theirs = setup.teacher.predictions[split] if setup.teacher else None
+        write_predictions(folder.predictions(split), setup.data, split, predictions[split], theirs)
     save_classifier(student.network.model, student.metadata, folder.model, setup.spec.training.max_length)
 
 
@@ -181,7 +182,8 @@ def _introduce(setup: Setup, trainer: Trainer, student: Student) -> None:
             by_layers.setdefault(str(term.layers), []).append(term.name)
     for layers, names in by_layers.items():
         log.info(f"  layer pairs (student<-teacher) of {', '.join(names)}: {layers}")
-    if teacher and (projected := [term.name for term in trainer.step.objective.terms if term.projected]):
+    projected = [term.name for term in trainer.step.objective.terms if term.projected]
+    if projected and teacher and teacher.shape:
         widths = f"{student.shape.width} to {teacher.shape.width} units"
         log.info(f"  a trained linear projection of the student, {widths}, feeds {', '.join(projected)}")
     for term in trainer.step.objective.terms:
@@ -193,8 +195,10 @@ def _introduce(setup: Setup, trainer: Trainer, student: Student) -> None:
     for note in filter(None, [*trainer.step.notes(), setup.cache_note]):
         log.info(f"  {note}")
     if teacher:
-        log.info(f"  teacher: {_describe(teacher)}; {describe_metrics(score_splits(data, teacher.answers))}")
-    log.info(f"  training: {_describe(student)}{f'; {_origin(spec)}' * (spec.role == 'student')}")
+        log.info(
+            f"  teacher: {teacher.describe()}; {describe_metrics(score_splits(data, teacher.predictions))}"
+        )
+    log.info(f"  training: {student.describe()}{f'; {spec.model.describe()}' * (spec.role == 'student')}")
     steps = trainer.sampler.steps
     phases = [f"{steps[name]} steps at lr {phase.lr:g}" for name, phase in trainer.sampler.phases.items()]
     inputs, length = student.splits["train"], spec.training.max_length
@@ -202,7 +206,11 @@ def _introduce(setup: Setup, trainer: Trainer, student: Student) -> None:
     added = "".join(
         f", {count} of them {words[name]}" for name, count in data.row_counts.items() if name in words
     )
-    fit = f"in {len(inputs)} windows of" if data.task.span else f"{inputs.truncated_share:.1%} of them cut to"
+    fit = (
+        f"in {len(inputs)} windows of"
+        if data.kind.uses_windows
+        else f"{inputs.truncated_share:.1%} of them cut to"
+    )
     work = f"{', then '.join(phases)} on {student.network.device}"
     log.info(f"  {len(data.train)} rows{added}, {fit} {length} tokens; {work}")
     incomplete = [name for name, split in data.splits.items() if not split.complete]
@@ -210,31 +218,10 @@ def _introduce(setup: Setup, trainer: Trainer, student: Student) -> None:
         log.info(f"  {incomplete_note(incomplete)}")
 
 
-def _origin(spec: RunSpec) -> str:
-    blocks = f"blocks {', '.join(map(str, spec.model.blocks))}" if spec.model.blocks else "all blocks"
-    return f"{blocks} of the {'checkpoint' if spec.model.source else 'fine-tuned teacher'}"
-
-
-def _describe(model: Student | Teacher) -> str:
-    name, shape = model.metadata.source.checkpoint, model.shape
-    return f"{name}, {shape.layers} layers, {model.parameter_count / 1e6:.1f}M parameters"
-
-
-def _teacher_record(spec: RunSpec, teacher: Teacher | None, data: TaskData) -> dict[str, Any]:
-    if teacher is None or spec.teacher is None:
+def _teacher_record(teacher: TeacherSource | None, data: TaskData) -> dict[str, Any]:
+    if teacher is None:
         return {}
-    return {
-        "teacher_metrics": score_splits(data, teacher.answers),
-        "teacher": {
-            "checkpoint": spec.teacher.source.checkpoint,
-            "version": spec.teacher.source.version,
-            "folder": None if spec.teacher.source.on_hub else str(spec.teacher.source.folder),
-            "run": spec.teacher.run,
-            "layers": teacher.shape.layers,
-            "parameters": teacher.parameter_count,
-            "weights_digest": teacher.weights_digest,
-        },
-    }
+    return {"teacher_metrics": score_splits(data, teacher.predictions), "teacher": teacher.record()}
 
 
 def _data_record(spec: RunSpec, data: TrainingData, student: Student) -> dict[str, Any]:

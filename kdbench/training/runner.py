@@ -3,14 +3,18 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 from torch.func import functional_call
+from transformers import PreTrainedModel
 
 from kdbench.features import Features
 from kdbench.models.activations import Activations
 from kdbench.models.feature_model import FeatureModel
 from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.terms.base import Needs
+from kdbench.training.backend.devices import AUTOCAST
+from kdbench.training.spec import RunSpec
 
 FeatureRequest = tuple[tuple[int, ...], Needs]  # a term's layers of this model, and its needs
 
@@ -43,3 +47,9 @@ class ModelRunner:
             functional_call(self.network, weights, inputs) if weights else self.network(*inputs)
         )
         return activations
+
+
+def feature_model(model: PreTrainedModel, spec: RunSpec, device: torch.device) -> FeatureModel:
+    """Returns the model on the device, set to run with the run's packing, precision and attention."""
+    speed, autocast = spec.context.speed, AUTOCAST[spec.context.hardware.precision]
+    return FeatureModel(model, speed.pack, autocast, varlen=speed.attention == "varlen").to(device)

@@ -9,7 +9,7 @@ from math import floor, fsum, log10, sqrt
 import numpy as np
 
 from kdbench.schema import Schema
-from kdbench.tasks.scoring import Array
+from kdbench.tasks.metrics import Array
 
 # Scores within these bounds, such as STS-B's or ratings up to 10, are trained on as they are.
 # The bounds decide run ids, so they never change.

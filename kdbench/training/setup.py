@@ -1,4 +1,4 @@
-"""Puts a run together: its rows, its teacher and that one's cache, its objective, and then its student."""
+"""Puts a run together: its rows, its teacher, its objective, and then its student and its step."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,35 +7,31 @@ import torch
 
 from kdbench.console import log
 from kdbench.models.loading import count_parameters
-from kdbench.tasks.scoring import task_loss, training_labels
+from kdbench.models.transforms.base import plan_transforms
 from kdbench.terms.base import Context
 from kdbench.training.backend.devices import use_hardware
 from kdbench.training.backend.matmul import reset_matmul_precision, use_onednn_if_faster
 from kdbench.training.data.dataset import TrainingData, load_training_data
 from kdbench.training.data.sampler import StepSampler
-from kdbench.training.head_units import start_in_standard_units
+from kdbench.training.loop.trainer import Step, StepContext
 from kdbench.training.objective import Objective
 from kdbench.training.spec import RunSpec
-from kdbench.training.steps.base import Step, StepContext
 from kdbench.training.steps.catalog import build_step
-from kdbench.training.student import Student, Teacher, load_student, load_teacher, student_metadata
-from kdbench.training.teachers.cache.layout import NotCacheableError
-from kdbench.training.teachers.cache.source import CachedTeacher
-
-_DISK_PER_PARAMETER = 40  # bytes: three checkpoints with Adam's moments, and the model
+from kdbench.training.student import Student, checkpoint_metadata, load_student
+from kdbench.training.teachers.base import TeacherSource
+from kdbench.training.teachers.model import load_model_teacher
 
 
 @dataclass
 class Setup:
-    """All that runs can share is made on construction. Leaving it frees the cache for others."""
+    """The parts of a run that other runs can share. Leaving it as a context frees the teacher's cache."""
 
     spec: RunSpec
     device: torch.device
     data: TrainingData
-    teacher: Teacher | None
+    teacher: TeacherSource | None
     objective: Objective
-    cached: CachedTeacher | None = None
-    cache_note: str | None = None
+    cache_note: str | None = None  # whether the teacher's summaries are cached, or why not
 
     @classmethod
     def from_spec(cls, spec: RunSpec) -> Self:
@@ -49,44 +45,45 @@ class Setup:
     @classmethod
     def _on(cls, device: torch.device, spec: RunSpec) -> Self:
         data = load_training_data(spec, device)
-        teacher = load_teacher(spec, spec.teacher, data, device) if spec.teacher else None
-        shape = student_metadata(spec, teacher).shape(spec.model.blocks)
+        teacher, kind = _load_teacher(spec, data, device), data.kind
+        checkpoint = checkpoint_metadata(spec, teacher)
+        shape = plan_transforms(checkpoint, spec.model.transforms(kind.head)).shape
         if teacher is None:  # else its width has decided
             use_onednn_if_faster(device, spec.context.hardware, spec.context.speed, shape.width)
-        lengths = teacher.live.inputs.lengths if teacher and spec.padding == "mask" else None
+        max_length, lengths = spec.training.max_length, teacher.lengths if teacher else None
         context = Context(
             student=shape,
             teacher=teacher.shape if teacher else None,
             task_kind=data.task.kind,
-            task_loss=task_loss,
-            max_length=spec.training.max_length,
-            typical_length=spec.training.max_length
-            if lengths is None
-            else float(lengths @ lengths / lengths.sum()),
+            task_loss=kind.loss,
+            max_length=max_length,
+            typical_length=(
+                max_length
+                if lengths is None or spec.padded_length
+                else float(lengths @ lengths / lengths.sum())
+            ),
+            soft_loss=kind.soft_loss,
         )
-        objective = Objective(spec.terms, context, teacher.live if teacher else None, spec.training.seed)
-        setup = cls(spec, device, data, teacher, objective.to(device))
+        objective = Objective(spec.terms, context, teacher, spec.training.seed).to(device)
+        setup = cls(spec, device, data, teacher, objective)
         if teacher:
-            setup._open_cache(teacher)
+            terms = [term for term in objective.terms if term.needs.teacher]
+            setup.cache_note = teacher.open(terms, count_parameters(checkpoint, kind.head))
         return setup
 
     def load_student(self) -> Student:
-        student = load_student(self.spec, self.teacher, self.data, self.device)
-        if scale := self.spec.score_scale:
-            scores = self.data.train.labels[: self.data.row_counts["train"]]
-            is_teachers = self.spec.model.source is None
-            start_in_standard_units(student.network, student.splits["train"], scores, scale, is_teachers)
-        return student
+        return load_student(self.spec, self.teacher, self.data, self.device)
 
     def attach(self, student: Student) -> tuple[Step, StepSampler]:
+        """Returns the step that updates this student, and the sampler of its batches."""
         spec, teacher, step = self.spec, self.teacher, build_step(self.spec.step)
-        teachers_logits = teacher.unlabeled_logits if teacher else None
-        labels = training_labels(self.data.task, self.data.train, student.splits["train"], teachers_logits)
+        teacher_logits = teacher.unlabeled_logits if teacher else None
+        labels = self.data.kind.labels(self.data.train, student.splits["train"], teacher_logits)
         raw_labels = None
         if scale := spec.score_scale:
             labels, raw_labels = torch.from_numpy(scale.standard(labels.numpy())), labels
-        live, is_plain = teacher.live if teacher else None, spec.step is None
         # The other steps copy the student, swap its blocks or differentiate through its update.
+        is_plain = spec.step is None
         if is_plain and spec.context.speed.compile:
             student.network.compile_blocks()
         packs = spec.context.speed.pack and spec.padding == "mask"
@@ -99,7 +96,15 @@ class Setup:
         is_sparse = is_plain and self.device.type == "cpu" and student.network.autocast != torch.float16
         vocabulary = student.vocabulary if is_sparse and student.network.family else None
         step.attach(
-            StepContext(student.runner, live, self.objective, spec.training, labels, self.cached, vocabulary)
+            StepContext(
+                student.runner,
+                teacher,
+                self.objective,
+                spec.training,
+                labels,
+                self.data.kind.loss,
+                vocabulary,
+            )
         )
         return step, StepSampler(
             step.training_rows(), labels, spec.training, spec.phases, self.device, raw_labels
@@ -110,45 +115,29 @@ class Setup:
 
     def __exit__(self, *_error: object) -> None:
         reset_matmul_precision(self.device, self.spec.context.hardware)  # a report may time models next
-        if self.cached:
-            self.cached.close()
-
-    def _open_cache(self, teacher: Teacher) -> None:
-        spec, terms = self.spec, [term for term in self.objective.terms if term.needs.teacher]
-        if not terms:
-            teacher.live.unload()
-            return
-        cached = CachedTeacher(
-            teacher.live,
-            teacher.shape,
-            outputs=None if teacher.marks_spans else len(teacher.outputs),
-            device=self.device,
-            budget=spec.context.cache.budget_gb * 1e9,
-            reserve=_DISK_PER_PARAMETER
-            * count_parameters(student_metadata(spec, teacher), teacher.marks_spans),
-            about={
-                "teacher": (spec.teacher and spec.teacher.run) or teacher.origin.checkpoint,
-                "task": spec.data.task.name,
-            },
-        )
-        try:
-            if cause := why_live(spec, len(teacher.live.inputs)):
-                raise NotCacheableError(cause)
-            self.cache_note, self.cached = cached.open(terms), cached
-            teacher.live.unload()
-        except NotCacheableError as cause:
-            cached.close()
-            self.cache_note = f"the teacher runs live: {cause}"
+        if self.teacher:
+            self.teacher.close()
 
 
 def why_live(spec: RunSpec, rows: int) -> str | None:
-    """It depends on the run alone, so that the run's rounding is the same in every sweep."""
+    """Returns why a run does without the teacher cache, or None if it uses it.
+
+    That depends on the run alone, so that the run's rounding is the same in every sweep.
+    """
     if not spec.context.cache.enabled:
         return "cache.enabled=false"
     if build_step(spec.step).trains_teacher:
         return "it learns too"
-    if spec.context.cache.enabled == "auto" and spec.training.total_steps(
-        rows
-    ) < spec.training.steps_per_epoch(rows):
+    is_short = spec.training.total_steps(rows) < spec.training.steps_per_epoch(rows)
+    if spec.context.cache.enabled == "auto" and is_short:
         return "the run is shorter than one pass over its rows"
     return None
+
+
+def _load_teacher(spec: RunSpec, data: TrainingData, device: torch.device) -> TeacherSource | None:
+    """Chooses the source of the run's summaries. Another kind of teacher gets its branch here."""
+    if spec.teacher is None:
+        return None
+    teacher = load_model_teacher(spec, spec.teacher, data, device)
+    teacher.why_live = why_live(spec, len(teacher.lengths))
+    return teacher

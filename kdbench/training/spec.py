@@ -6,7 +6,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from kdbench.features import HeadSpec
 from kdbench.models.sources import ModelSource
+from kdbench.models.transforms.base import StudentTransform
+from kdbench.models.transforms.first_token import AverageFirstToken
+from kdbench.models.transforms.layers import KeepLayers
 from kdbench.runs.identity import first_parts, run_id
 from kdbench.runs.store import RunFolder, Store
 from kdbench.runs.tracking import TrackingConfig
@@ -31,11 +35,23 @@ from kdbench.training.settings import (
 
 
 class ModelSpec(Schema):
-    """The model that a run trains."""
+    """The model that a run trains: a checkpoint, and the settings of the transforms that change it."""
 
     source: ModelSource | None  # None: start from the teacher's weights
     blocks: tuple[int, ...] | None = None
     first_token: FirstToken = "auto"
+
+    def transforms(self, head: HeadSpec) -> list[StudentTransform]:
+        """Returns the transforms, in the order in which they apply. A new one also enters `RunSpec.id`."""
+        transforms: list[StudentTransform] = [KeepLayers(self.blocks)] if self.blocks else []
+        if self.first_token == "mean" or (self.first_token == "auto" and self.blocks and not head.per_token):
+            transforms.append(AverageFirstToken(only_if_sink=self.first_token == "auto"))
+        return transforms
+
+    def describe(self) -> str:
+        """Returns where its weights come from, in words."""
+        blocks = f"blocks {', '.join(map(str, self.blocks))}" if self.blocks else "all blocks"
+        return f"{blocks} of the {'checkpoint' if self.source else 'fine-tuned teacher'}"
 
 
 class TeacherSpec(Schema):
@@ -149,6 +165,11 @@ class RunSpec(Schema):
             }
             | {key: value for key, value in optional.items() if value}
         )
+
+    @property
+    def padded_length(self) -> int | None:
+        """The length of every batch under `padding=include`; else None."""
+        return self.training.max_length if self.padding == "include" else None
 
     @property
     def sources(self) -> list[ModelSource]:

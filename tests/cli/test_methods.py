@@ -56,8 +56,10 @@ def test_in_regression_the_teachers_outputs_change_the_loss(bench, toys, tmp_pat
     step, sampler = rig(bench, toys, f"method={method}", "task=glue/stsb", f"teacher.checkpoint={scorer}")
     losses = []
     for shift in (0, 3):
-        step.teacher.runner.network.model.classifier.bias.data += shift
-        losses.append(step.objective(step.student, step.teacher, sampler.at(0).batches[0])[0].item())
+        step.context.teacher.live.runner.network.model.classifier.bias.data += shift
+        losses.append(
+            step.objective(step.student, step.context.teacher.live, sampler.at(0).batches[0])[0].item()
+        )
     assert losses[1] > losses[0] + 1
 
 

@@ -5,6 +5,8 @@ import pytest
 from kdbench.models.loading import load_classifier
 from kdbench.models.metadata import load_metadata
 from kdbench.models.transforms.first_token import average_into_first_token
+from kdbench.models.transforms.layers import KeepLayers, choose_blocks
+from kdbench.tasks.kinds.classification import classification_head
 from tests.support.hub import MINILM, published
 from tests.support.rigs import changed, snapshot
 
@@ -56,7 +58,9 @@ def test_real_roberta_and_gpt2_take_real_steps(real, checkpoint):
 def test_only_a_first_token_that_is_a_sink_is_changed(checkpoint, layers, is_sink):
     source = published(checkpoint)
     metadata = load_metadata(source, "key")
-    model = load_classifier(metadata, source.folder, ("a", "b"), blocks=metadata.choose_blocks(layers))
+    model = load_classifier(metadata, source.folder, classification_head(("a", "b")))
+    if blocks := choose_blocks(metadata, layers):
+        KeepLayers(blocks).apply(model, metadata)
     before = snapshot(model)
     assert average_into_first_token(model, metadata, only_if_sink=True) == is_sink
     assert len(changed(model, before)) == is_sink

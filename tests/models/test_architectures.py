@@ -14,6 +14,7 @@ from kdbench.models.saving import save_classifier
 from kdbench.models.sources import local_source
 from kdbench.models.tryout import try_out
 from kdbench.sweep.planning.checks import check_token_types
+from kdbench.tasks.kinds.classification import classification_head
 from kdbench.tasks.tokenization import SplitTokenizer
 from tests.support import tiny
 from tests.support.architectures import tiny_body, tiny_config
@@ -46,7 +47,7 @@ def plan(folder):
 
 def prepare(kind, folder):
     metadata = plan(tiny.save(tiny_body(tiny_config(kind)), folder))
-    model = load_classifier(metadata, folder, ("a", "b", "c"))
+    model = load_classifier(metadata, folder, classification_head(("a", "b", "c")))
     tryout = None if kind == "mobilebert" else try_out(model, metadata, min(metadata.max_length, 64), "key")
     return metadata, model, tryout
 

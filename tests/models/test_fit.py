@@ -12,6 +12,7 @@ from kdbench.models.feature_model import FeatureModel
 from kdbench.models.loading import load_classifier
 from kdbench.models.metadata import load_metadata
 from kdbench.sweep.planning.checks import check_token_types
+from kdbench.tasks.kinds.classification import classification_head
 from tests.support import tiny
 from tests.support.architectures import tiny_body, tiny_config
 
@@ -35,7 +36,7 @@ def test_a_token_without_an_embedding_that_no_text_has_gets_a_warning(bench, tmp
     tokens = tiny.tokens([4])
     tokens.input_ids[0, 1] = len(tiny.VOCABULARY)
     with pytest.raises(UserError, match="resize_token_embeddings"):
-        FeatureModel(load_classifier(metadata_of(folder), folder, ("a", "b")))(tokens)
+        FeatureModel(load_classifier(metadata_of(folder), folder, classification_head(("a", "b"))))(tokens)
 
 
 def test_a_token_that_the_model_takes_for_the_pad_is_refused(bench, tmp_path):

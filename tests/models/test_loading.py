@@ -14,9 +14,12 @@ from kdbench.models.loading import count_parameters, load_classifier
 from kdbench.models.metadata import load_metadata
 from kdbench.models.sources import pin
 from kdbench.models.transforms.first_token import average_into_first_token
+from kdbench.models.transforms.layers import KeepLayers, choose_blocks
+from kdbench.tasks.kinds.classification import classification_head
 from tests.support import tiny
 
 NLI = ("entailment", "neutral", "contradiction")
+HEAD = classification_head(NLI)
 
 
 def metadata_of(folder):
@@ -26,7 +29,8 @@ def metadata_of(folder):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_cut_model_has_the_chosen_blocks(family, tmp_path):
     metadata = metadata_of(tiny.save_encoder(tmp_path, family))
-    whole, cut = (load_classifier(metadata, tmp_path, NLI, blocks=blocks) for blocks in (None, (2, 4)))
+    whole, cut = (load_classifier(metadata, tmp_path, HEAD) for _ in range(2))
+    KeepLayers((2, 4)).apply(cut, metadata)
     before, after = (model.base_model.get_submodule(FAMILIES[family].blocks) for model in (whole, cut))
     assert cut.config.num_hidden_layers == 2
     assert_close([block.state_dict() for block in after], [before[1].state_dict(), before[3].state_dict()])
@@ -34,7 +38,7 @@ def test_a_cut_model_has_the_chosen_blocks(family, tmp_path):
 
 @pytest.mark.parametrize(("layers", "blocks"), [(2, (1, 2)), ("half", (1, 2)), ((4, 1), (4, 1)), (4, None)])
 def test_layer_choices(toys, layers, blocks):
-    assert metadata_of(toys.teacher).choose_blocks(layers) == blocks
+    assert choose_blocks(metadata_of(toys.teacher), layers) == blocks
 
 
 @pytest.mark.parametrize(
@@ -46,14 +50,14 @@ def test_layer_choices(toys, layers, blocks):
 )
 def test_a_ready_head_is_aligned_by_class_name(tmp_path, saved, given):
     metadata, ids = metadata_of(tiny.save_fine_tuned(tmp_path, saved)), tiny.tokens([5, 5]).input_ids
-    as_saved = load_classifier(metadata, tmp_path, NLI, trained_outputs=(0, 1, 2))
-    aligned = load_classifier(metadata, tmp_path, NLI, trained_outputs=output_order(metadata, NLI, given))
+    as_saved = load_classifier(metadata, tmp_path, HEAD, trained_outputs=(0, 1, 2))
+    aligned = load_classifier(metadata, tmp_path, HEAD, trained_outputs=output_order(metadata, NLI, given))
     assert_close(aligned(ids).logits, as_saved(ids).logits[:, [1, 2, 0]])
 
 
 def test_half_precision_checkpoints_train_in_fp32(tmp_path):
     metadata = metadata_of(tiny.save(tiny.classifier().half(), tmp_path))
-    assert load_classifier(metadata, tmp_path, NLI).dtype == torch.float32
+    assert load_classifier(metadata, tmp_path, HEAD).dtype == torch.float32
 
 
 def test_a_pickle_with_code_is_not_run(toys, tmp_path):
@@ -65,7 +69,7 @@ def test_a_pickle_with_code_is_not_run(toys, tmp_path):
     (folder / "model.safetensors").unlink()
     torch.save({"weight": Payload()}, folder / "pytorch_model.bin")
     with pytest.raises(UserError, match="cannot load the weights"):
-        load_classifier(metadata_of(folder), folder, NLI)
+        load_classifier(metadata_of(folder), folder, HEAD)
     assert not (tmp_path / "ran").exists()
 
 
@@ -84,13 +88,14 @@ def test_weights_that_do_not_fit_the_config_are_refused(toys, tmp_path):
     folder = shutil.copytree(toys.teacher, tmp_path / "model")
     shutil.copy(toys.student / "model.safetensors", folder)
     with pytest.raises(UserError, match="do not fit"):
-        load_classifier(metadata_of(folder), folder, NLI)
+        load_classifier(metadata_of(folder), folder, HEAD)
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlm-roberta"])
 def test_an_averaging_first_token_attends_evenly_and_only_one_matrix_changes(family, tmp_path):
     metadata = metadata_of(tiny.save_encoder(tmp_path, family))
-    model = load_classifier(metadata, tmp_path, NLI, blocks=(1,))  # so that the first token enters unchanged
+    model = load_classifier(metadata, tmp_path, HEAD)
+    KeepLayers((1,)).apply(model, metadata)  # so that the first token enters unchanged
     before = copy.deepcopy(model.state_dict())
     average_into_first_token(model, metadata)
 
@@ -113,7 +118,7 @@ def test_a_model_asks_for_no_kernel_from_the_hub(tmp_path, monkeypatch, attentio
     config = tiny.save_encoder(tmp_path, layers=1) / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"attn_implementation": attention}))
     metadata = metadata_of(tmp_path)
-    count_parameters(metadata, spans=False)
-    model = load_classifier(metadata, tmp_path, NLI).train()
+    count_parameters(metadata, HEAD)
+    model = load_classifier(metadata, tmp_path, HEAD).train()
     assert not asked
     assert model.config._attn_implementation == "sdpa"

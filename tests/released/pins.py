@@ -15,9 +15,10 @@ try:
     from kdbench.sweep.planning import inputs
     from kdbench.sweep.planning.plan import plan
 except ImportError:  # the first release, with which make_store.py works the pins out
-    from kdbench.sweep import inputs
     from kdbench.sweep.library import Library as ConfigComposer
     from kdbench.sweep.plan import plan
+
+    from kdbench.sweep import inputs
 
 SETTINGS = [
     "task=glue/stsb",

@@ -96,7 +96,7 @@ def test_both_ways_to_load_the_tokenizer_give_the_tokens_of_training(tmp_path, o
         trained.token_type_ids.tolist(),
         trained.attention_mask.long().tolist(),
     ]
-    save_standalone_tokenizer(metadata, out := tmp_path / "out", 12, spans=False)
+    save_standalone_tokenizer(metadata, out := tmp_path / "out", 12, uses_windows=False)
 
     alone = tokenizers.Tokenizer.from_file(str(out / "tokenizer.json"))
     rows = alone.encode_batch([tuple(row) if columns == 2 else row[0] for row in texts])

@@ -49,7 +49,7 @@ class FinishedThere(Finished):
     @property
     def waits(self):
         """Those in the steps, but for the one in which a logged step reads its losses."""
-        allowed = Counter({"curve.py:check": 1})
+        allowed = Counter({"metric_logger.py:check": 1})
         return sum((step.waits - allowed if step.is_logged else step.waits for step in self.steps), Counter())
 
 

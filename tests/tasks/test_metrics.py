@@ -3,7 +3,8 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from kdbench.tasks.scoring import score
+from kdbench.tasks import metrics as own_metrics
+from kdbench.tasks.kinds.catalog import kind_of
 from tests.support.tasks import glue
 
 ACCURACY = {"accuracy": metrics.accuracy_score}
@@ -13,6 +14,10 @@ OFFICIAL = {
     "qqp": {"f1": metrics.f1_score, **ACCURACY},
     **dict.fromkeys(["sst2", "mnli", "qnli", "rte", "wnli"], ACCURACY),
 }
+
+
+def score(task, labels, logits):
+    return own_metrics.score(task.metrics, labels, kind_of(task).decode(logits))
 
 
 @pytest.mark.parametrize("name", OFFICIAL)

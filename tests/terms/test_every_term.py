@@ -86,7 +86,7 @@ EXPECTED = {
 
 
 def features_of(step, batch):
-    for runner in (step.student, step.teacher.runner):
+    for runner in (step.student, step.context.teacher.live.runner):
         blocks = tuple(range(1, runner.network.shape.layers + 1))
         yield runner.forward(batch.rows, True, blocks).features(blocks, attention=True)
 
@@ -126,7 +126,7 @@ def test_the_teachers_memory_is_built_once_for_all_seeds(bench, toys, monkeypatc
 def test_srrl_passes_one_projection_through_the_teachers_head(bench, toys):
     step, sampler = rig(bench, toys, "method=srrl", f"student.checkpoint={toys.narrow}", "~terms.task")
     (batch,) = sampler.at(0).batches
-    (s, t), model = features_of(step, batch), step.teacher.runner.network.model
+    (s, t), model = features_of(step, batch), step.context.teacher.live.runner.network.model
     projected = step.objective.projection(first(s.hidden))
     logits = model.classifier(model.bert.pooler(projected.unsqueeze(1)))
     expected = (projected - first(t.hidden)).square().mean() + (logits - t.logits).square().mean()

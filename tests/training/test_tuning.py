@@ -137,11 +137,11 @@ def test_no_pass_asks_the_device_for_a_value(bench, toys, monkeypatch, method):
     step, sampler = rig(bench, toys, f"method={method}")
     info = sampler.at(0)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # which does not know that device
-    for module in (step.student.network, step.teacher.runner.network, step.objective):
+    for module in (step.student.network, step.context.teacher.live.runner.network, step.objective):
         module.to("meta")
     step.student.network.model.get_input_embeddings().sparse = False
     batch = Batch(info.batches[0].rows, info.batches[0].labels.to("meta"))
-    loss, _ = step.objective(step.student, step.teacher, batch, info.phase)
+    loss, _ = step.objective(step.student, step.context.teacher.live, batch, info.phase)
     loss.backward()
     assert step.student.network.model.get_input_embeddings().weight.grad.is_meta
 

@@ -5,10 +5,14 @@ between texts by 0.3% of its length, a seventh of what dropout adds. Fine-tuning
 epoch, but terms on hidden states hold the sink in place and leave the student at chance.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from kdbench.console import log
+from kdbench.errors import UserError
 from kdbench.models.families import family_of
 from kdbench.models.metadata import ModelMetadata
 
@@ -22,6 +26,27 @@ _PROBES = [
 ]
 # The change spreads MiniLM's first token 10 to 57 times as far, and BERT's 1.1 to 1.6 times.
 _SPREAD_GAINED = 4
+
+
+@dataclass(frozen=True)
+class AverageFirstToken:
+    """Lets the first token start by attending evenly to all tokens in the last block."""
+
+    only_if_sink: bool  # else the user has asked for it, with `student.first_token=mean`
+
+    def plan(self, metadata: ModelMetadata) -> ModelMetadata:
+        if not self.only_if_sink:
+            metadata.require_family("student.first_token=mean", "Set student.first_token=own.")
+            if (family := family_of(metadata.config)) and not family.constant_first_token:
+                raise UserError(
+                    f"student.first_token=mean does not suit {metadata.config.model_type}. Set it to own."
+                )
+        return metadata
+
+    def apply(self, model: PreTrainedModel, metadata: ModelMetadata) -> None:
+        if average_into_first_token(model, metadata, self.only_if_sink):
+            why = "its own is the same for every text" if self.only_if_sink else "student.first_token=mean"
+            log.info(f"  the student's first token starts by attending evenly in the last block: {why}")
 
 
 @torch.no_grad()

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-import numpy as np
 import pyarrow as pa
 
 from kdbench.errors import UserError, did_you_mean
@@ -13,7 +12,7 @@ from kdbench.report.results.comparison import Comparison, Row, ScoreTable, group
 from kdbench.report.results.seed_groups import Column, SeedGroup
 from kdbench.report.stats.bootstrap import Array, Resamples, difference_interval
 from kdbench.report.stats.intervals import LEVEL, Spread, holm, t_test
-from kdbench.tasks.spans import score_spans
+from kdbench.tasks.kinds.resampling import bootstrap_inputs
 
 DEFAULT_BASELINES = ("kd", "finetune")  # the first that a table has
 MOST_RESAMPLED = 200  # of more comparisons, only those that pass the t-test are bootstrapped
@@ -179,18 +178,8 @@ class _Scorer:
     def _scored(self, cell: SeedGroup) -> Array:
         if cell not in self._scores:
             tables = [entry.dev_answers() for entry in cell.entries]
-            metric, span = cell.column.metric, cell.result["data"]["task"].get("span")
-            if span is None:
-                labels = tables[0]["label"].to_numpy()
-                predictions = np.array([table["prediction"].to_numpy() for table in tables])
-            else:
-                predictions = np.array([_by_question(own, metric, span.get("no_answer")) for own in tables])
-                metric, labels = "mean", predictions[0]
+            task = cell.result["data"]["task"]
+            metric, labels, predictions = bootstrap_inputs(task, cell.column.metric, tables)
             self._resamples = self._resamples or Resamples(metric, labels)
             self._scores[cell] = self._resamples.scores(predictions)
         return self._scores[cell]
-
-
-def _by_question(table: pa.Table, metric: str, no_answer: bool) -> list[float]:
-    rows = table.to_pylist()
-    return [score_spans([row["label"]], [row["prediction"]], no_answer)[metric] for row in rows]

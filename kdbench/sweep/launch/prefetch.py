@@ -6,10 +6,8 @@ import torch
 
 from kdbench.models.metadata import load_metadata
 from kdbench.models.sources import ModelSource, fetch
-from kdbench.runs.store import Store
 from kdbench.sweep.planning.plan import Plan
-from kdbench.tasks.tokenization import SplitTokenizer
-from kdbench.training.data.dataset import load_training_data
+from kdbench.training.data.dataset import load_training_data, tokenize_splits
 from kdbench.training.spec import RunSpec
 
 
@@ -28,15 +26,20 @@ def tokenize(specs: Iterable[RunSpec]) -> list[str]:
     """Stores each model's tokens of each data set, which jobs that start together would all make."""
     done: dict[object, str] = {}
     for spec in specs:
-        length, span = spec.training.max_length, spec.data.task.span
+        length = spec.training.max_length
         for role, source in _models(spec).items():
-            key = (source, spec.data_digest, spec.unlabeled and spec.unlabeled.digest, length, span)
+            key = (
+                source,
+                spec.data_digest,
+                spec.unlabeled and spec.unlabeled.digest,
+                length,
+                spec.data.task.span,
+            )
             if key not in done:
                 # Augmenting needs no network but much arithmetic, so it is left to the nodes.
                 data = load_training_data(spec.model_copy(update={"augmentation": None}), torch.device("cpu"))
-                encoder = SplitTokenizer(load_metadata(source, f"{role}.checkpoint").tokenizer, length, span)
-                for split in data.splits.values():
-                    encoder.stored(split, source.version, Store(spec.context.output_dir).cache)
+                tokenizer = load_metadata(source, f"{role}.checkpoint").tokenizer
+                tokenize_splits(data, tokenizer, source.version, spec)
                 done[key] = f"{data.task.name} in up to {length} tokens of {source.checkpoint}"
     return list(done.values())
 

@@ -1,11 +1,10 @@
 """What a plan will cost in disk and time, roughly."""
 
-import copy
 import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil
 
@@ -13,13 +12,15 @@ import torch
 
 from kdbench.console import counted, size_in_words
 from kdbench.errors import UserError
+from kdbench.features import HeadSpec
 from kdbench.launchers.slots import divide_machine
 from kdbench.models.loading import count_parameters
 from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.models.sources import ModelSource
+from kdbench.models.transforms.base import StudentTransform, plan_transforms
 from kdbench.sweep.planning.plan import Plan
 from kdbench.tasks.data import TaskData
-from kdbench.tasks.tokenization import SplitTokenizer
+from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.training.backend.devices import AUTOCAST, choose_device, make_current
 from kdbench.training.backend.matmul import limit_kept_kernels, reset_matmul_precision, use_onednn_if_faster
 from kdbench.training.settings import Hardware
@@ -97,7 +98,7 @@ def describe_costs(plan: Plan) -> Iterator[str]:
     )
     device, work = _device_here(context.hardware), list(_work(plan, specs))
     limit_kept_kernels(device, context.hardware)
-    use_onednn_if_faster(device, context.hardware, context.speed, _metadata(specs[-1]).shape().width)
+    use_onednn_if_faster(device, context.hardware, context.speed, _metadata(specs[-1]).shape.width)
     rate = _matmul_rate(device, AUTOCAST[context.hardware.precision] or torch.float32)
     reset_matmul_precision(device, context.hardware)
     on_gpu = device.type != "cpu"
@@ -146,7 +147,7 @@ def _work(plan: Plan, specs: list[RunSpec]) -> Iterator[_Work]:
         )
         operators = _OPERATORS_TO_TRAIN * size.layers  # a batch
         if spec.teacher:
-            teacher = _size(spec.teacher.source, None, False)
+            teacher = _size(spec.teacher.source, data.kind.head)
             one_pass = 2 * teacher.in_blocks * length * rows
             key = (str(spec.teacher.identity()), spec.data_digest, spec.method, rows)
             is_live = why_live(spec, rows) is not None
@@ -163,7 +164,7 @@ def _inputs_per_row(metadata: ModelMetadata, data: TaskData, max_length: int) ->
     texts = [
         train.table["texts"][row].as_py() for row in range(0, len(train), ceil(len(train) / _SAMPLED_ROWS))
     ]
-    lengths = SplitTokenizer(metadata.tokenizer, max_length, data.task.span).in_memory(texts).lengths
+    lengths = data.kind.tokenizer(metadata.tokenizer, max_length).in_memory(texts).lengths
     return len(lengths) / len(texts), float(lengths.mean())
 
 
@@ -182,20 +183,15 @@ def _metadata(spec: RunSpec) -> ModelMetadata:
 
 
 def _trained(spec: RunSpec) -> _Size:
-    return _size(
-        _source(spec), len(spec.model.blocks) if spec.model.blocks else None, spec.data.task.span is not None
-    )
+    head = kind_of(spec.data.task).head
+    return _size(_source(spec), head, *spec.model.transforms(head))
 
 
 @lru_cache(maxsize=256)
-def _size(source: ModelSource, layers: int | None, spans: bool) -> _Size:
-    metadata = load_metadata(source, "student.checkpoint")
-    config = copy.deepcopy(metadata.config)
-    if layers:
-        config.num_hidden_layers = layers
-    cut = replace(metadata, config=config)
+def _size(source: ModelSource, head: HeadSpec, *transforms: StudentTransform) -> _Size:
+    model = plan_transforms(load_metadata(source, "student.checkpoint"), transforms)
     return _Size(
-        count_parameters(cut, spans), count_parameters(cut, spans, embeddings=False), config.num_hidden_layers
+        count_parameters(model, head), count_parameters(model, head, embeddings=False), model.shape.layers
     )
 
 

@@ -15,6 +15,7 @@ from kdbench.sweep.compose.config import Config
 from kdbench.tasks.augment.glove import WordVectors
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.data import TaskData, load_task, load_unlabeled
+from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.tasks.split import Split, shared_rows
 from kdbench.tasks.table.config import ReadOptions, TableTask
 from kdbench.tasks.table.task import Remarks, table_task, unlabeled_file, unread_task
@@ -94,7 +95,7 @@ class InputResolver:
     def augmentation(self, config: Config, task: TaskConfig) -> AugmentSpec | None:
         if not config.augment:
             return None
-        if task.span:
+        if not kind_of(task).can_augment:
             raise UserError(f"augment: new words would spoil the answers of {task.name}. Set augment=false.")
         options, key = config.augmentation, "augmentation.checkpoint"
         source, metadata = self.model(options.checkpoint, options.revision, key)

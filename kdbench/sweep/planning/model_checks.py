@@ -8,6 +8,7 @@ import torch
 
 from kdbench.console import counted, log
 from kdbench.errors import UserError
+from kdbench.features import HeadSpec
 from kdbench.models.families import family_of
 from kdbench.models.loading import count_parameters, load_classifier
 from kdbench.models.metadata import ModelMetadata, load_metadata
@@ -16,11 +17,13 @@ from kdbench.models.tryout import Tryout, try_out
 from kdbench.sweep.planning.checks import check_token_types
 from kdbench.sweep.planning.plan import Plan
 from kdbench.sweep.planning.ready_teachers import check_ready_teacher
-from kdbench.tasks.tokenization import SplitTokenizer
-from kdbench.training.data.dataset import load_training_data
+from kdbench.tasks.kinds.catalog import kind_of
+from kdbench.tasks.kinds.classification import classification_head
+from kdbench.training.data.dataset import load_training_data, tokenize_splits
 from kdbench.training.spec import RunSpec
 
 _MOST_PARAMETERS = 10**9  # 4 GB in fp32, which a cluster's login node can still spare
+_ANY_CLASSIFIER = classification_head(("a", "b"))  # stands in for every head that reads one token
 
 
 def check_models(plan: Plan) -> None:
@@ -37,8 +40,8 @@ def check_models(plan: Plan) -> None:
             continue  # planning has listed it among the skipped checks
         metadata = load_metadata(source, f"{role}.checkpoint")
         with_rows = [spec for spec in specs if spec.data_digest in plan.planner.maker.inputs.rows_by_digest]
-        _check_tokens(plan, metadata, role, with_rows)
-        if count_parameters(metadata, spans=False) > _MOST_PARAMETERS:
+        _check_tokens(metadata, role, with_rows)
+        if count_parameters(metadata, _ANY_CLASSIFIER) > _MOST_PARAMETERS:
             unchecked.setdefault("too large to load before launch", []).append(source.checkpoint)
         elif has_weights(source.folder):
             _check_weights(metadata, role, specs)
@@ -50,20 +53,17 @@ def check_models(plan: Plan) -> None:
         log.info(f"Skipped check: the weights of {', '.join(dict.fromkeys(names))} ({cause})")
 
 
-def _check_tokens(plan: Plan, metadata: ModelMetadata, role: str, specs: list[RunSpec]) -> None:
+def _check_tokens(metadata: ModelMetadata, role: str, specs: list[RunSpec]) -> None:
     """A token that the model cannot read does harm only if a text has it."""
     key, name = f"{role}.checkpoint", metadata.source.checkpoint
     misread = metadata.misread_tokens
     cases = {(spec.data_digest, spec.unlabeled, spec.training.max_length): spec for spec in specs}
     for spec in cases.values():
-        task = spec.data.task
-        check_token_types(metadata, 2 if task.span else len(task.text_columns), key)
+        check_token_types(metadata, kind_of(spec.data.task).texts_per_row, key)
         if not misread:
             continue
         data = load_training_data(spec.model_copy(update={"augmentation": None}), torch.device("cpu"))
-        encoder = SplitTokenizer(metadata.tokenizer, spec.training.max_length, task.span)
-        for split in data.splits.values():
-            inputs = encoder.stored(split, metadata.source.version, plan.store.cache)
+        for inputs in tokenize_splits(data, metadata.tokenizer, metadata.source.version, spec).values():
             chunks = inputs.table["ids"].chunks
             used = {inputs.pad_id}.union(*(chunk.flatten().unique().to_pylist() for chunk in chunks))
             if found := sorted(used & misread.keys()):
@@ -82,8 +82,9 @@ def _check_tokens(plan: Plan, metadata: ModelMetadata, role: str, specs: list[Ru
 
 def _check_weights(metadata: ModelMetadata, role: str, specs: list[RunSpec]) -> None:
     key, name = f"{role}.checkpoint", metadata.source.checkpoint
-    for spans in {spec.data.task.span is not None for spec in specs}:
-        tryout = _load_and_try(metadata.source, spans, max(spec.training.max_length for spec in specs), key)
+    heads = (kind_of(spec.data.task).head for spec in specs)
+    for head in {head if head.per_token else _ANY_CLASSIFIER for head in heads}:
+        tryout = _load_and_try(metadata.source, head, max(spec.training.max_length for spec in specs), key)
         if tryout and tryout.feels_pads:
             log.warning(
                 f"{key}: {name} reads the pads a little, so a text's logits depend slightly on the other "
@@ -94,13 +95,13 @@ def _check_weights(metadata: ModelMetadata, role: str, specs: list[RunSpec]) -> 
 
 
 @lru_cache(maxsize=64)
-def _load_and_try(source: ModelSource, spans: bool, max_length: int, key: str) -> Tryout | None:
+def _load_and_try(source: ModelSource, head: HeadSpec, max_length: int, key: str) -> Tryout | None:
     """None for a known family, of which it is enough that the weights load."""
     metadata = load_metadata(source, key)
     try:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)  # for a head that is new
-            model = load_classifier(metadata, source.folder, ("a", "b"), spans=spans)
+            model = load_classifier(metadata, source.folder, head)
     except UserError as error:
         raise UserError(f"{key}: {error}") from error
     return None if family_of(metadata.config) else try_out(model, metadata, max_length, key)

@@ -15,10 +15,10 @@ from kdbench.models.fresh_heads import head_biases, shows_training
 from kdbench.models.heads import (
     FINE_TUNE_IT,
     append_sigmoid,
-    check_span_head,
     has_sigmoid,
     output_layer,
     output_order,
+    require_saved_with,
     untrained_head,
 )
 from kdbench.models.loading import count_parameters, load_classifier
@@ -26,8 +26,8 @@ from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.sweep.planning.inputs import PlannedData
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.data import TaskData
+from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.tasks.split import joined
-from kdbench.tasks.tokenization import SplitTokenizer
 from kdbench.training.spec import TeacherSpec
 
 # This may run on a login node. A good teacher is let go after one round, and none gets more than these.
@@ -56,9 +56,9 @@ def plan_ready_teacher(
 ) -> TeacherSpec:
     """`given` is `teacher.labels`. A reading that the user might not expect is added to `notes`."""
     source, task = metadata.source, data.spec.task
-    if task.span:
-        check_span_head(metadata)
-        return TeacherSpec(source=source, outputs=(0, 1))
+    require_saved_with(metadata, head := kind_of(task).head)
+    if head.per_token:
+        return TeacherSpec(source=source, outputs=tuple(range(len(head.output_names))))
     outputs, sigmoid = output_order(metadata, task.labels, given), None
     if task.labels and metadata.config.num_labels == 1:
         low, high = (task.labels[outputs.index(side)] for side in (0, 1))
@@ -86,23 +86,21 @@ def check_ready_teacher(teacher: TeacherSpec, task: TaskConfig, data: TaskData, 
 
 
 def _check(teacher: TeacherSpec, task: TaskConfig, data: TaskData, max_length: int) -> Iterator[str]:
-    source, spans = teacher.source, task.span is not None
+    source, per_token = teacher.source, data.kind.head.per_token
     metadata = load_metadata(source, "teacher.checkpoint")
     assert teacher.outputs is not None
-    model = load_classifier(
-        metadata, source.folder, task.labels, spans=spans, trained_outputs=teacher.outputs
-    )
+    model = load_classifier(metadata, source.folder, data.kind.head, trained_outputs=teacher.outputs)
     layer = output_layer(model)
     if teacher.sigmoid:
         append_sigmoid(model, *teacher.sigmoid)
     sample, is_trained = _Sample(), False
     for _ in _read(FeatureModel(model).eval(), layer, metadata, task, data, max_length, sample):
         is_trained = is_trained or _shows_training(model, layer, metadata, task, sample)
-        if is_trained and (spans or is_clearly_right(*sample.scored)):
+        if is_trained and (per_token or is_clearly_right(*sample.scored)):
             break
     if not is_trained:
-        yield _doubt_training(model, source.checkpoint, sample, spans)
-    if not spans:
+        yield _doubt_training(model, source.checkpoint, sample, per_token)
+    if not per_token:
         check_agreement(source.checkpoint, *sample.scored, task.labels, teacher.outputs)
         yield from list(_misfits(metadata, task, *sample.scored)) or _idle(metadata, task, *sample.scored)
 
@@ -117,10 +115,10 @@ def _read(
     sample: _Sample,
 ) -> Iterator[None]:
     """Adds a round of rows to the sample at each turn. A test split is never among them."""
-    rows, spans = joined(data.scored["dev"], data.train), task.span is not None
-    chosen = _choose(rows.labels, task.labels is not None)[: _QUESTIONS if spans else _MOST_ROWS]
-    encoder = SplitTokenizer(metadata.tokenizer, max_length, task.span)
-    tokens_left = _MOST_FLOPS / (2 * count_parameters(metadata, spans, embeddings=False))
+    rows, per_token = joined(data.scored["dev"], data.train), data.kind.head.per_token
+    chosen = _choose(rows.labels, task.labels is not None)[: _QUESTIONS if per_token else _MOST_ROWS]
+    encoder = data.kind.tokenizer(metadata.tokenizer, max_length)
+    tokens_left = _MOST_FLOPS / (2 * count_parameters(metadata, data.kind.head, embeddings=False))
     entering: list[Tensor] = []
     with layer.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
         for own in np.split(chosen, range(_ROWS_PER_ROUND, len(chosen), _ROWS_PER_ROUND)):
@@ -131,7 +129,7 @@ def _read(
             read = entering.pop()
             if read.ndim == 3:  # every token, of which a decoder's head keeps the last
                 last = torch.arange(len(read)), tokens.attention_mask.sum(1) - 1
-                read = read[tokens.attention_mask] if spans else read[last]
+                read = read[tokens.attention_mask] if per_token else read[last]
             sample.read.append(read)
             yield
             if (tokens_left := tokens_left - int(tokens.attention_mask.sum())) <= 0:
@@ -157,15 +155,17 @@ def _shows_training(
     elif task.labels:
         targets = (targets == torch.arange(len(task.labels))).float()
     drawn = weight * (len(layer.weight) / len(weight))  # `split_logit` has halved it
-    return shows_training(model, layer, drawn, torch.cat(sample.read), None if task.span else targets)
+    return shows_training(
+        model, layer, drawn, torch.cat(sample.read), None if kind_of(task).head.per_token else targets
+    )
 
 
-def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, spans: bool) -> str:
+def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, per_token: bool) -> str:
     """A head without a bias leaves fewer signs, so it is refused only if it is also no use."""
     evidence = "its weights look like a fresh random draw"
     if head_biases(model):
         raise untrained_head(name, f"its biases are as they start, and {evidence}")
-    if not spans and len(sample.labels) >= _ROWS_TO_CONVICT and not beats_chance(*sample.scored):
+    if not per_token and len(sample.labels) >= _ROWS_TO_CONVICT and not beats_chance(*sample.scored):
         raise untrained_head(name, f"{evidence}, and it does not beat chance")
     return f"teacher.checkpoint: the head of {name} may never have been trained: {evidence}."
 

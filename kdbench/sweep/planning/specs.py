@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from kdbench.errors import UserError
-from kdbench.models.families import family_of
 from kdbench.models.metadata import ModelMetadata, PlannedModel
+from kdbench.models.transforms.base import plan_transforms
+from kdbench.models.transforms.layers import choose_blocks
 from kdbench.runs.store import Store
 from kdbench.sweep.compose.composer import RawConfig
 from kdbench.sweep.compose.config import Config
@@ -25,6 +26,7 @@ from kdbench.sweep.planning.checks import (
 from kdbench.sweep.planning.inputs import InputResolver, PlannedData
 from kdbench.sweep.planning.namesakes import Namesakes
 from kdbench.sweep.planning.ready_teachers import plan_ready_teacher
+from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.terms.catalog import BUILT_IN, TermSpec
 from kdbench.training.head_units import check_offset
 from kdbench.training.score_scale import ScoreScale, rounding_warning, scale_of
@@ -68,12 +70,14 @@ class RunSpecBuilder:
                 "Set teacher.finetune=true, or choose another method."
             )
         model, metadata = self._student(config, teacher_metadata)
-        if metadata and task.span:
-            metadata.require_spans("student.checkpoint")
+        head = kind_of(task).head
+        student = plan_transforms(metadata, model.transforms(head)) if metadata else None
+        if metadata and head.per_token:
+            metadata.require_head(head, "student.checkpoint")
             check_same_windows(metadata, teacher_metadata or metadata)
-        if metadata and (teacher_metadata or not teacher):
-            ours = PlannedModel(metadata, metadata.shape(model.blocks))
-            theirs = PlannedModel(teacher_metadata, teacher_metadata.shape()) if teacher_metadata else None
+        if metadata and student and (teacher_metadata or not teacher):
+            ours = PlannedModel(metadata, student.shape)
+            theirs = PlannedModel(teacher_metadata, teacher_metadata.shape) if teacher_metadata else None
             for name, note in unsuited_terms(built, config.method.optional, ours, theirs).items():
                 self.inputs.remarks.notes.append(note)
                 del terms[name], needs[name]
@@ -81,7 +85,7 @@ class RunSpecBuilder:
             if theirs:
                 step.check(ours, theirs, needs, [name for name in terms if terms[name].weight])
             if theirs and step.starts_from_teacher:  # the chosen student says only which blocks
-                blocks = theirs.metadata.choose_blocks(model.blocks or ours.shape.layers)
+                blocks = choose_blocks(theirs.metadata, model.blocks or ours.shape.layers)
                 model = ModelSpec(source=None, blocks=blocks, first_token=model.first_token)
         student_run = RunSpec(
             role="student",
@@ -108,7 +112,7 @@ class RunSpecBuilder:
 
     def _score_scale(self, data: PlannedData, trained: ModelMetadata | None, key: str) -> ScoreScale | None:
         """The same for a teacher and its students, since it follows from the labelled training rows."""
-        if data.rows is None or data.spec.task.kind != "regression":
+        if data.rows is None or not data.rows.kind.has_numeric_labels:
             return None
         if data.digest not in self._scales:
             self._scales[data.digest] = scale_of(data.rows.train.labels)
@@ -126,9 +130,7 @@ class RunSpecBuilder:
         source, metadata = self.inputs.model(teacher.checkpoint, teacher.revision, "teacher.checkpoint")
         if metadata:
             check_length(metadata, config.max_length, "max_length")
-        task = data.spec.task
-        if metadata and task.span:
-            metadata.require_spans("teacher.checkpoint")
+            metadata.require_head(kind_of(data.spec.task).head, "teacher.checkpoint")
         if not teacher.finetune:
             if metadata is None or not data.has_known_labels:
                 return TeacherSpec(source=source), None, metadata
@@ -166,13 +168,7 @@ class RunSpecBuilder:
                 blocks = (0, *blocks)
             return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), None
         check_length(metadata, config.max_length, "max_length")
-        blocks = metadata.choose_blocks(student.layers, student.pick)
-        if student.first_token == "mean":
-            metadata.require_family("student.first_token=mean", "Set student.first_token=own.")
-            if (family := family_of(metadata.config)) and not family.constant_first_token:
-                raise UserError(
-                    f"student.first_token=mean does not suit {metadata.config.model_type}. Set it to own."
-                )
+        blocks = choose_blocks(metadata, student.layers, student.pick)
         return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), metadata
 
     def _context(self, point: Point, config: Config, resolved: RawConfig) -> RunContext:

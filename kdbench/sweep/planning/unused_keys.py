@@ -9,6 +9,7 @@ from kdbench.sweep.compose.config import Config
 from kdbench.sweep.compose.knobs import FRAMEWORK_KEYS, references
 from kdbench.sweep.compose.points import Point
 from kdbench.sweep.search.grid import sampled_axes
+from kdbench.tasks.kinds.declarations import KINDS
 from kdbench.training.settings import TrainingConfig
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def _may_have_gpu(own: PlannedPoint) -> bool:
 def _may_have_classes(own: PlannedPoint) -> bool:
     """A dry run that lacks the teacher or the table does not know."""
     teacher = own.spec.teacher
-    return teacher is not None and (teacher.outputs is None or own.spec.data.task.kind == "classification")
+    return teacher is not None and (teacher.outputs is None or KINDS[own.spec.data.task.kind].has_classes)
 
 
 def _is_sampled(own: PlannedPoint) -> bool:

@@ -2,18 +2,20 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from kdbench.tasks.config import SpanOptions
+from kdbench.tasks.tokenization import TOKEN_COLUMNS, SplitTokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 # Beside the tokens: a window's example; where its context begins, and each context token's characters;
 # and the answer's first and last token, which are 0 if the window does not hold it whole.
-FIELDS = {
+_WINDOW_COLUMNS = {
     "example": pa.int64(),
     "context_at": pa.int32(),
     "starts": pa.list_(pa.int32()),
@@ -22,7 +24,28 @@ FIELDS = {
 }
 
 
-class Windows:
+@dataclass(frozen=True)
+class WindowTokenizer(SplitTokenizer):
+    """Tokenises questions, with one input for each window of a question's context."""
+
+    options: SpanOptions
+
+    @property
+    def _schema(self) -> pa.Schema:
+        return pa.schema(TOKEN_COLUMNS | _WINDOW_COLUMNS)
+
+    @property
+    def _settings(self) -> tuple[Any, ...]:
+        return self.options.stride, self.options.max_question_length
+
+    def _columns(self, examples: dict[str, list[Any]], first_example: int) -> dict[str, list[Any]]:
+        windows = list(
+            _WindowCutter(self.tokenizer, self.max_length, self.options).cut(examples, first_example)
+        )
+        return {name: [window[name] for window in windows] for name in self._schema.names}
+
+
+class _WindowCutter:
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", max_length: int, options: SpanOptions) -> None:
         self._tokenizer, self._options = tokenizer, options
         # The special tokens before, between and after two texts, as this tokenizer places them.

@@ -1,4 +1,4 @@
-"""Reads a built-in task from its files: GLUE's TSV, IMDB's CSV or SQuAD's JSON."""
+"""Finds a built-in task's files, and reads those that are tables: GLUE's TSV and IMDB's CSV."""
 
 import csv
 import math
@@ -10,7 +10,6 @@ from pathlib import Path
 from kdbench.digests import digest_file, digest_values
 from kdbench.errors import UnavailableError, UserError
 from kdbench.tasks.config import FileLayout, TaskConfig
-from kdbench.tasks.readers import squad
 from kdbench.tasks.readers.rows import Row, RowSource
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
@@ -19,7 +18,14 @@ _LONGEST_FIRST_LINE = 10_000
 _ALL_QUOTED = re.compile(r'"[^\t]*"(\t"[^\t]*")+')  # as R and some spreadsheets save a file again
 
 
-def file_source(task: TaskConfig, files: FileLayout, root: Path, split: str) -> RowSource:
+def file_source(
+    task: TaskConfig,
+    files: FileLayout,
+    root: Path,
+    split: str,
+    read: Callable[[FileLayout, Path, bool], Iterator[Row]],
+) -> RowSource:
+    """Finds a split's file under `root`. `read` is the task kind's `read_file`."""
     scored_instead = files.labelled_test if split == "test" and task.scores_test else None
     path = root / files.folder / (scored_instead or files.splits[split])
     if not path.is_file():
@@ -27,14 +33,12 @@ def file_source(task: TaskConfig, files: FileLayout, root: Path, split: str) -> 
             f"data_dir: {task.name} needs {path}, which does not exist. Point data_dir at the folder that "
             f"holds {files.folder}/, or set data_dir=null to use the Hugging Face hub."
         )
-    labelled, span = task.is_labelled(split), task.span
-    key = digest_values(digest_file(path), files.model_dump(), task.labels, labelled, span and span.no_answer)
-    if span:
-        return RowSource(key, lambda: squad.file_rows(path, span.no_answer))
-    return RowSource(key, lambda: _rows(task.labels or (), files, path, labelled))
+    labelled = task.is_labelled(split)
+    key = digest_values(digest_file(path), files.model_dump(), labelled, task.reading_keys)
+    return RowSource(key, lambda: read(files, path, labelled))
 
 
-def _rows(classes: tuple[str, ...], files: FileLayout, path: Path, labelled: bool) -> Iterator[Row]:
+def labelled_rows(classes: tuple[str, ...], files: FileLayout, path: Path, labelled: bool) -> Iterator[Row]:
     lines = _lines(path)
     given_header = files.missing_header if labelled else None
     header = list(given_header or next(lines, (0, []))[1])

@@ -1,6 +1,6 @@
 """Reads a task from the Hugging Face hub, or from a folder in the hub's schema."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -10,11 +10,17 @@ from huggingface_hub import HfApi
 from kdbench.digests import digest_values
 from kdbench.errors import UnavailableError, UserError, first_line
 from kdbench.tasks.config import HubLayout, TaskConfig
-from kdbench.tasks.readers import squad
 from kdbench.tasks.readers.rows import Row, RowSource
 
 
-def hub_source(task: TaskConfig, hub: HubLayout, split: str, cache_dir: Path) -> RowSource:
+def hub_source(
+    task: TaskConfig,
+    hub: HubLayout,
+    split: str,
+    cache_dir: Path,
+    read: Callable[[HubLayout, datasets.Dataset, bool], Iterator[Row]],
+) -> RowSource:
+    """Finds a split on the hub. `read` is the task kind's `read_hub`."""
     remedy = "set data_dir (or KDBENCH_DATA) to a folder with the original files"
     splits = load_splits(hub.id, hub.config, cache_dir, "task", remedy)
     name = hub.splits.get(split, split)
@@ -26,16 +32,12 @@ def hub_source(task: TaskConfig, hub: HubLayout, split: str, cache_dir: Path) ->
             raise UserError(
                 f"task.hub: {hub.id} has no column {column}, only {', '.join(rows.column_names)}."
             )
-    labelled, span = task.is_labelled(split), task.span
-    key = digest_values(
-        rows_version(hub.id, rows), hub.model_dump(), task.labels, labelled, span and span.no_answer
-    )
-    if span:
-        return RowSource(key, lambda: squad.hub_rows(hub.id, rows, span.no_answer))
-    return RowSource(key, lambda: _rows(rows, hub, hub.spellings or task.labels, labelled))
+    labelled = task.is_labelled(split)
+    key = digest_values(rows_version(hub.id, rows), hub.model_dump(), labelled, task.reading_keys)
+    return RowSource(key, lambda: read(hub, rows, labelled))
 
 
-def _rows(
+def labelled_rows(
     rows: datasets.Dataset, hub: HubLayout, labels: tuple[str, ...] | None, labelled: bool
 ) -> Iterator[Row]:
     theirs = getattr(rows.features[hub.label], "names", labels or ())

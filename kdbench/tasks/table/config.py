@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from kdbench.escaping import override
 from kdbench.schema import Metric, Name, Positive, Schema
+from kdbench.tasks.kinds.declarations import KINDS
 
 DecimalMark = Literal[".", ","]
 DevShare = Annotated[Positive, Field(lt=1)]
@@ -62,6 +63,11 @@ class TableTask(ReadOptions):
     metrics: tuple[Metric, ...] | None = None
     decimal: DecimalMark | None = None
     dev_share: DevShare = 0.1
+
+    @property
+    def declares_scores(self) -> bool:
+        """Whether `kind` is set, and to a kind without classes."""
+        return self.kind is not None and not KINDS[self.kind].has_classes
 
     @property
     def reading(self) -> ReadOptions:

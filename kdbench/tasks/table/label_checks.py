@@ -22,7 +22,7 @@ _ROWS_PER_CLASS = 10  # with that many, a class of one row stands out
 def check_single_labels(keys: TableTask, train: TableScan, has_classes: bool) -> list[str]:
     """Refuses cells with several labels. Where that is only likely, it gives a warning."""
     tally = train.tally
-    if keys.combinations or train.declared_classes or keys.kind == "regression":
+    if keys.combinations or train.declared_classes or keys.declares_scores:
         return []
 
     def evidence(cells: Sequence[str]) -> str:

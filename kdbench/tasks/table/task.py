@@ -90,7 +90,7 @@ def unread_task(keys: TableTask) -> TaskConfig:
     """Stands in for a hub data set that a dry run cannot get."""
     location = locate_table(keys.train or "", "task.train", keys.reading)
     tables = {"train": TableFile(location=location, columns=Columns(text=("text",)))}
-    if keys.kind == "regression":
+    if keys.declares_scores:
         return TaskConfig(name=keys.name, labels=None, metrics=("spearman",), tables=tables)
     return TaskConfig(name=keys.name, labels=keys.labels or ("0", "1"), metrics=("accuracy",), tables=tables)
 
@@ -106,10 +106,10 @@ def unlabeled_file(
 
 def _has_classes(keys: TableTask, train: TableScan) -> bool:
     tally = train.tally
-    if keys.labels and keys.kind == "regression":
+    if keys.labels and keys.declares_scores:
         raise UserError("task.labels names classes, but task.kind=regression. Leave one of them out.")
     if keys.kind or keys.labels or keys.combinations or train.declared_classes or not tally.is_mostly_numbers:
-        return keys.kind != "regression"
+        return not keys.declares_scores
     if tally.has_fractions:
         return False
     if FEW_CLASSES < tally.different <= MAX_CLASSES and train.kept < _ROWS_PER_CLASS * tally.different:

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import torch
+from transformers import PreTrainedTokenizerBase
 
 from kdbench.errors import UserError
 from kdbench.runs.store import Store
 from kdbench.tasks.data import TaskData, load_task, load_unlabeled
 from kdbench.tasks.split import joined
+from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.training.data.augmentation import augmented
 from kdbench.training.spec import RunSpec
 
@@ -32,3 +34,12 @@ def load_training_data(spec: RunSpec, device: torch.device) -> TrainingData:
         parts["unlabeled"] = unlabeled
     train = joined(*parts.values()) if len(parts) > 1 else data.train
     return TrainingData(data.task, train, data.scored, {name: len(part) for name, part in parts.items()})
+
+
+def tokenize_splits(
+    data: TaskData, tokenizer: PreTrainedTokenizerBase, version: str, spec: RunSpec
+) -> dict[str, TokenizedSplit]:
+    """Returns every split in a model's tokens, which are cached under the `version` of its checkpoint."""
+    split_tokenizer = data.kind.tokenizer(tokenizer, spec.training.max_length)
+    cache = Store(spec.context.output_dir).cache
+    return {name: split_tokenizer.stored(split, version, cache) for name, split in data.splits.items()}

@@ -1,24 +1,39 @@
-"""The training loop of every method and task."""
+"""The training loop of every method and task, from a batch to the optimiser's step.
+
+`Trainer` picks each batch, and logs, scores and saves. `Step`, below it, makes one update.
+"""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from kdbench.console import log, progress_bar
+from kdbench.models.metadata import PlannedModel
+from kdbench.terms.base import Needs
+from kdbench.training.backend.devices import reseed
 from kdbench.training.data.sampler import StepInfo, StepSampler
+from kdbench.training.evaluation import Metrics, describe_metrics
 from kdbench.training.loop.checkpoints import Checkpointer
 from kdbench.training.loop.metric_logger import MetricLogger
 from kdbench.training.loop.signals import StopRequests
-from kdbench.training.steps.base import Step
-
-Metrics = dict[str, dict[str, float]]  # by split, then by name; the primary metric comes first
+from kdbench.training.loop.teacher_side import Evaluation, evaluate_first_batch
+from kdbench.training.objective import Objective
+from kdbench.training.optim.optimizer import Optimizer
+from kdbench.training.optim.sparse_embedding import SparseEmbeddingUpdate
+from kdbench.training.runner import ModelRunner
+from kdbench.training.settings import TrainingConfig
+from kdbench.training.teachers.base import TeacherSource
 
 
 @dataclass
 class TrainerState:
+    """How far training has come. Its fields are keys of a checkpoint."""
+
     step: int = 0  # steps taken
     seconds: float = 0.0  # spent in them, over all attempts
     selected_epoch: int = 0
@@ -34,7 +49,9 @@ class TrainerState:
 
 @dataclass
 class Trainer:
-    step: Step
+    """Takes a run's steps in order, and can stop and resume between any two."""
+
+    step: "Step"
     sampler: StepSampler
     evaluate: Callable[[], Metrics]
     metric_logger: MetricLogger
@@ -45,61 +62,61 @@ class Trainer:
     state: TrainerState = field(default_factory=TrainerState)
 
     def resume(self) -> None:
-        if state := self.checkpointer.latest():
-            for name, term in self._stateful().items():
-                term.load_state_dict(state[name])
+        """Loads the latest checkpoint, if there is one."""
+        if checkpoint := self.checkpointer.latest():
+            for name, component in self._stateful().items():
+                component.load_state_dict(checkpoint[name])
             log.info(f"  resuming after step {self.state.step} of {self.sampler.total_steps}")
 
     def train(self) -> None:
         """Trains to the end, and leaves the selected weights in the student."""
         state, total = self.state, self.sampler.total_steps
-        with (
-            StopRequests() as stop,
-            progress_bar("training", total, initial=state.step, unit="step") as bar,
-        ):
+        with StopRequests() as stop, progress_bar("training", total, initial=state.step, unit="step") as bar:
             while state.step < total:
                 self.guard()
-                info = self.sampler.at(state.step)
+                info = self.sampler.at(state.step)  # the step's batches and learning rate
                 if loss := self.training_step(info):
                     bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
                 bar.update()
                 if info.ends_epoch and self._is_scored(info):
-                    self._end_epoch(info)
+                    self._score_epoch(info)
                 elif info.ends_epoch:
                     log.info(f"  {f'{info.phase} ' if info.phase else ''}epoch {info.epoch}: loss {loss:.4g}")
                 if stop.pending or (self.checkpointer.due(state.step) and state.step < total):
-                    self._save()
+                    self._save_checkpoint()
                     stop.honour()
         if state.best_weights:
             self.step.student.network.load_state_dict(state.best_weights)
 
     def training_step(self, info: StepInfo) -> float | None:
-        """Gives the recent loss at the steps that are logged."""
+        """Updates the student once. At a step that is logged, returns the mean loss since the last such."""
         started = time.monotonic()
-        logged = info.ends_epoch or info.starts_phase or (info.step + 1) % self.log_every == 0
+        is_logged = info.ends_epoch or info.starts_phase or (info.step + 1) % self.log_every == 0
         self._prefetch(info.step + 1)
-        self.metric_logger.observe(info.step + 1, self.step(info, log_zero_weight=logged))
+        values = self.step(info, log_zero_weight=is_logged)  # `Step.__call__`, below
+        self.metric_logger.observe(info.step + 1, values)
         self.state.step += 1
         loss = None
-        if logged:
-            self._check()
+        if is_logged:
+            self._require_finite()
             loss = self.metric_logger.close_window(**self._position(info), lr=info.lr)["train/loss"]
         self.state.seconds += time.monotonic() - started
         return loss
 
     def _prefetch(self, step: int) -> None:
-        """What that step will read of the teacher cache, but for the terms that are only logged."""
-        if (cached := self.step.context.cached) and step < self.sampler.total_steps:
+        """Tells the teacher what that step will ask of it, but for the terms that are only logged."""
+        if (teacher := self.step.context.teacher) and step < self.sampler.total_steps:
             phase = self.sampler.phase_at(step)
             terms = [term for term in self.step.objective.terms if term.weight and term.phase == phase]
-            cached.prefetch(terms, self.sampler.rows_at(step))
+            teacher.prefetch(terms, self.sampler.rows_at(step))
 
     def _is_scored(self, info: StepInfo) -> bool:
-        """An earlier phase need not train the head, so it is not."""
+        """Whether dev is scored after this epoch. It is not in an earlier phase, which may train no head."""
         is_needed = self.step.context.training.select == "best" or info.step + 1 == self.sampler.total_steps
         return info.phase is None and (is_needed or info.epoch % self.score_every == 0)
 
-    def _end_epoch(self, info: StepInfo) -> None:
+    def _score_epoch(self, info: StepInfo) -> None:
+        """Scores dev, and selects this epoch if `select` says so."""
         state, metrics = self.state, self.evaluate()
         scores = {f"{split}/{name}": value for split in metrics for name, value in metrics[split].items()}
         self.metric_logger.record(self._position(info) | scores)
@@ -112,17 +129,16 @@ class Trainer:
             state.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
             state.best_score, state.selected_epoch = score, info.epoch
 
-    def _check(self) -> None:
+    def _require_finite(self) -> None:
         harmless = {term.name for term in self.step.objective.terms if not term.weight}
         if self.step.optimizer.scaler.is_enabled():
             harmless.add("grad_norm")  # the scaler skips such a step, and lowers its scale
         self.metric_logger.check(harmless)
 
-    def _save(self) -> None:
-        self._check()
-        self.checkpointer.save(
-            self.state.step, {name: term.state_dict() for name, term in self._stateful().items()}
-        )
+    def _save_checkpoint(self) -> None:
+        self._require_finite()
+        states = {name: component.state_dict() for name, component in self._stateful().items()}
+        self.checkpointer.save(self.state.step, states)
 
     def _stateful(self) -> dict[str, Any]:
         return {"progress": self.state, "curve": self.metric_logger, **self.step.stateful()}
@@ -132,7 +148,104 @@ class Trainer:
         return {"step": step, "epoch": info.epochs_done, "progress": step / self.sampler.total_steps}
 
 
-def describe_metrics(metrics: Metrics) -> str:
-    return ", ".join(
-        f"{split} {name} {value:.4f}" for split in metrics for name, value in metrics[split].items()
-    )
+@dataclass(frozen=True)
+class StepContext:
+    """All that a step works on."""
+
+    student: ModelRunner
+    teacher: TeacherSource | None
+    objective: Objective
+    training: TrainingConfig
+    labels: Tensor  # of the whole training set, on the CPU
+    task_loss: Callable[[Tensor, Tensor], Tensor]  # (logits, labels) -> a scalar
+    vocabulary: Tensor | None = None  # the student's token ids that training can meet
+
+
+class Step:
+    """One update of the student: forward, backward, and the optimiser's step.
+
+    The subclasses in `training/steps/` do more. Their constructors take the options under `method.step`,
+    and planning builds them to check those.
+    """
+
+    needs_teacher = False  # even if no term does
+    trains_teacher = False  # so its summaries cannot be cached
+    starts_from_teacher = False  # the student is cut from the fine-tuned teacher
+
+    def __call__(self, info: StepInfo, log_zero_weight: bool = False) -> dict[str, Tensor]:
+        """Makes the update. Returns each term's value, `loss` and `grad_norm`, still on the device."""
+        if info.starts_phase:
+            self.optimizer.reset_state()
+        means = self.accumulate(self.student, self.optimizer, info, "step", log_zero_weight)
+        grad_norm = self.optimizer.step(info.lr)
+        return means | {"grad_norm": grad_norm}
+
+    def accumulate(
+        self,
+        student: ModelRunner,
+        optimizer: Optimizer,
+        info: StepInfo,
+        purpose: str,
+        log_zero_weight: bool = False,
+    ) -> dict[str, Tensor]:
+        """Runs the step's batches forward and backward. Returns the terms and the loss, as means over rows.
+
+        The gradients stay with `optimizer`. `purpose` seeds dropout, together with the step's number.
+        """
+        student.network.train()
+
+        def forward(index: int) -> Evaluation:
+            self.reseed(purpose, info.step, index)
+            batch, teacher = info.batches[index], self.context.teacher
+            loss, values = self.objective(student, teacher, batch, info.phase, log_zero_weight)
+            return loss, values
+
+        means: dict[str, Tensor] = {}
+        for index, batch in enumerate(info.batches):
+            if info.phase in self._begun_phases:
+                loss, values = forward(index)
+            else:  # the same, but it also finds the terms' parameters that get no gradient
+                self._begun_phases.add(info.phase)
+                loss, values = evaluate_first_batch(self.objective.terms, info.phase, partial(forward, index))
+            optimizer.backward(info.weighted(loss, batch))
+            for name, value in (values | {"loss": loss.detach()}).items():
+                means[name] = means.get(name, 0) + info.weighted(value, batch)
+        return means
+
+    def check(
+        self, student: PlannedModel, teacher: PlannedModel, terms: Mapping[str, Needs], weighted: list[str]
+    ) -> None:
+        """Raises UserError if the step cannot work on these models or terms. `weighted` are above 0."""
+
+    def attach(self, context: StepContext) -> None:
+        """Binds the step to a run, and builds the optimiser. It is called once, before the first update."""
+        self.context, self.student, self.objective = context, context.student, context.objective
+        self._begun_phases: set[str | None] = set()
+        network, embedding = self.student.network, None
+        table = network.model.get_input_embeddings()
+        if context.vocabulary is not None and type(table) is nn.Embedding:
+            embedding = SparseEmbeddingUpdate(table, context.vocabulary)
+        self.optimizer = self.build_optimizer(network, self.objective, embedding=embedding)
+
+    def build_optimizer(
+        self, *modules: nn.Module, embedding: SparseEmbeddingUpdate | None = None
+    ) -> Optimizer:
+        parameters = (parameter for module in modules for parameter in module.parameters())
+        scale_loss = self.student.network.autocast == torch.float16
+        return Optimizer(parameters, self.context.training.train, scale_loss, embedding)
+
+    def training_rows(self) -> Tensor:
+        """Returns the rows that the student learns from."""
+        return torch.arange(len(self.context.labels))
+
+    def notes(self) -> list[str]:
+        """Returns what the run says of its step when it starts."""
+        return []
+
+    def stateful(self) -> dict[str, Any]:
+        """Returns what a checkpoint must hold: objects with `state_dict` and `load_state_dict`."""
+        return {"student": self.student.network, "terms": self.objective, "optimizer": self.optimizer}
+
+    def reseed(self, *purpose: Any) -> None:
+        """Makes the random draws that follow depend on the run's seed and on `purpose` alone."""
+        reseed(self.student.network.device, self.context.training.seed, *purpose)

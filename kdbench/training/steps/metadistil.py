@@ -12,10 +12,10 @@ from kdbench.errors import UserError
 from kdbench.features import Batch
 from kdbench.models.metadata import PlannedModel
 from kdbench.schema import Positive
-from kdbench.tasks.scoring import task_loss
 from kdbench.terms.base import Needs
 from kdbench.training.data.sampler import StepInfo
-from kdbench.training.steps.base import Step, StepContext
+from kdbench.training.loop.trainer import Step, StepContext
+from kdbench.training.steps.checks import live_model
 from kdbench.transfer import to_device
 
 
@@ -39,7 +39,8 @@ class MetaDistil(Step):
 
     def attach(self, context: StepContext) -> None:
         super().attach(context)
-        self.teacher_optimizer = self.optimizer_of(self.teacher.runner.network.requires_grad_(True))
+        self.teacher = live_model(context.teacher)
+        self.teacher_optimizer = self.build_optimizer(self.teacher.runner.network.requires_grad_(True))
         rows = len(context.labels)
         if rows < 2:
             raise UserError(
@@ -84,7 +85,7 @@ class MetaDistil(Step):
         }
         rows = self.quiz_rows[torch.randperm(len(self.quiz_rows))[: self.context.training.batch_size]]
         logits = self.student.forward(rows, weights=virtual).features().logits
-        return task_loss(logits, to_device(self.context.labels[rows], network.device))
+        return self.context.task_loss(logits, to_device(self.context.labels[rows], network.device))
 
     def stateful(self) -> dict[str, Any]:
         teacher = {"teacher": self.teacher.runner.network, "teacher_optimizer": self.teacher_optimizer}

@@ -15,8 +15,9 @@ from kdbench.schema import Positive
 from kdbench.terms.base import Needs
 from kdbench.terms.layer_maps import LayerMap, align
 from kdbench.training.data.sampler import StepInfo
+from kdbench.training.loop.trainer import Step, StepContext
 from kdbench.training.optim.optimizer import Optimizer
-from kdbench.training.steps.base import Step, StepContext, require_one_architecture
+from kdbench.training.steps.checks import live_model, require_one_architecture
 
 
 class Reptile(Step):
@@ -41,8 +42,9 @@ class Reptile(Step):
 
     def attach(self, context: StepContext) -> None:
         super().attach(context)
+        self.teacher = live_model(context.teacher)
         self._scout = replace(self.student, network=copy.deepcopy(self.student.network))
-        self._scout_optimizer = self.optimizer_of(self._scout.network)
+        self._scout_optimizer = self.build_optimizer(self._scout.network)
         scout, teacher = self._scout.network, self.teacher.runner.network
         self._pairs = align(self.layers, scout.shape.layers, teacher.shape.layers)
         self._ties = list(

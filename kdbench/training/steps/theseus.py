@@ -13,7 +13,8 @@ from kdbench.schema import NonNegative, Share
 from kdbench.terms.base import Needs
 from kdbench.terms.layer_maps import align
 from kdbench.training.data.sampler import StepInfo
-from kdbench.training.steps.base import Step, StepContext, require_one_architecture
+from kdbench.training.loop.trainer import Step, StepContext
+from kdbench.training.steps.checks import live_model, require_one_architecture
 
 
 class Theseus(Step):
@@ -41,6 +42,7 @@ class Theseus(Step):
         student.requires_grad_(False)
         student.blocks.requires_grad_(True)
         super().attach(context)
+        self.teacher = live_model(context.teacher)
         teacher = self.teacher.runner.network
         for module in teacher.blocks.modules():
             if isinstance(module, nn.Dropout) and context.training.train.dropout is not None:

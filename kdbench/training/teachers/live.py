@@ -1,4 +1,4 @@
-"""The teacher during training: the source of the terms' summaries, and of what they prepare."""
+"""Runs a teacher's model, for the terms' summaries and for what they prepare."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from safetensors.torch import load, save
@@ -22,11 +22,6 @@ from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.terms.source import source_digest
 from kdbench.terms.weighted import WeightedTerm
 from kdbench.training.runner import ModelRunner
-
-
-class SummarySource(Protocol):
-    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
-        """By the parts' names."""
 
 
 @dataclass

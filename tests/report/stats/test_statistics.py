@@ -4,8 +4,7 @@ from scipy import stats
 
 from kdbench.report.stats.bootstrap import Resamples, difference_interval
 from kdbench.report.stats.intervals import Spread, holm, t_test
-from kdbench.tasks.config import TaskConfig
-from kdbench.tasks.scoring import score
+from kdbench.tasks.metrics import score
 from tests.support.reporting import report_of, rows_of
 from tests.support.simulated import dev_set
 
@@ -49,14 +48,14 @@ def test_a_resample_scores_as_its_rows_written_out(metric, classes):
     predictions = np.array(
         [noisy + (0 if classes else generator.integers(3, size=30) / 2), np.zeros_like(noisy)]
     )
-    task = TaskConfig.model_construct(metrics=(metric,))
     resamples = Resamples(metric, labels)
     scores = resamples.scores(predictions)
     for draw in range(8):
         rows = np.repeat(np.arange(30), resamples.counts[:, draw].astype(int))
         for seed, own in enumerate(predictions):
-            logits = np.eye(classes)[own[rows]] if classes else own[rows, None]
-            assert scores[seed, draw] == pytest.approx(score(task, labels[rows], logits)[metric], abs=1e-5)
+            assert scores[seed, draw] == pytest.approx(
+                score([metric], labels[rows], own[rows])[metric], abs=1e-5
+            )
 
 
 def test_the_bootstrap_pairs_examples_and_like_seeds():

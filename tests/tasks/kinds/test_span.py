@@ -9,9 +9,10 @@ from transformers import AutoTokenizer
 from kdbench.errors import UserError
 from kdbench.tasks.config import SpanOptions
 from kdbench.tasks.data import load_split
-from kdbench.tasks.scoring import answers_of, score_answers
-from kdbench.tasks.spans import decode_spans, score_spans
-from kdbench.tasks.tokenization import SplitTokenizer
+from kdbench.tasks.kinds.catalog import kind_of
+from kdbench.tasks.kinds.span_answers import decode_spans
+from kdbench.tasks.kinds.windows import WindowTokenizer
+from kdbench.tasks.metrics import score_spans
 from tests.support.hub import published
 from tests.support.tasks import built_in
 
@@ -55,21 +56,21 @@ def test_gold_spans_survive_encoding_and_decoding(real_data, tmp_path, model, na
     spec = built_in(name, real_data, max_eval=400)
     task = spec.task.model_copy(update={"span": spec.task.span.model_copy(update={"max_answer_length": 60})})
     split = load_split(spec, "dev", tmp_path)
-    inputs = SplitTokenizer(tokenizer, 128, task.span).stored(split, "key", tmp_path)
-    answers = answers_of(task, split.values("texts"), inputs, oracle(inputs.table))
+    inputs = WindowTokenizer(tokenizer, 128, task.span).stored(split, "key", tmp_path)
+    answers = kind_of(task).postprocess(split.values("texts"), inputs, oracle(inputs.table))
 
     assert len(inputs) > 1.5 * len(split)
     for gold, predicted in zip(split.values("answers"), answers["prediction"], strict=True):
         assert gold[0]["text"].strip() in predicted if gold else predicted == ""
     # The rest are answers that end inside a token, such as 1,000 in 1,000s.
-    assert score_answers(task, split, answers)["exact_match"] >= 0.99
+    assert kind_of(task).compute_metrics(split, answers)["exact_match"] >= 0.99
 
 
 @pytest.mark.parametrize("max_length", [8, 13, 32])
 @pytest.mark.parametrize("stride", [1, 5, 128])
 def test_windows_cover_every_token_of_the_context(toys, max_length, stride):
     tokenizer = AutoTokenizer.from_pretrained(toys.teacher)
-    encoder = SplitTokenizer(tokenizer, max_length, SpanOptions(stride=stride))
+    encoder = WindowTokenizer(tokenizer, max_length, SpanOptions(stride=stride))
     for words in range(1, 70, 3):
         windows = encoder.in_memory([["the film is so very quite " * 2, "a " * words]]).table.to_pylist()
         assert {start for window in windows for start in window["starts"]} == set(range(0, 2 * words, 2))
@@ -78,7 +79,7 @@ def test_windows_cover_every_token_of_the_context(toys, max_length, stride):
 
 def test_a_context_that_fits_is_encoded_as_the_tokenizer_would(toys):
     tokenizer, pair = AutoTokenizer.from_pretrained(toys.teacher), ["the film is", "so very good"]
-    (window,) = SplitTokenizer(tokenizer, 32, SpanOptions()).in_memory([pair]).table.to_pylist()
+    (window,) = WindowTokenizer(tokenizer, 32, SpanOptions()).in_memory([pair]).table.to_pylist()
     assert (window["ids"], window["types"]) == (
         tokenizer(*pair)["input_ids"],
         tokenizer(*pair)["token_type_ids"],
@@ -90,7 +91,7 @@ def test_decoding_finds_the_best_legal_span_or_none(toys, seed):
     rng, context = np.random.default_rng(seed), "the film was very good and so was a plot it is quite dull"
     options = SpanOptions(no_answer=True, null_threshold=rng.normal(-3, 2), stride=3, max_answer_length=3)
     table = (
-        SplitTokenizer(AutoTokenizer.from_pretrained(toys.teacher), 12, options)
+        WindowTokenizer(AutoTokenizer.from_pretrained(toys.teacher), 12, options)
         .in_memory([["so", context]])
         .table
     )

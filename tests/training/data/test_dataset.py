@@ -35,7 +35,7 @@ def material(bench, *overrides):
 
 def test_unlabelled_rows_get_the_teachers_labels_and_the_others_keep_theirs(bench, toys):
     step, _ = rig(bench, toys, "max_train=10", "task.unlabeled=rest", "method=finetune")
-    theirs = step.teacher.runner.forward(torch.arange(48)).logits.argmax(1)
+    theirs = step.context.teacher.live.runner.forward(torch.arange(48)).logits.argmax(1)
     assert step.context.labels[10:].equal(theirs[10:])
     assert step.context.labels[:10].equal(rig(bench, toys, "max_train=10")[0].context.labels)
     assert not step.context.labels[:10].equal(theirs[:10])

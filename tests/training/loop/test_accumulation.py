@@ -58,7 +58,7 @@ def test_metadistils_teacher_learns_from_each_batch_by_its_rows(bench, toys):
     # Its virtual step is then small enough for the teacher's gradient to be linear in the batch's.
     step, sampler = rig(bench, toys, "method=metadistil", "lr=1e-7")
     gradients = []
-    step.teacher_optimizer.update = lambda lr: gradients.append(gradient_of(step.teacher_optimizer))
+    step.teacher_optimizer.step = lambda lr: gradients.append(gradient_of(step.teacher_optimizer))
     for info in (sampler.at(0), cut(sampler.at(0), 14, 2)):
         step(replace(info, lr_factor=0))
     assert (gradients[1] - gradients[0]).norm() < 1e-3 * gradients[0].norm()

@@ -45,11 +45,11 @@ def adapted(where, shared=False):
 )
 def test_its_gradient_is_that_of_the_loss_and_a_shared_ones_is_the_students_side(bench, toys, where, shared):
     step, sampler = rig(bench, toys, "method=finetune", *adapted(where, shared))
-    assert bool(step.context.cached) == (where == "forward")
+    assert bool(step.context.teacher.cached) == (where == "forward")
     adapter, (batch,) = step.objective.term_own.adapter, sampler.at(0).batches
     ours, theirs = (
         runner.forward(batch.rows, output_hidden_states=True).features((runner.network.shape.layers,))
-        for runner in (step.student, step.teacher.runner)
+        for runner in (step.student, step.context.teacher.live.runner)
     )
     target = adapter(theirs.hidden)
     errors = adapter(ours.hidden) - target.detach() if shared else ours.hidden - target

@@ -7,7 +7,6 @@ import torch
 from torch.testing import assert_close
 
 from kdbench.losses import soft_target
-from kdbench.tasks.scoring import task_loss
 from tests.support import tiny
 from tests.support.rigs import changed, rig, snapshot
 
@@ -20,7 +19,9 @@ def test_theseus_that_replaces_nothing_is_the_teacher_and_changes_nothing(bench,
     before, (batch,) = snapshot(step.student.network), sampler.at(0).batches
     values = step(sampler.at(0))
 
-    assert_close(values["task"], task_loss(step.teacher.runner.forward(batch.rows).logits, batch.labels))
+    assert_close(
+        values["task"], step.context.task_loss(step.teacher.runner.forward(batch.rows).logits, batch.labels)
+    )
     assert values["mse"] == values["grad_norm"] == 0
     assert not changed(step.student.network, before)
 
@@ -90,7 +91,8 @@ def test_reptile_equals_its_three_steps_written_out(bench, toys):
         tokens = step.student.inputs.tokens(batch.rows)
         logits = network(tokens).logits
         (
-            0.5 * task_loss(logits, batch.labels) + 0.5 * soft_target(logits, teacher(tokens).logits, 5)
+            0.5 * step.context.task_loss(logits, batch.labels)
+            + 0.5 * soft_target(logits, teacher(tokens).logits, 5)
         ).backward()
         optimizer.step()
         optimizer.zero_grad()

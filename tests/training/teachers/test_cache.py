@@ -20,7 +20,6 @@ from kdbench.models.loading import load_classifier
 from kdbench.runs.cache_dir import CacheDir
 from kdbench.runs.claims import LEASE_SECONDS
 from kdbench.sweep.compose.composer import ConfigComposer
-from kdbench.training import student as student_module
 from kdbench.training.execute import execute
 from kdbench.training.teachers.cache import source
 from kdbench.training.teachers.cache.entry import CacheEntry
@@ -47,7 +46,8 @@ def loads(monkeypatch):
         names.append(folder.name)
         return load_classifier(metadata, folder, *args, **options)
 
-    monkeypatch.setattr(student_module, "load_classifier", noting)
+    for module in ("kdbench.training.student", "kdbench.training.teachers.model"):
+        monkeypatch.setattr(f"{module}.load_classifier", noting)
     return names
 
 
@@ -106,7 +106,9 @@ def test_summaries_of_spans_scores_and_counted_pads_come_back_whole(bench, toys,
     with set_up(bench, toys, *fine_tuned, ON) as setup:
         parts = [term for term in setup.objective.terms if term.needs.teacher]
         batch = Batch(torch.tensor([7, 0, 11, 3]), None)
-        cached, live = (source.summaries(parts, batch) for source in (setup.cached, setup.teacher.live))
+        cached, live = (
+            source.summaries(parts, batch) for source in (setup.teacher.cached, setup.teacher.live)
+        )
     assert_close(pytree.tree_leaves(cached), pytree.tree_leaves(live), atol=1e-4, rtol=1e-4)
 
 
@@ -296,7 +298,7 @@ def test_without_file_locks_it_is_filled_and_kept_while_in_use(bench, toys, monk
         assert "now cached" in first.cache_note
         (entry,) = CacheDir(bench.output_dir / "cache").entries()
         with set_up(bench, toys, ON, "method=mse") as second:
-            assert second.cached
+            assert second.teacher.cached
         assert not entry.remove()
     assert entry.remove()
     assert not files(bench)

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 
 from kdbench.digests import digest_values
 from kdbench.errors import first_line
-from kdbench.features import Features, ModelShape
+from kdbench.features import Features, HeadSpec, ModelShape
 from kdbench.models.feature_model import MASKED_LOGIT
 from kdbench.terms.catalog import is_foreign
 from kdbench.terms.weighted import WeightedTerm
@@ -141,14 +141,14 @@ class Layout:
 
 
 @torch.enable_grad()
-def find_layout(term: WeightedTerm, teacher: ModelShape, outputs: int | None, device: torch.device) -> Layout:
-    """`outputs` is the number of logits; None for spans. The axes that grow with the tokens are theirs."""
+def find_layout(term: WeightedTerm, teacher: ModelShape, head: HeadSpec, device: torch.device) -> Layout:
+    """Returns the layout of a term's summary. Its token axes are those that grow with the texts."""
 
     def try_out(*lengths: int) -> list[Any]:
         try:
             with torch.random.fork_rng([]):
                 torch.default_generator.manual_seed(0)
-                return [term.module.summarize(_made_up(term, teacher, outputs, n, device)) for n in lengths]
+                return [term.module.summarize(_made_up(term, teacher, head, n, device)) for n in lengths]
         except Exception as error:  # a user's term may need longer texts, say
             cause = f"{term.name} cannot summarise short texts ({first_line(error)})"
             raise NotCacheableError(cause) from error
@@ -194,7 +194,7 @@ def _follows_parameters(term: WeightedTerm, summary: list[Tensor], summarize: Ca
 
 
 def _made_up(
-    term: WeightedTerm, teacher: ModelShape, outputs: int | None, length: int, device: torch.device
+    term: WeightedTerm, teacher: ModelShape, head: HeadSpec, length: int, device: torch.device
 ) -> Features:
     """Three examples, the last of them padded."""
     mask = torch.arange(length) < torch.tensor([[length], [length], [length - 2]])
@@ -203,13 +203,21 @@ def _made_up(
     def states(width: int) -> Tensor:
         return (torch.randn(3, layers, length, width if layers else 0) * mask[:, None, :, None]).to(device)
 
-    logits = (
-        torch.randn(3, outputs)
-        if outputs
-        else torch.randn(3, 2, length).where(mask.unsqueeze(1), MASKED_LOGIT)
-    )
+    outputs, logit_mask = len(head.output_names), mask.unsqueeze(1) if head.per_token else None
+    if logit_mask is None:
+        logits = torch.randn(3, outputs)
+    else:
+        logits, logit_mask = (
+            torch.randn(3, outputs, length).where(logit_mask, MASKED_LOGIT),
+            logit_mask.to(device),
+        )
     kinds = ("query", "key", "value") if term.needs.attention else ()
     attention: dict[str, Any] = {kind: states(teacher.attention_width or teacher.width) for kind in kinds}
     return Features(
-        mask.to(device), logits.to(device), states(teacher.width), heads=teacher.heads, **attention
+        mask.to(device),
+        logits.to(device),
+        states(teacher.width),
+        heads=teacher.heads,
+        logit_mask=logit_mask,
+        **attention,
     )

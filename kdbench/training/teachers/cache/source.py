@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kdbench.console import log, size_in_words
-from kdbench.features import Batch, ModelShape
+from kdbench.features import Batch, HeadSpec, ModelShape
 from kdbench.files import write_json
 from kdbench.runs.cache_dir import CacheDir
 from kdbench.terms.catalog import summary_identity
@@ -29,7 +29,7 @@ _FORMAT = 1  # raise it when the files, or the features of an unchanged model, c
 class CachedTeacher:
     live: LiveTeacher
     shape: ModelShape
-    outputs: int | None  # logits an example; None for spans
+    head: HeadSpec
     device: torch.device
     budget: float  # bytes, for all entries together
     reserve: int  # bytes of disk to leave for the run's own files
@@ -45,7 +45,7 @@ class CachedTeacher:
         by_key: dict[str, CacheEntry] = {}
         # The terms that are only logged come last, and run live if they do not fit.
         for term in sorted(terms, key=lambda term: not term.weight):
-            layout = find_layout(term, self.shape, self.outputs, self.device)
+            layout = find_layout(term, self.shape, self.head, self.device)
             summary = summary_identity(term.module, term.options)
             key = self.live.key(term, _FORMAT, summary, layout.probe, *term.stored)
             entry = by_key.get(key) or CacheEntry(self._cache_dir.folder, key, layout, lengths)

@@ -1,11 +1,7 @@
-"""Answers from the windows' logits, and SQuAD's official exact match and F1."""
+"""Decodes the logits of a question's windows into its answer."""
 
-import re
-import string
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +10,6 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from kdbench.tasks.config import SpanOptions
-
-_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 class _Span(NamedTuple):
@@ -57,22 +51,6 @@ def decode_spans(
     return columns
 
 
-def score_spans(
-    answers: Iterable[Sequence[str]], predictions: Iterable[str], no_answer: bool
-) -> dict[str, float]:
-    """Each question counts with its best gold answer. `no_answer` selects the rules of SQuAD 2.0."""
-    exact, overlap = [], []
-    for texts, prediction in zip(answers, predictions, strict=True):
-        gold, words = [_words(text) for text in texts], _words(prediction)
-        if no_answer:
-            gold = [answer for answer in gold if answer] or [[]]
-        exact.append(words in gold)
-        overlap.append(
-            max(_f1(words, answer) if answer else float(no_answer and not words) for answer in gold)
-        )
-    return {"f1": fmean(overlap), "exact_match": fmean(exact)}
-
-
 def _scored_windows(
     options: SpanOptions, windows: pa.Table, logits: NDArray[Any]
 ) -> Iterator[tuple[int, float, list[_Span]]]:
@@ -90,12 +68,3 @@ def _scored_windows(
             for first, last in zip(firsts[rows], lasts[columns], strict=True)
         ]
         yield window["example"], float(own[0].sum()), spans
-
-
-def _words(text: str) -> list[str]:
-    """Without letter case, punctuation and articles."""
-    return re.sub(r"\b(?:a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
-
-
-def _f1(predicted: list[str], gold: list[str]) -> float:
-    return 2 * (Counter(predicted) & Counter(gold)).total() / (len(predicted) + len(gold))

@@ -1,0 +1,149 @@
+"""The interface of a kind of task.
+
+To add a kind, subclass `TaskKind` in a file of this folder. Name it in `TaskKindName` of `schema.py`, in
+`declarations.py` and in `catalog.py`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from kdbench.features import HeadSpec
+from kdbench.tasks.config import FileLayout, HubLayout, TaskConfig
+from kdbench.tasks.metrics import Array
+from kdbench.tasks.readers.rows import COLUMNS, Row
+from kdbench.tasks.split import Split
+from kdbench.tasks.tokenization import SplitTokenizer, TokenizedSplit
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+    from transformers import PreTrainedTokenizerBase
+
+Predictions = dict[str, Any]  # columns with one value an example: `prediction`, `logits`, and the kind's own
+
+DECIMALS = 6  # of the numbers that `kdbench predict` writes
+
+
+@dataclass(frozen=True)
+class StoredPredictions:
+    """One model's predictions for a split, as a run stored them."""
+
+    predictions: list[Any]
+    logits: Array  # [rows, C]
+    labels: list[Any]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a model card says of using a model of this kind. All but `output` and `note` is code."""
+
+    pipeline_tag: str
+    output: str  # in words
+    texts: str  # the tokenizer's arguments
+    truncation: str
+    read_output: str  # prints the answer, given `model`, `tokenizer`, `inputs` and `output`
+    read_onnx_output: str  # the same, given `folder`, `tokenizer`, `encoded` and `outputs`
+    note: str | None = None
+
+
+class TaskKind(ABC):
+    """A kind of task: its rows, tokens, head, losses, predictions and metrics.
+
+    The methods come in the order in which a run meets them. Those that compare models come last.
+    """
+
+    row_columns: ClassVar[dict[str, pa.DataType]] = COLUMNS
+    uses_windows: ClassVar[bool] = False  # a long example becomes several inputs, and is not truncated
+    can_augment: ClassVar[bool] = True  # its labels survive the replacement of words
+    has_numeric_labels: ClassVar[bool] = False  # so they can be standardised, and predictions subtracted
+
+    def __init__(self, task: TaskConfig) -> None:
+        self.task = task
+
+    @property
+    @abstractmethod
+    def head(self) -> HeadSpec:
+        """The head that a model needs for the task."""
+
+    @property
+    def texts_per_row(self) -> int:
+        return len(self.task.text_columns)
+
+    @abstractmethod
+    def read_file(self, layout: FileLayout, path: Path, labelled: bool) -> Iterator[Row]:
+        """Yields the rows of one file of a built-in task."""
+
+    @abstractmethod
+    def read_hub(self, layout: HubLayout, rows: "Dataset", labelled: bool) -> Iterator[Row]:
+        """Yields the rows of one split of a data set on the hub."""
+
+    def tokenizer(self, base: "PreTrainedTokenizerBase", max_length: int) -> SplitTokenizer:
+        """Returns what turns the task's rows into a model's inputs."""
+        return SplitTokenizer(base, max_length)
+
+    def first_unlabeled(self, split: Split, inputs: TokenizedSplit) -> int:
+        """Returns the first of the inputs that has no label. Such inputs come last."""
+        return int(np.isfinite(split.labels).sum())
+
+    @abstractmethod
+    def labels(self, split: Split, inputs: TokenizedSplit, teacher_logits: Array | None) -> Tensor:
+        """Returns a label for each input. `teacher_logits` give those of the inputs that have none."""
+
+    @abstractmethod
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Returns the task loss, a scalar. The shapes are those of `Features.logits` and `Batch.labels`."""
+
+    @abstractmethod
+    def soft_loss(self, student: Tensor, teacher: Tensor, temperature: float, t_squared: bool) -> Tensor:
+        """Returns the loss of the student's logits against the teacher's soft targets, a scalar."""
+
+    @abstractmethod
+    def postprocess(self, texts: Iterable[list[str]], inputs: TokenizedSplit, logits: Array) -> Predictions:
+        """Decodes the logits of all inputs into one prediction an example."""
+
+    @abstractmethod
+    def compute_metrics(self, split: Split, predictions: Predictions) -> dict[str, float]:
+        """Returns each of the task's metrics, as a fraction."""
+
+    @abstractmethod
+    def label_columns(self, split: Split) -> dict[str, Any]:
+        """Returns the columns that a run stores beside its predictions, with `label` among them."""
+
+    @property
+    @abstractmethod
+    def prediction_columns(self) -> dict[str, type]:
+        """The names and types of the columns that `kdbench predict` adds to a table."""
+
+    @abstractmethod
+    def prediction_rows(self, predictions: Predictions, spread: float) -> list[list[Any]]:
+        """Returns each example's cells in those columns. `spread` is that of standardised scores, or 1."""
+
+    @property
+    @abstractmethod
+    def usage(self) -> Usage:
+        """The parts of a model card that depend on the kind."""
+
+    @abstractmethod
+    def describe_label(self, label: Any) -> str:
+        """Returns a stored label or prediction in words."""
+
+    def describe_prediction(self, stored: StoredPredictions, row: int) -> str:
+        return self.describe_label(stored.predictions[row])
+
+    @abstractmethod
+    def constant_prediction(self, predictions: Sequence[Any], labels: Sequence[Any]) -> str | None:
+        """Returns in words the one answer of a model that has collapsed, and None for any other model."""
+
+    @abstractmethod
+    def restoration(self, student: Sequence[Any], teacher: Sequence[Any]) -> dict[str, float]:
+        """Returns the student's scores if the teacher's predictions were the truth (FSD, section 5.2.1)."""
+
+    @abstractmethod
+    def distances(self, student: StoredPredictions, teacher: StoredPredictions) -> Array:
+        """Returns how far apart the two models are on each example, [rows]."""

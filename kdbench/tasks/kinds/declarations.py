@@ -1,0 +1,25 @@
+"""What is known of each kind of task before torch loads: enough to check a config and to write a report."""
+
+from dataclasses import dataclass
+
+from kdbench.schema import Metric, TaskKindName
+
+
+@dataclass(frozen=True)
+class KindDeclaration:
+    """A kind's entry in `KINDS`."""
+
+    metrics: tuple[Metric, ...]  # those that `task.metrics` may name
+    has_classes: bool
+
+
+KINDS: dict[TaskKindName, KindDeclaration] = {
+    "classification": KindDeclaration(("accuracy", "f1", "macro_f1", "matthews"), has_classes=True),
+    "regression": KindDeclaration(("pearson", "spearman"), has_classes=False),
+    "span": KindDeclaration(("f1", "exact_match"), has_classes=False),
+}
+
+
+def infer_kind(labels: object, span: object) -> TaskKindName:
+    """Returns the kind that a task's keys `labels` and `span` stand for."""
+    return "span" if span else "regression" if labels is None else "classification"

@@ -1,0 +1,193 @@
+"""A teacher that is a model: one that a run has fine-tuned, or a ready checkpoint."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kdbench.digests import digest_values
+from kdbench.errors import UserError
+from kdbench.features import Batch, ModelShape
+from kdbench.models.agreement import check_agreement
+from kdbench.models.feature_model import FeatureModel
+from kdbench.models.heads import append_sigmoid
+from kdbench.models.integrity import find_damage
+from kdbench.models.loading import count_parameters, load_classifier
+from kdbench.models.metadata import ModelMetadata, load_metadata
+from kdbench.models.sources import ModelSource, fetch, local_source, weight_files, weights_digest
+from kdbench.runs.store import Store
+from kdbench.tasks.data import TaskData
+from kdbench.tasks.kinds.base import Predictions
+from kdbench.tasks.metrics import Array
+from kdbench.tasks.tokenization import TokenizedSplit
+from kdbench.terms.weighted import WeightedTerm
+from kdbench.training.backend.matmul import use_onednn_if_faster, uses_onednn
+from kdbench.training.data.dataset import tokenize_splits
+from kdbench.training.evaluation import predict_once
+from kdbench.training.head_units import to_standard_units
+from kdbench.training.runner import feature_model
+from kdbench.training.score_scale import in_users_units
+from kdbench.training.spec import RunSpec, TeacherSpec
+from kdbench.training.teachers.cache.layout import NotCacheableError
+from kdbench.training.teachers.cache.source import CachedTeacher
+from kdbench.training.teachers.live import LiveTeacher, TeacherView
+
+_DISK_PER_PARAMETER = 40  # bytes: three checkpoints with Adam's moments, and the model
+
+
+@dataclass
+class ModelTeacher:
+    """Serves summaries from the teacher cache, or else live. Its weights load only on a cache miss."""
+
+    run: RunSpec  # the student's
+    spec: TeacherSpec
+    data: TaskData
+    device: torch.device
+    metadata: ModelMetadata
+    folder: Path  # holds its weights
+    outputs: tuple[int, ...]  # which of its head's outputs is each of the task's
+    live: LiveTeacher
+    predictions: dict[str, Predictions]
+    unlabeled_logits: Array | None
+    digest: str
+    why_live: str | None = None  # set before `open`, by a run that must not use the cache
+    cached: CachedTeacher | None = None
+
+    @property
+    def shape(self) -> ModelShape:
+        return self.metadata.shape
+
+    @property
+    def lengths(self) -> Array:
+        return self.live.inputs.lengths
+
+    @property
+    def is_cached(self) -> bool:
+        return self.cached is not None
+
+    @cached_property
+    def parameter_count(self) -> int:
+        return count_parameters(self.metadata, self.data.kind.head)
+
+    def view(self, term: WeightedTerm) -> TeacherView:
+        return TeacherView(self.live, term)
+
+    def open(self, terms: Sequence[WeightedTerm], student_parameters: int) -> str | None:
+        if not terms:
+            self.live.unload()
+            return None
+        cached = CachedTeacher(
+            self.live,
+            self.shape,
+            self.data.kind.head,
+            self.device,
+            budget=self.run.context.cache.budget_gb * 1e9,
+            reserve=_DISK_PER_PARAMETER * student_parameters,
+            about={"teacher": self.spec.run or self.spec.source.checkpoint, "task": self.data.task.name},
+        )
+        try:
+            if self.why_live:
+                raise NotCacheableError(self.why_live)
+            note = cached.open(terms)
+        except NotCacheableError as cause:
+            cached.close()
+            return f"the teacher runs live: {cause}"
+        self.cached = cached
+        self.live.unload()
+        return note
+
+    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
+        return (self.cached or self.live).summaries(terms, batch)
+
+    def prefetch(self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor]) -> None:
+        if self.cached:
+            self.cached.prefetch(terms, batches)
+
+    def close(self) -> None:
+        if self.cached:
+            self.cached.close()
+
+    def describe(self) -> str:
+        size = f"{self.shape.layers} layers, {self.parameter_count / 1e6:.1f}M parameters"
+        return f"{self.metadata.source.checkpoint}, {size}"
+
+    def record(self) -> dict[str, Any]:
+        source = self.spec.source
+        return {
+            "checkpoint": source.checkpoint,
+            "version": source.version,
+            "folder": None if source.on_hub else str(source.folder),
+            "run": self.spec.run,
+            "layers": self.shape.layers,
+            "parameters": self.parameter_count,
+            "weights_digest": self.digest,
+        }
+
+
+def load_model_teacher(run: RunSpec, spec: TeacherSpec, data: TaskData, device: torch.device) -> ModelTeacher:
+    """Finds the teacher of the student's `run`, and its predictions, which are stored for later runs."""
+    store, kind, scale = Store(run.context.output_dir), data.kind, run.score_scale
+    source = _fine_tuned(spec.source, spec.run, store) if spec.run else spec.source
+    metadata, folder = load_metadata(source, "teacher.checkpoint"), fetch(source, "teacher.checkpoint")
+    # Not by the student's width, so that what is stored for a teacher is the same whichever run stores it.
+    use_onednn_if_faster(device, run.context.hardware, run.context.speed, metadata.shape.width)
+    outputs = spec.outputs or tuple(range(len(kind.head.output_names)))
+    # A fine-tuned teacher has its checkpoint's tokenizer, whose tokens are already stored.
+    splits = tokenize_splits(data, metadata.tokenizer, spec.source.version, run)
+    arithmetic = "fp32 by oneDNN" if uses_onednn() else run.context.hardware.precision
+    units = [scale.model_dump()] if scale else []
+    train, identity = splits["train"], (source.version, outputs, arithmetic, *units, *(spec.sigmoid or ()))
+
+    def load() -> FeatureModel:
+        model = load_classifier(metadata, folder, kind.head, trained_outputs=outputs)
+        if spec.sigmoid:
+            append_sigmoid(model, *spec.sigmoid)
+        if scale:
+            to_standard_units(model, scale)
+        return feature_model(model, run, device)
+
+    live = LiveTeacher(load, train, run.padded_length, identity, store.cache)
+
+    def logits(inputs: TokenizedSplit) -> Array:
+        path = store.cache / "logits" / f"{digest_values(identity, inputs.key)[:32]}.npy"
+        return in_users_units(predict_once(lambda: live.runner.network, inputs, path), scale)
+
+    unlabeled = None
+    if (first := kind.first_unlabeled(data.train, train)) < len(train):
+        unlabeled = logits(replace(train, table=train.table[first:], key=f"{train.key} from {first}"))
+    predictions = {
+        name: kind.postprocess(split.values("texts"), splits[name], logits(splits[name]))
+        for name, split in data.scored.items()
+    }
+    if not (spec.run or kind.head.per_token):  # the launch saw a sample, and none of a very large teacher
+        labels = data.scored["dev"].labels
+        check_agreement(source.checkpoint, predictions["dev"]["logits"], labels, kind.head.classes, outputs)
+    return ModelTeacher(
+        run,
+        spec,
+        data,
+        device,
+        metadata,
+        folder,
+        outputs,
+        live,
+        predictions,
+        unlabeled,
+        weights_digest(folder),
+    )
+
+
+def _fine_tuned(checkpoint: ModelSource, run_id: str, store: Store) -> ModelSource:
+    """Returns the model that a teacher's run has stored, if that is whole."""
+    run = store.run(run_id)
+    if (result := run.result()) is None or not weight_files(run.model):
+        raise UserError(f"its teacher, run {run_id}, has not finished. Run the command again.")
+    if damage := find_damage(run.model, result, checkpoint):
+        raise UserError(
+            f"its teacher, run {run_id}, is damaged ({damage}). The same command trains both again."
+        )
+    return local_source(run.model, checkpoint.checkpoint)
