@@ -1,1 +1,1 @@
-"""Tasks: reading, encoding, the task loss and scoring."""
+"""Tasks: their rows, their tokens, their metrics, and all that differs by kind."""

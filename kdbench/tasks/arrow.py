@@ -14,7 +14,10 @@ from kdbench.files import flush_to_disk
 
 
 def cached_table(path: Path, schema: pa.Schema, build: Callable[[], Iterable[dict[str, Any]]]) -> pa.Table:
-    """`build` gives batches of columns. It is called if the file is absent or damaged."""
+    """Returns the table stored at `path`.
+
+    If it is absent or damaged, `build` gives its batches of columns.
+    """
     if (table := stored_table(path)) is not None:
         return table
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -32,7 +35,7 @@ def cached_table(path: Path, schema: pa.Schema, build: Callable[[], Iterable[dic
 
 
 def stored_table(path: Path) -> pa.Table | None:
-    """None unless it is there as it was written."""
+    """Returns the table at `path`, or None unless it is there as it was written."""
     with suppress(OSError, pa.ArrowInvalid):
         if _seal(path, path).exists():
             return _open(path)
@@ -40,12 +43,18 @@ def stored_table(path: Path) -> pa.Table | None:
 
 
 def _seal(path: Path, content: Path) -> Path:
-    """An empty file named by the table's digest. Arrow has no checksum, and would read damage as data."""
+    """Returns the path of the empty file that vouches for a table, named by the digest of `content`.
+
+    Arrow has no checksum, and would read damage as data.
+    """
     return path.with_suffix(f".{digest_file(content)[:16]}.whole")
 
 
 def _publish(temporary: Path, path: Path) -> None:
-    """The first whole file stays. On NFS, replacing it would kill other nodes' jobs that have mapped it."""
+    """Gives a finished file its name, unless a whole one is there already.
+
+    On NFS, replacing that would kill other nodes' jobs that have mapped it.
+    """
     try:
         os.link(temporary, path)
     except OSError:  # it is there by now, or the file system has no links

@@ -13,14 +13,14 @@ TextColumns = Annotated[tuple[str, ...], Field(min_length=1, max_length=2)]
 
 
 class HubLayout(Schema):
-    """A data set as `datasets.load_dataset` gives it."""
+    """The splits and columns of a data set, as `datasets.load_dataset` gives it."""
 
     id: str
     config: str | None = None
     text: TextColumns
     label: str = "label"
     spellings: tuple[str, ...] | None = None  # of the classes, where the hub does not use their names
-    splits: dict[str, str]  # our name -> the hub's
+    splits: dict[str, str]  # kdbench's name -> the hub's
 
 
 class FileLayout(Schema):
@@ -32,7 +32,7 @@ class FileLayout(Schema):
     label: str = "label"
     spellings: tuple[str, ...] | None = None  # of the classes, where the files do not use their names
     missing_header: tuple[str, ...] | None = None  # the columns of labelled files that have no header
-    splits: dict[str, str]  # our name -> file name
+    splits: dict[str, str]  # kdbench's name -> file name
     labelled_test: str | None = None  # the file to score, where that of `splits` has no labels
 
 
@@ -48,6 +48,8 @@ class SpanOptions(Schema):
 
 
 class TaskConfig(Schema):
+    """A task: its classes, its metrics, and the source of its rows."""
+
     name: Name
     labels: Annotated[tuple[str, ...], Field(min_length=2)] | None  # in id order; None without classes
     metrics: Annotated[tuple[Metric, ...], Field(min_length=1)]  # the first one ranks and selects
@@ -67,12 +69,13 @@ class TaskConfig(Schema):
 
     @property
     def stored_splits(self) -> list[str]:
+        """The splits that its source has. Without `dev` among them, that is set aside from `train`."""
         layout = self.files or self.hub
         return list(layout.splits if layout else self.tables)
 
     @property
     def scored_splits(self) -> list[str]:
-        """`dev` first."""
+        """The splits that a run is scored on, `dev` first."""
         others = (split for split in self.stored_splits if split != "train" and self.is_labelled(split))
         return list(dict.fromkeys(["dev", *others]))
 

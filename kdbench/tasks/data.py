@@ -31,6 +31,8 @@ _FORMAT = 1  # of the cached tables: raise it when a reader's output changes
 
 @dataclass(frozen=True, eq=False)
 class TaskData:
+    """The splits that a run trains on and is scored on."""
+
     task: TaskConfig
     train: Split
     scored: dict[str, Split]  # `dev` first
@@ -45,7 +47,7 @@ class TaskData:
 
     @property
     def dev_splits(self) -> list[str]:
-        """Those that training may look at."""
+        """The scored splits that training may look at."""
         return [name for name in self.scored if name.startswith("dev")]
 
     @cached_property
@@ -54,13 +56,17 @@ class TaskData:
 
 
 def load_task(spec: DataSpec, cache_dir: Path, is_planned: bool = False) -> TaskData:
-    """With `is_planned`, the hub's rows are those that planning stored, so a job asks the hub nothing."""
+    """Loads the training split and the scored splits.
+
+    With `is_planned`, the hub's rows are those that planning stored, so a job asks the hub nothing.
+    """
     train = load_split(spec, "train", cache_dir, is_planned)
     scored = {name: load_split(spec, name, cache_dir, is_planned) for name in spec.task.scored_splits}
     return TaskData(spec.task, train, scored)
 
 
 def load_split(spec: DataSpec, name: str, cache_dir: Path, is_planned: bool = False) -> Split:
+    """Loads one split, sampled down to `max_train` or `max_eval` rows."""
     stored, rows, complete = _whole_split(spec, name, cache_dir, is_planned)
     chosen = sample(rows, spec.max_train if name == "train" else spec.max_eval)
     return Split(stored.take(chosen), chosen, complete and len(chosen) == len(rows))
@@ -69,7 +75,7 @@ def load_split(spec: DataSpec, name: str, cache_dir: Path, is_planned: bool = Fa
 def load_unlabeled(
     spec: DataSpec, file: TableFile | None, cache_dir: Path, is_planned: bool = False
 ) -> Split:
-    """The rows of `file`, or without one the training rows that `max_train` leaves out."""
+    """Loads the unlabelled rows: those of `file`, or else the training rows that `max_train` leaves out."""
     if file is not None:
         table = _table(spec.task, file, None, cache_dir, is_planned).table
         return Split(table, np.arange(len(table)))
@@ -87,12 +93,15 @@ def load_unlabeled(
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _CachedTable:
     table: pa.Table
     path: Path
 
     def take(self, rows: Rows) -> pa.Table:
-        """`rows` are sorted. They go through a file, so that memory does not grow with them."""
+        """Returns a table of the sorted `rows`.
+
+        They go through a file, so that memory does not grow with them.
+        """
         if len(rows) == len(self.table):
             return self.table
 
@@ -108,8 +117,10 @@ class _Stored:
         return cached_table(self.path.with_stem(name), self.table.schema, batches)
 
 
-def _whole_split(spec: DataSpec, name: str, cache_dir: Path, is_planned: bool) -> tuple[_Stored, Rows, bool]:
-    """The table that holds a split, which of its rows those are, and whether that table is complete."""
+def _whole_split(
+    spec: DataSpec, name: str, cache_dir: Path, is_planned: bool
+) -> tuple[_CachedTable, Rows, bool]:
+    """Returns the table that holds a split, the split's rows in it, and whether that table is complete."""
     task = spec.task
     is_carved = name in ("train", "dev") and "dev" not in task.stored_splits
     origin = "train" if is_carved else name
@@ -126,7 +137,7 @@ def _whole_split(spec: DataSpec, name: str, cache_dir: Path, is_planned: bool) -
     return stored, rows, len(stored.table) == task.official_rows.get(origin)
 
 
-def _read(task: TaskConfig, source: RowSource, cache_dir: Path) -> _Stored:
+def _read(task: TaskConfig, source: RowSource, cache_dir: Path) -> _CachedTable:
     schema = pa.schema(kind_of(task).row_columns)
 
     def batches() -> Iterator[dict[str, Any]]:
@@ -136,10 +147,10 @@ def _read(task: TaskConfig, source: RowSource, cache_dir: Path) -> _Stored:
             yield {name: given.get(name, [None] * len(batch)) for name in schema.names}
 
     path = cache_dir / "rows" / f"{digest_values(_FORMAT, source.key, schema.names)[:32]}.arrow"
-    return _Stored(cached_table(path, schema, batches), path)
+    return _CachedTable(cached_table(path, schema, batches), path)
 
 
-def _stored_split(spec: DataSpec, split: str, cache_dir: Path, is_planned: bool) -> _Stored:
+def _stored_split(spec: DataSpec, split: str, cache_dir: Path, is_planned: bool) -> _CachedTable:
     task, hub = spec.task, spec.task.hub
     if task.tables:
         return _table(task, task.tables[split], task.labels, cache_dir, is_planned)
@@ -158,7 +169,7 @@ def _stored_split(spec: DataSpec, split: str, cache_dir: Path, is_planned: bool)
 
 def _table(
     task: TaskConfig, file: TableFile, classes: tuple[str, ...] | None, cache_dir: Path, is_planned: bool
-) -> _Stored:
+) -> _CachedTable:
     source = partial(table_source, file, classes, cache_dir)
     if file.location.split is None:
         return _read(task, source(), cache_dir)
@@ -167,13 +178,16 @@ def _table(
 
 def _from_hub(
     task: TaskConfig, request: Any, ask: Callable[[], RowSource], cache_dir: Path, is_planned: bool
-) -> _Stored:
-    """Notes which table answered the request. The hub limits an address's calls, and jobs share one."""
+) -> _CachedTable:
+    """Returns the table of a request to the hub, and notes which it was, for planned jobs to reuse.
+
+    The hub limits an address's calls, and jobs share one address.
+    """
     note = cache_dir / "rows" / f"{digest_values(_FORMAT, task.model_dump(mode='json'), request)[:32]}.latest"
     with suppress(OSError, ValueError):
         path = note.with_name(note.read_text(encoding="utf-8"))
         if is_planned and (table := stored_table(path)) is not None:
-            return _Stored(table, path)
+            return _CachedTable(table, path)
     stored = _read(task, ask(), cache_dir)
     with suppress(OSError):
         write_text(note, stored.path.name)

@@ -52,7 +52,7 @@ def score_spans(
 
 def _metric(name: Metric) -> MetricFunction:
     # Accuracy needs no library, which spares most jobs a second of imports.
-    return _accuracy if name == "accuracy" else _library_metrics()[name]
+    return _accuracy if name == "accuracy" else _imported_metrics()[name]
 
 
 def _accuracy(labels: Array, predicted: Array) -> float:
@@ -60,7 +60,7 @@ def _accuracy(labels: Array, predicted: Array) -> float:
 
 
 @cache
-def _library_metrics() -> dict[Metric, MetricFunction]:
+def _imported_metrics() -> dict[Metric, MetricFunction]:
     from scipy import stats
     from sklearn import metrics
 

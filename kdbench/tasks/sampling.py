@@ -7,13 +7,17 @@ Rows = NDArray[np.int64]
 
 
 def sample(rows: Rows, limit: int | None) -> Rows:
+    """Returns at most `limit` of the rows, in their order, and always the same ones."""
     if limit is None or limit >= len(rows):
         return rows
     return rows[np.sort(np.random.RandomState(0).permutation(len(rows))[:limit])]
 
 
 def stratified_dev(labels: NDArray[np.float32], share: float, has_classes: bool) -> NDArray[np.bool_]:
-    """Marks `share` of the rows, evenly along the sorted labels. Every class keeps a training row."""
+    """Returns a mask of `share` of the rows, spread evenly along the sorted labels.
+
+    Every class keeps a training row.
+    """
     shuffled = np.random.RandomState(0).permutation(len(labels))
     order = shuffled[np.argsort(labels[shuffled], kind="stable")]
     count = max(1, round(share * len(labels)))

@@ -16,7 +16,9 @@ ROWS_PER_BATCH = 4096
 
 @dataclass(frozen=True)
 class Split:
-    table: pa.Table  # with the columns of `rows.py`
+    """The examples of one split, as an Arrow table."""
+
+    table: pa.Table  # with the columns of `readers/rows.py`
     rows: NDArray[np.int64]  # each example's position in its file, from 0
     complete: bool = False  # it has as many rows as the official split
 
@@ -24,6 +26,7 @@ class Split:
         return len(self.rows)
 
     def batches(self, *columns: str) -> Iterator[dict[str, list[Any]]]:
+        """Yields batches of the named columns, or of all columns, as Python lists."""
         table = self.table.select(columns) if columns else self.table
         return (batch.to_pydict() for batch in table.to_batches(ROWS_PER_BATCH) if len(batch))
 
@@ -32,12 +35,15 @@ class Split:
 
     @cached_property
     def labels(self) -> NDArray[np.float32]:
-        """Scores or class ids; NaN in rows without a label."""
+        """The scores or class ids, [rows]; NaN in rows without a label."""
         return np.array(self.table["label"].to_numpy(), dtype=np.float32)
 
     @cached_property
     def digest(self) -> str:
-        """Of the rows as parsed: where they came from, and how that file was saved, do not count."""
+        """The SHA-256 of the rows as parsed.
+
+        Where they came from, and how that file was saved, do not count.
+        """
         content = hashlib.sha256(self.labels.astype("<f4").tobytes())
         for column in ("texts", "answers"):
             for batch in self.batches(column) if column in self.table.column_names else ():
@@ -46,17 +52,19 @@ class Split:
 
 
 def joined(*splits: Split) -> Split:
-    """Without copying any row."""
+    """Concatenates splits, without copying any row."""
     table = pa.concat_tables(split.table for split in splits)
     return Split(table, np.arange(len(table)), splits[0].complete)
 
 
 def shared_rows(large: Split, small: Split) -> int:
-    """How many rows of `small` have their texts in `large` too, letter case and spaces aside."""
+    """Counts the rows of `small` whose texts are in `large` too, letter case and spaces aside."""
 
     def hashes(batch: dict[str, list[Any]]) -> NDArray[np.int64]:
         plain = (tuple(" ".join(text.casefold().split()) for text in texts) for texts in batch["texts"])
         return np.fromiter(map(hash, plain), np.int64)
 
-    theirs, ours = (np.concatenate([*map(hashes, split.batches("texts"))]) for split in (large, small))
-    return int(np.isin(ours, theirs).sum())
+    large_hashes, small_hashes = (
+        np.concatenate([*map(hashes, split.batches("texts"))]) for split in (large, small)
+    )
+    return int(np.isin(small_hashes, large_hashes).sum())

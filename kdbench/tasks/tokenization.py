@@ -27,7 +27,7 @@ TOKEN_COLUMNS = {"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), "tru
 
 @dataclass(frozen=True)
 class TokenizedSplit:
-    """One row an example, or for questions one row a window."""
+    """A split's token ids, with one row for each example, or for each window of a question."""
 
     table: pa.Table
     pad_id: int
@@ -46,14 +46,14 @@ class TokenizedSplit:
         return np.concatenate([chunk.value_lengths().to_numpy() for chunk in chunks], dtype=np.int64)
 
     def vocabulary(self) -> Tensor:
-        """The ids that occur, in order, with the pad and the 0 of a packed row's unused slots."""
+        """Returns the sorted ids that occur, with the pad and the 0 of a packed row's unused slots."""
         found = np.array([0, self.pad_id])
         for chunk in self.table["ids"].chunks:
             found = np.union1d(found, chunk.flatten().unique().to_numpy())
         return torch.from_numpy(found)
 
     def tokens(self, rows: Tensor, pad_to: int | None = None) -> Tokens:
-        """Those rows, padded to `pad_to` or else to their longest."""
+        """Returns the tokens [B, N] of `rows` [B], padded to `pad_to` or else to their longest."""
         positions = rows.tolist()
         # Row by row, because `take` would first join the chunks of the whole table.
         id_column, type_column = self.table["ids"], self.table["types"]
@@ -79,7 +79,7 @@ class SplitTokenizer:
     max_length: int
 
     def stored(self, split: Split, tokenizer_key: str, cache_dir: Path) -> TokenizedSplit:
-        """Encodes a split, or finds it encoded."""
+        """Tokenises a split into the cache, or finds it there."""
 
         def batches() -> Iterator[dict[str, Any]]:
             done = 0
@@ -94,6 +94,7 @@ class SplitTokenizer:
         return TokenizedSplit(table, self.tokenizer.pad_token_id, key)
 
     def in_memory(self, texts: list[list[str]]) -> TokenizedSplit:
+        """Tokenises unlabelled rows, without the cache."""
         columns = self._columns({"texts": texts, "answers": [None] * len(texts)}, 0)
         return TokenizedSplit(pa.table(columns, self._schema), self.tokenizer.pad_token_id, key="")
 
@@ -103,7 +104,7 @@ class SplitTokenizer:
 
     @property
     def _settings(self) -> tuple[Any, ...]:
-        """What else the tokens depend on, for the name of their cached table."""
+        """The other settings that the tokens depend on, for the name of their cached table."""
         return ()
 
     def _columns(self, examples: dict[str, list[Any]], first_example: int) -> dict[str, list[Any]]:

@@ -12,6 +12,8 @@ _MOST_WORDS = 100_000  # GloVe lists the commonest first, and the rest are mostl
 
 
 class WordVectors:
+    """The first `most_words` vectors of a GloVe file, scaled to unit length."""
+
     def __init__(self, path: Path, most_words: int = _MOST_WORDS) -> None:
         vectors: dict[str, np.ndarray] = {}
         number, width = 0, None
@@ -28,16 +30,19 @@ class WordVectors:
             if len(vectors) < 2:
                 raise ValueError("it has fewer than two words")
         except (OSError, ValueError) as error:
-            place = f", line {number}" if number and not isinstance(error, UnicodeError) else ""
+            where = f", line {number}" if number and not isinstance(error, UnicodeError) else ""
             raise UserError(
-                f"augmentation.glove: cannot read {path}{place} ({error}). "
+                f"augmentation.glove: cannot read {path}{where} ({error}). "
                 "Name an unpacked UTF-8 file with a word and its numbers on each line."
             ) from error
         self._words, self._vectors = list(vectors), np.stack(list(vectors.values()))  # [words, D]
         self._rows = {word: row for row, word in enumerate(self._words)}
 
     def neighbours(self, words: Sequence[str], count: int) -> list[list[str]]:
-        """By cosine, the nearest first. A word that the file lacks has none."""
+        """Returns each word's `count` neighbours by cosine, the nearest first.
+
+        A word that the file lacks has none.
+        """
         found = {word: self._nearest(word, count) for word in set(map(str.lower, words))}
         return [found[word.lower()] for word in words]
 

@@ -26,9 +26,10 @@ def augment_rows(
     p: float,
     seed: int,
 ) -> Iterator[list[tuple[str, ...]]]:
-    """For each row, up to `copies` new versions of each of its texts, the other text staying as it is.
+    """Yields, for each row, up to `copies` new versions of each text, the other text staying as it is.
 
-    A row's versions depend on the seed and its position alone. None equals another, or the row itself.
+    `candidates` gives each slot's replacements, and `p` is the chance that a word is replaced. A row's
+    versions depend on the seed and its position alone. None equals another, or the row itself.
     """
     words = {text: _replaceable(text) for row in rows for text in row}
     slots = [_slot(text, word) for text, found in words.items() for word in found]

@@ -41,7 +41,7 @@ class StoredPredictions:
 
 @dataclass(frozen=True)
 class Usage:
-    """What a model card says of using a model of this kind. All but `output` and `note` is code."""
+    """The parts of a model card that show how to use a model. All but `output` and `note` is code."""
 
     pipeline_tag: str
     output: str  # in words
@@ -134,6 +134,7 @@ class TaskKind(ABC):
         """Returns a stored label or prediction in words."""
 
     def describe_prediction(self, stored: StoredPredictions, row: int) -> str:
+        """Returns one row's prediction in words."""
         return self.describe_label(stored.predictions[row])
 
     @abstractmethod

@@ -23,7 +23,7 @@ def classification_head(classes: tuple[str, ...]) -> HeadSpec:
 
 
 class Classification(SequenceTask):
-    """Labels and predictions are class ids, which count `task.labels` from 0."""
+    """A task whose labels and predictions are class ids, which count `task.labels` from 0."""
 
     label_dtype = torch.int64
 

@@ -7,7 +7,7 @@ from kdbench.schema import Metric, TaskKindName
 
 @dataclass(frozen=True)
 class KindDeclaration:
-    """A kind's entry in `KINDS`."""
+    """The metrics that suit a kind of task, and whether it has classes."""
 
     metrics: tuple[Metric, ...]  # those that `task.metrics` may name
     has_classes: bool

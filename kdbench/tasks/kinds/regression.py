@@ -19,7 +19,7 @@ _LEAST_SPREAD = 0.02  # of predicted scores, as a share of the labels'
 
 
 class Regression(SequenceTask):
-    """The head's one logit is the predicted score."""
+    """A task whose labels are scores. The head's one logit is the prediction."""
 
     has_numeric_labels = True
     label_dtype = torch.float32

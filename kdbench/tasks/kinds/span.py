@@ -28,9 +28,9 @@ if TYPE_CHECKING:
 
 
 class SpanExtraction(TaskKind):
-    """An input is a question with one window of its context.
+    """A task whose inputs are each a question with one window of its context.
 
-    Its logits are [B, 2, N], and its labels [B, 2]: the answer's first and last token.
+    The logits are [B, 2, N], and the labels [B, 2]: the answer's first and last token.
     """
 
     row_columns = COLUMNS | SPAN_COLUMNS
@@ -131,7 +131,7 @@ class SpanExtraction(TaskKind):
     def distances(self, student: StoredPredictions, teacher: StoredPredictions) -> Array:
         """Returns 1 - F1 between the two answers."""
         pairs = zip(student.predictions, teacher.predictions, strict=True)
-        return np.array([1 - self.restoration([answer], [taught])["f1"] for answer, taught in pairs])
+        return np.array([1 - self.restoration([answer], [reference])["f1"] for answer, reference in pairs])
 
 
 def _gold_answers(split: Split) -> list[list[str]]:

@@ -25,9 +25,10 @@ class _Span(NamedTuple):
 def decode_spans(
     options: SpanOptions, contexts: Iterable[str], windows: pa.Table, logits: NDArray[Any]
 ) -> dict[str, Any]:
-    """logits: [tokens, 2], the windows' real tokens end to end.
+    """Returns each question's answer, with its `logits`, its `probability` and the `n_best` answers.
 
-    An example's `logits` are its best span's start and end logit, and the score of giving no answer.
+    The argument `logits` is [tokens, 2], the windows' real tokens end to end. An example's `logits` are its
+    best span's start and end logit, and the score of giving no answer.
     """
     columns: dict[str, list[Any]] = {"prediction": [], "logits": [], "probability": [], "n_best": []}
     by_example = groupby(_scored_windows(options, windows, logits), key=lambda window: window[0])
@@ -54,12 +55,13 @@ def decode_spans(
 def _scored_windows(
     options: SpanOptions, windows: pa.Table, logits: NDArray[Any]
 ) -> Iterator[tuple[int, float, list[_Span]]]:
-    """Each window's example, its score for no answer, and its best spans."""
+    """Yields each window's example, its score for no answer, and its best spans."""
     position = 0
     for window in (row for batch in windows.to_batches(256) for row in batch.to_pylist()):
-        own, starts, ends = logits[position : position + len(window["ids"])], window["starts"], window["ends"]
-        position += len(own)
-        start, end = own[window["context_at"] :][: len(starts)].T  # each [context tokens]
+        window_logits = logits[position : position + len(window["ids"])]
+        starts, ends = window["starts"], window["ends"]
+        position += len(window_logits)
+        start, end = window_logits[window["context_at"] :][: len(starts)].T  # each [context tokens]
         firsts, lasts = (np.argsort(-side, kind="stable")[: options.n_best] for side in (start, end))
         lengths = lasts - firsts[:, None] + 1  # [n_best, n_best]
         rows, columns = np.nonzero((lengths >= 1) & (lengths <= options.max_answer_length))
@@ -67,4 +69,4 @@ def _scored_windows(
             _Span(float(start[first]), float(end[last]), slice(starts[first], ends[last]))
             for first, last in zip(firsts[rows], lasts[columns], strict=True)
         ]
-        yield window["example"], float(own[0].sum()), spans
+        yield window["example"], float(window_logits[0].sum()), spans

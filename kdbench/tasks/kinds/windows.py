@@ -58,7 +58,7 @@ class _WindowCutter:
         self._room = max_length - sides.count(None)
 
     def cut(self, examples: dict[str, list[Any]], first_example: int) -> Iterator[dict[str, Any]]:
-        """`examples` is a batch of a split's rows."""
+        """Yields the windows of `examples`, a batch of a split's rows."""
         questions, contexts = (
             self._tokenizer(
                 list(side), add_special_tokens=False, return_offsets_mapping=True, truncation=False
@@ -76,16 +76,16 @@ class _WindowCutter:
             # At most half a window, so that short windows still overlap.
             step = min(self._options.stride, max(1, room // 2))
             for begin in range(0, max(len(ids) - room, 0) + step, step):
-                part = slice(begin, begin + room)
-                holds_answer = begin <= first <= last < part.stop
+                window = slice(begin, begin + room)
+                holds_answer = begin <= first <= last < window.stop
                 yield {
-                    "ids": self._joined(self._ids, question, ids[part]),
-                    "types": self._types_of(len(question), len(ids[part])),
+                    "ids": self._joined(self._ids, question, ids[window]),
+                    "types": self._types_of(len(question), len(ids[window])),
                     "truncated": len(question) < len(whole),
                     "example": first_example + index,
                     "context_at": context_at,
-                    "starts": starts[part],
-                    "ends": ends[part],
+                    "starts": starts[window],
+                    "ends": ends[window],
                     "answer": [context_at + token - begin if holds_answer else 0 for token in (first, last)],
                 }
 
@@ -101,7 +101,7 @@ class _WindowCutter:
 
 
 def _tokens_of(answer: dict[str, Any], starts: list[int], ends: list[int]) -> tuple[int, int]:
-    """The first and the last token that overlap the answer's characters."""
+    """Returns the first and the last token that overlap the answer's characters."""
     text = answer["text"]
     begin, end = answer["start"] + len(text) - len(text.lstrip()), answer["start"] + len(text.rstrip())
     return bisect_right(ends, begin), bisect_left(starts, end) - 1

@@ -39,6 +39,10 @@ def file_source(
 
 
 def labelled_rows(classes: tuple[str, ...], files: FileLayout, path: Path, labelled: bool) -> Iterator[Row]:
+    """Yields the texts and the label of each line of a TSV or CSV file.
+
+    Without `classes`, labels are scores.
+    """
     lines = _lines(path)
     given_header = files.missing_header if labelled else None
     header = list(given_header or next(lines, (0, []))[1])

@@ -40,13 +40,14 @@ def hub_source(
 def labelled_rows(
     rows: datasets.Dataset, hub: HubLayout, labels: tuple[str, ...] | None, labelled: bool
 ) -> Iterator[Row]:
-    theirs = getattr(rows.features[hub.label], "names", labels or ())
-    if labels and sorted(theirs) != sorted(labels):
-        raise UserError(f"task.labels is {list(labels)}, but the classes of {hub.id} are {theirs}.")
-    ours = {index: labels.index(name) for index, name in enumerate(theirs)} if labels else None
+    """Yields each row's texts and label, with the hub's class ids mapped to the order of `labels`."""
+    hub_classes = getattr(rows.features[hub.label], "names", labels or ())
+    if labels and sorted(hub_classes) != sorted(labels):
+        raise UserError(f"task.labels is {list(labels)}, but the classes of {hub.id} are {hub_classes}.")
+    class_ids = {index: labels.index(name) for index, name in enumerate(hub_classes)} if labels else None
     for batch in rows.iter(batch_size=4096):
         for *texts, label in zip(*(batch[column] for column in (*hub.text, hub.label)), strict=True):
-            value = ours.get(label) if ours else label
+            value = class_ids.get(label) if class_ids else label
             if None in texts or (labelled and value is None):
                 raise UserError(
                     f"task.hub: a row of {hub.id} has no text or no valid label: {texts}, {label}."
@@ -57,7 +58,7 @@ def labelled_rows(
 def load_splits(
     name: str, config: str | None, cache_dir: Path, key: str, remedy: str
 ) -> datasets.DatasetDict:
-    """`key` and `remedy` are for the message if the data set cannot be had."""
+    """Loads all the splits of a data set. `key` and `remedy` are for the message if it cannot be had."""
     refusal = None if Path(name).exists() else _refusal(name)
     # Left to find out for itself, `datasets` retries an unreachable hub for half a minute.
     was_offline = datasets.config.HF_HUB_OFFLINE
@@ -86,19 +87,23 @@ def load_splits(
 
 
 def rows_version(name: str, rows: datasets.Dataset) -> str:
-    """Changes whenever the rows may have."""
+    """Returns a key that changes whenever the rows may have."""
     return f"{rows._fingerprint}{_folder_version(name)}"
 
 
 def _folder_version(name: str) -> str:
-    """Empty for the hub. `datasets` knows a folder by its card alone, and would give its old rows again."""
+    """Returns a digest of the sizes and dates of a folder's files, or "" for the hub.
+
+    `datasets` knows a folder by its card alone, and would give its old rows again.
+    """
     files = [(str(file), file.stat()) for file in sorted(Path(name).rglob("*")) if file.is_file()]
-    return digest_values([(path, own.st_size, own.st_mtime_ns) for path, own in files])[:16] if files else ""
+    versions = [(path, stat.st_size, stat.st_mtime_ns) for path, stat in files]
+    return digest_values(versions)[:16] if versions else ""
 
 
 @cache
 def _refusal(name: str) -> str | None:
-    """Why the hub will not serve a data set, or None if it will."""
+    """Returns why the hub will not serve a data set, or None if it will."""
     try:
         HfApi().dataset_info(name, timeout=10)
     except Exception as error:  # the HTTP library's errors have no common base with the hub's

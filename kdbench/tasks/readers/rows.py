@@ -17,5 +17,7 @@ SPAN_COLUMNS = {"id": pa.string(), "answers": pa.list_(pa.struct({"start": pa.in
 
 @dataclass(frozen=True)
 class RowSource:
+    """A function that reads rows, with the key under which they are cached."""
+
     key: str  # changes whenever the rows may have
     read: Callable[[], Iterator[Row]]

@@ -24,11 +24,13 @@ class ColumnHints:
 
     @property
     def names(self) -> list[str]:
+        """The column names that the header is expected to have."""
         given = [name for name in (self.text, self.text_pair, self.label) if name]
         return given or list(self.like.text if self.like else ())
 
 
-def choose_columns(sheet: Sheet, wish: ColumnHints, location: Location) -> Columns:
+def choose_columns(sheet: Sheet, hints: ColumnHints, location: Location) -> Columns:
+    """Returns the text and label columns: the named ones, or else the obvious ones. Raises if none is."""
     by_name = {plain(name): name for name in sheet.header}
 
     def named(option: str, name: str | None) -> str | None:
@@ -38,44 +40,46 @@ def choose_columns(sheet: Sheet, wish: ColumnHints, location: Location) -> Colum
             )
         return name and (name if name in sheet.header else by_name[plain(name)])
 
-    first, second, label = (named(option, getattr(wish, option)) for option in ("text", "text_pair", "label"))
+    first, second, label = (
+        named(option, getattr(hints, option)) for option in ("text", "text_pair", "label")
+    )
     free = {key: name for key, name in by_name.items() if name not in (first, second, label)}
-    if wish.labelled and label is None:
-        label = free.pop(plain(wish.like.label), None) if wish.like and wish.like.label else None
+    if hints.labelled and label is None:
+        label = free.pop(plain(hints.like.label), None) if hints.like and hints.like.label else None
         label = label or _take_label(free)
-    texts = [name for name in (first, second) if name] if first else _take_texts(free, wish, second)
+    texts = [name for name in (first, second) if name] if first else _take_texts(free, hints, second)
 
     rest = [name for key, name in free.items() if key not in names.ROW_NUMBERS]
-    if not wish.labelled:
+    if not hints.labelled:
         rest = [name for name in rest if plain(name) not in names.LABELS]
     elif label and not texts and len(rest) > 1:
         rest = [name for name in rest if plain(name) not in names.SCORES]
-    if len(rest) == (not texts) + (wish.labelled and label is None):  # nothing else is left for them
+    if len(rest) == (not texts) + (hints.labelled and label is None):  # nothing else is left for them
         rest.sort(key=lambda name: _total_length(sheet, name))
-        texts, label = texts or [rest.pop()], label or (rest.pop() if wish.labelled else None)
-    elif wish.labelled and label is None and not any(key in free for key in names.LABELS):
+        texts, label = texts or [rest.pop()], label or (rest.pop() if hints.labelled else None)
+    elif hints.labelled and label is None and not any(key in free for key in names.LABELS):
         found = [name for name in rest if names.names_a_label(plain(name))]
         label = found[0] if len(found) == 1 else None
 
-    count = len(wish.like.text) if wish.like else max(1, len(texts))
-    if len(texts) != count or (wish.labelled and label is None):
+    count = len(hints.like.text) if hints.like else max(1, len(texts))
+    if len(texts) != count or (hints.labelled and label is None):
         lacking = (
             {"text" if count == 1 else "two texts": ("text", "text_pair")[:count]}
             if len(texts) != count
             else {}
         )
-        lacking |= {"label": ("label",)} if wish.labelled and label is None else {}
+        lacking |= {"label": ("label",)} if hints.labelled and label is None else {}
         what = " and the ".join(lacking)
-        options = " and ".join(location.option(option) for own in lacking.values() for option in own)
+        options = " and ".join(location.option(option) for needed in lacking.values() for option in needed)
         raise UserError(
             f"{sheet.name}: cannot tell which column has the {what}. Set {options}. {_found(sheet)}"
         )
     return Columns(text=tuple(texts), label=label)
 
 
-def header_doubts(sheet: Sheet, wish: ColumnHints) -> list[str]:
-    """Nothing tells a lone, unknown name from a first text."""
-    if sheet.header_at and len(sheet.header) == 1 and not names.header_rank(sheet.header, wish.names):
+def header_doubts(sheet: Sheet, hints: ColumnHints) -> list[str]:
+    """Returns a warning if the header is one unknown name, which nothing tells from a first text."""
+    if sheet.header_at and len(sheet.header) == 1 and not names.header_rank(sheet.header, hints.names):
         return [
             f"{sheet.at(sheet.header_at)}, {sheet.header[0][:40]!r}, is taken as the header. "
             "If it is a text, add a line that says text above it."
@@ -83,19 +87,19 @@ def header_doubts(sheet: Sheet, wish: ColumnHints) -> list[str]:
     return []
 
 
-def label_doubts(sheet: Sheet, wish: ColumnHints, columns: Columns, location: Location) -> list[str]:
-    """A score was taken for its name alone, beside a column that looks like classes."""
-    if wish.label or wish.like or plain(columns.label or "") not in names.SCORES:
+def label_doubts(sheet: Sheet, hints: ColumnHints, columns: Columns, location: Location) -> list[str]:
+    """Returns a warning if a score was taken for its name alone, beside a column that looks like classes."""
+    if hints.label or hints.like or plain(columns.label or "") not in names.SCORES:
         return []
     taken, rows = ("", *columns.text, columns.label), 0
     values: dict[int, set[str]] = {at: set() for at, name in enumerate(sheet.header) if name not in taken}
     for _, cells in takewhile(lambda _: values, sheet.records()):  # all, since they may be sorted by class
         rows += 1
-        for at, own in list(values.items()):
-            own.add(as_text(cells[at]))
-            if len(own) > _MOST_LIKELY_CLASSES:
+        for at, distinct in list(values.items()):
+            distinct.add(as_text(cells[at]))
+            if len(distinct) > _MOST_LIKELY_CLASSES:
                 del values[at]
-    rivals = [sheet.header[at] for at, own in values.items() if 1 < len(own - {""}) <= rows / 2]
+    rivals = [sheet.header[at] for at, distinct in values.items() if 1 < len(distinct - {""}) <= rows / 2]
     return [
         f"{sheet.name}: the label is taken from {columns.label!r}, but {name!r} looks like classes. "
         f"Set {location.setting('label', name)} to learn those, or "
@@ -105,16 +109,17 @@ def label_doubts(sheet: Sheet, wish: ColumnHints, columns: Columns, location: Lo
 
 
 def position(sheet: Sheet, name: str) -> int:
+    """Returns the index of the one column that has this name."""
     matches = [index for index, cell in enumerate(sheet.header) if cell == name]
     if len(matches) != 1:
         raise UserError(f"{sheet.name} has {len(matches)} columns named {name!r}. Give that name to one.")
     return matches[0]
 
 
-def _take_texts(free: dict[str, str], wish: ColumnHints, second: str | None) -> list[str]:
-    """Removes them from `free`. Gives none if they are not obvious."""
-    known = [tuple(map(plain, wish.like.text))] if wish.like else []
-    single = second is not None or (wish.like is not None and len(wish.like.text) == 1)
+def _take_texts(free: dict[str, str], hints: ColumnHints, second: str | None) -> list[str]:
+    """Removes the obvious text columns from `free`, and returns them. It gives none if none is obvious."""
+    known = [tuple(map(plain, hints.like.text))] if hints.like else []
+    single = second is not None or (hints.like is not None and len(hints.like.text) == 1)
     for keys in [] if second else [*known, *([] if single else names.PAIRS)]:
         if all(key in free for key in keys):
             return [free.pop(key) for key in keys]
@@ -123,7 +128,10 @@ def _take_texts(free: dict[str, str], wish: ColumnHints, second: str | None) -> 
 
 
 def _take_label(free: dict[str, str]) -> str | None:
-    """A score is the label only where no other column is named like one."""
+    """Removes the obvious label column from `free`, and returns it.
+
+    A score is the label only where no other column is named like one.
+    """
     sure = [key for key in free if names.names_a_label(key)]
     obvious = [key for key in names.LABELS if key in free]
     if sure and "label" not in free and any(key in free for key in names.SCORES):

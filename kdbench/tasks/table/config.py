@@ -26,8 +26,11 @@ def _known_encoding(name: str) -> str:
         raise ValueError("should name an encoding, such as utf-8, cp1252 or utf-16") from None
 
 
-def _spelled(names: Any) -> Any:
-    """The command line reads true as a switch, and null as nothing."""
+def _class_names(names: Any) -> Any:
+    """Turns the booleans among class names back into text.
+
+    The command line reads true as a switch, and null as nothing.
+    """
     if not isinstance(names, list):
         return names
     if None in names:
@@ -46,6 +49,8 @@ class ReadOptions(Schema):
 
 
 class TableTask(ReadOptions):
+    """The config of `task=table`, before any file is read."""
+
     name: Name
     train: Name | None
     dev: Name | None = None
@@ -56,7 +61,9 @@ class TableTask(ReadOptions):
     label: Name | None = None
     kind: Literal["classification", "regression"] | None = None
     labels: (
-        Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_CLASSES), BeforeValidator(_spelled)]
+        Annotated[
+            tuple[Name, ...], Field(min_length=2, max_length=MAX_CLASSES), BeforeValidator(_class_names)
+        ]
         | None
     ) = None
     combinations: bool = False  # True: a cell with several labels is one class
@@ -83,21 +90,25 @@ class Location(Schema):
     reading: ReadOptions = ReadOptions()
 
     def option(self, name: str) -> str:
-        """How the user spells an option: as a key in a run, as a flag elsewhere."""
+        """Returns an option's name as the user types it: as a key in a run, as a flag elsewhere."""
         return f"task.{name}" if self.key.startswith("task.") else f"--{name.replace('_', '-')}"
 
     def setting(self, name: str, value: str) -> str:
-        """An option with its value, as one word to paste into a shell."""
+        """Returns an option with its value, as one word to paste into a shell."""
         option = self.option(name)
         return shlex.quote(f"{option}={value}") if option.startswith("--") else override(option, value)
 
 
 class Columns(Schema):
+    """The names of a table's one or two text columns, and of its label column."""
+
     text: tuple[str, ...]
     label: str | None = None
 
 
 class TableFile(Schema):
+    """A table with all that planning has worked out about reading it."""
+
     location: Location
     columns: Columns
     decimal: DecimalMark = "."

@@ -20,6 +20,7 @@ class _BadQuotesError(UserError):
 
 
 def open_delimited(location: Location, wanted: Sequence[str]) -> Sheet:
+    """Opens a CSV or TSV file, and works out its delimiter and quoting unless they are given."""
     given, quotes = location.reading.delimiter, location.reading.quotes
     delimiter = given.replace("tab", "\t") if given else _find_delimiter(location, wanted)
     if quotes is None:
@@ -53,7 +54,7 @@ def _rows(location: Location, delimiter: str, quotes: bool, strict: bool = True)
 
 
 def _find_delimiter(location: Location, wanted: Sequence[str]) -> str:
-    """The one that gives a known header, and then rows as wide as that header."""
+    """Returns the delimiter that gives a known header, and then rows as wide as that header."""
 
     def fit(delimiter: str, quotes: bool) -> tuple[int, float, int, int]:
         try:
@@ -75,7 +76,10 @@ def _find_delimiter(location: Location, wanted: Sequence[str]) -> str:
 
 
 def _tsv_has_quoting(location: Location) -> bool:
-    """Spreadsheets quote their TSV cells as in CSV. Many data sets, GLUE among them, never do."""
+    """Whether a TSV file quotes its cells as CSV does.
+
+    Spreadsheets do so. Many data sets, GLUE among them, never do.
+    """
     doubtful = None
     try:
         for number, cells in _rows(location, "\t", quotes=True):

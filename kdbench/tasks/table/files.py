@@ -30,7 +30,7 @@ COMPRESSIONS = (*_UNPACKERS, ".zip")
 
 
 def ending(location: Location) -> str:
-    """The one that names the format: `.csv` for a.csv.gz, or for a zip file that holds a.csv."""
+    """Returns the suffix that names the format: `.csv` for a.csv.gz, or for a zip file that holds a.csv."""
     path = Path(location.name)
     if path.suffix.lower() == ".zip":
         with readable(location), ZipFile(path) as archive:
@@ -52,7 +52,7 @@ def open_bytes(location: Location) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_seekable(location: Location) -> Iterator[IO[bytes]]:
-    """For Parquet and xlsx, which are read out of order. A compressed file is unpacked first."""
+    """Opens a file for reading out of order, as Parquet and xlsx need. A compressed one is unpacked first."""
     with open_bytes(location) as file:
         if Path(location.name).suffix.lower() not in COMPRESSIONS:
             yield file
@@ -78,6 +78,7 @@ def open_text(location: Location) -> Iterator[IO[str]]:
 
 
 def lines(location: Location) -> Iterator[str]:
+    """Yields a file's lines with their endings, and without byte-order marks."""
     with open_text(location) as file:
         # With a limit, so that a file of one endless line is refused without being read.
         for number, line in enumerate(iter(partial(file.readline, MAX_ROW_LENGTH + 3), ""), 1):
@@ -89,7 +90,7 @@ def lines(location: Location) -> Iterator[str]:
 
 
 def is_from_excel(location: Location) -> bool:
-    """A workbook, or text as Excel saves it: with a byte-order mark, or not in UTF-8."""
+    """Whether it is a workbook, or text as Excel saves it: with a byte-order mark, or not in UTF-8."""
     if location.split is not None:
         return False
     with open_bytes(location) as file:
@@ -99,6 +100,7 @@ def is_from_excel(location: Location) -> bool:
 
 @contextmanager
 def readable(location: Location) -> Iterator[None]:
+    """Turns any error of reading the table into a `UserError` that names it."""
     try:
         yield
     except UserError:

@@ -18,12 +18,15 @@ from kdbench.tasks.table.sheet import Record, Sheet
 from kdbench.tasks.table.workbook import open_workbook
 
 _HUB_SPLITS = {"task.dev": "validation", "task.test": "test"}  # any other key takes `train`
-_DEV_NAMES = ("dev", "valid", "val")  # a saved folder keeps the names that its maker chose
+_DEV_NAMES = ("dev", "valid", "val")  # a saved folder keeps the names that its author chose
 _ROWS_PER_BATCH = 4096
 
 
 def locate_table(text: str, key: str, reading: ReadOptions) -> Location:
-    """`text` is a file, or `owner/name[:split]` on the hub, or a folder that `datasets` can load."""
+    """Finds the table that the user named.
+
+    `text` is a file, or `owner/name[:split]` on the hub, or a folder that `datasets` can load.
+    """
     path = Path(text).expanduser()
     if path.is_file():
         location = Location(key=key, name=str(path.resolve()), reading=reading)
@@ -46,7 +49,7 @@ def locate_table(text: str, key: str, reading: ReadOptions) -> Location:
 
 
 def reading_keys(location: Location) -> tuple[str, ...]:
-    """The keys of `ReadOptions` that this table's format heeds."""
+    """Returns the keys of `ReadOptions` that this table's format heeds."""
     if location.split is not None:
         return () if _is_saved(location) else ("config",)
     delimited = ("encoding", "delimiter", "quotes")
@@ -56,7 +59,7 @@ def reading_keys(location: Location) -> tuple[str, ...]:
 
 
 def content_key(location: Location, cache_dir: Path) -> str:
-    """Changes whenever the table's cells may have."""
+    """Returns a digest that changes whenever the table's cells may have."""
     if location.split is not None:
         from kdbench.tasks.readers.hub import rows_version
 
@@ -68,7 +71,10 @@ def content_key(location: Location, cache_dir: Path) -> str:
 
 
 def open_sheet(location: Location, wanted: Sequence[str], cache_dir: Path) -> Sheet:
-    """`wanted` are column names, by which the header is told from a title above it."""
+    """Opens a table of any format.
+
+    `wanted` are column names, by which the header is told from a title above it.
+    """
     if location.split is not None:
         return _open_hub(location, cache_dir)
     with readable(location):
@@ -76,12 +82,10 @@ def open_sheet(location: Location, wanted: Sequence[str], cache_dir: Path) -> Sh
 
 
 def _open_text(location: Location, wanted: Sequence[str]) -> Sheet:
-    """One text a line, unless it is a table with a header: Excel saves those as .txt too."""
+    """Opens a .txt file as one text a line, unless it is a table with a header, as Excel saves them."""
     first = next(lines(location), "")
-    if ("\t" in first and header_rank(first.split("\t"), wanted)) or location.key in (
-        "task.train",
-        *_HUB_SPLITS,
-    ):
+    needs_labels = location.key in ("task.train", *_HUB_SPLITS)
+    if needs_labels or ("\t" in first and header_rank(first.split("\t"), wanted)):
         return open_delimited(location, wanted)
 
     def cells() -> Iterator[Record]:
@@ -113,7 +117,7 @@ def _open_hub(location: Location, cache_dir: Path) -> Sheet:
 def _is_saved(location: Location) -> bool:
     """Whether `save_to_disk` wrote the folder."""
     marks = (["dataset_dict.json"], ["state.json", "dataset_info.json"])
-    return any(all((Path(location.name) / name).is_file() for name in own) for own in marks)
+    return any(all((Path(location.name) / name).is_file() for name in files) for files in marks)
 
 
 def _hub_split(location: Location, cache_dir: Path) -> Any:
@@ -141,7 +145,10 @@ def _hub_split(location: Location, cache_dir: Path) -> Any:
 
 
 def _typed_sheet(name: str, features: Any, batches: Callable[[], Iterator[dict[str, list[Any]]]]) -> Sheet:
-    """Class ids become their names, and the hub's -1 an empty cell."""
+    """Returns the sheet of a table with typed columns.
+
+    Class ids become their names, and the hub's -1 an empty cell.
+    """
     classes = {column: list(kind.names) for column, kind in features.items() if hasattr(kind, "names")}
 
     def rows() -> Iterator[Sequence[Any]]:

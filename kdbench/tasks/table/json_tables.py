@@ -21,6 +21,7 @@ _DECODER = json.JSONDecoder()
 
 
 def open_json(location: Location, wanted: Sequence[str]) -> Sheet:
+    """Opens a JSON or JSON Lines file, and works out its layout from its start."""
     start = _start(location, MAX_ROW_LENGTH + 3)
     first_line = re.split("[\r\n]", start, maxsplit=1)[0].strip()
     if start.startswith("["):
@@ -35,7 +36,10 @@ def open_json(location: Location, wanted: Sequence[str]) -> Sheet:
 
 
 def _sheet(location: Location, values: Callable[[], Values], wanted: Sequence[str], unit: str) -> Sheet:
-    """The rows are objects, or in an array also texts, or lists of which the first is the header."""
+    """Returns the sheet of a file's JSON values.
+
+    The rows are objects, or in an array also texts, or lists of which the first is the header.
+    """
     first = next(iter(values()), (0, None))[1]
     kind = type(first) if unit == "item" and isinstance(first, str | list) else dict
 
@@ -72,12 +76,12 @@ def _line_values(location: Location) -> Values:
 
 
 def _items(location: Location, is_array: bool) -> Values:
-    """One value at a time, so that memory stays bounded and an endless row is refused at once."""
+    """Yields one value at a time, so that memory stays bounded and an endless row is refused at once."""
     with open_text(location) as file:
         text, at, number, lines_before = "", 0, 0, 0
 
         def next_mark() -> str:
-            """Passes over spaces, and reads ahead by more than a row's limit."""
+            """Returns the next character that is no space, and reads ahead by more than a row's limit."""
             nonlocal text, at, lines_before
             while True:
                 at = _after_spaces(text, at)
@@ -113,7 +117,7 @@ def _items(location: Location, is_array: bool) -> Values:
 
 
 def _rows_of_one_object(location: Location, start: str, wanted: Sequence[str]) -> list[Any] | None:
-    """None unless the file is one object that holds columns, or a list of rows."""
+    """Returns the rows of a file that is one object holding columns or a list of rows, and else None."""
     for text in (start, None):  # the start settles it for JSON Lines
         text = text or _start(location, _LONGEST_OBJECT)
         try:
@@ -136,7 +140,9 @@ def _rows_in(whole: dict[str, Any], location: Location, wanted: Sequence[str]) -
     values = list(whole.values())
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):  # pandas' `split`
         return [whole["columns"], *whole["data"]]
-    lists = {key: own for key, own in whole.items() if own and isinstance(own, list) and type(own[0]) is dict}
+    lists = {
+        key: rows for key, rows in whole.items() if rows and isinstance(rows, list) and type(rows[0]) is dict
+    }
     if len(lists) > 1:
         raise UserError(
             f"{location.name} holds several tables ({', '.join(map(repr, lists))}). "
@@ -169,7 +175,7 @@ def _after_spaces(text: str, at: int) -> int:
 
 
 def _without_halves(value: Any, source: str) -> Any:
-    """Half of an emoji, as in a cut tweet, is no text."""
+    """Replaces lone surrogates, since half of an emoji, as in a cut tweet, is no text."""
     if not _HALF_A_PAIR.search(source):
         return value
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))

@@ -19,10 +19,10 @@ _MOST_NAMED = 12
 _ROWS_PER_CLASS = 10  # with that many, a class of one row stands out
 
 
-def check_single_labels(keys: TableTask, train: TableScan, has_classes: bool) -> list[str]:
-    """Refuses cells with several labels. Where that is only likely, it gives a warning."""
+def check_single_labels(config: TableTask, train: TableScan, has_classes: bool) -> list[str]:
+    """Raises if cells hold several labels. Where that is only likely, it returns warnings."""
     tally = train.tally
-    if keys.combinations or train.declared_classes or keys.declares_scores:
+    if config.combinations or train.declared_classes or config.declares_scores:
         return []
 
     def evidence(cells: Sequence[str]) -> str:
@@ -30,9 +30,9 @@ def check_single_labels(keys: TableTask, train: TableScan, has_classes: bool) ->
         return f"{train.place} {tally.first_seen[cells[0]]}: {cells[0][:60]!r} ({rows} like it)"
 
     remedy = "Keep one label a row, or set task.combinations=true to make each combination a class."
-    single = keys.labels or ()
+    single = config.labels or ()
     doubts = []
-    if tally.is_mostly_numbers and not (keys.decimal or single) and (pairs := find_id_pairs(tally.counts)):
+    if tally.is_mostly_numbers and not (config.decimal or single) and (pairs := find_id_pairs(tally.counts)):
         doubt = (
             f"{evidence(pairs.cells)} may be several labels, or a number with a decimal comma. For numbers, "
             f"set {override('task.decimal', ',')} to say so. {_UNSUPPORTED} {remedy}"
@@ -42,15 +42,18 @@ def check_single_labels(keys: TableTask, train: TableScan, has_classes: bool) ->
         doubts.append(doubt)
     if not has_classes:
         single = tuple(cell for cell in tally.counts if is_score(cell))
-    if (found := find_combinations(tally.counts, single)) is None:
+    if (combinations := find_combinations(tally.counts, single)) is None:
         return doubts
-    if found.is_certain:
-        raise UserError(f"{evidence(found.cells)} holds several labels. {_UNSUPPORTED} {remedy}")
-    return [f"{evidence(found.cells)} may hold several labels, but is read as one class. {remedy}"]
+    if combinations.is_certain:
+        raise UserError(f"{evidence(combinations.cells)} holds several labels. {_UNSUPPORTED} {remedy}")
+    return [f"{evidence(combinations.cells)} may hold several labels, but is read as one class. {remedy}"]
 
 
 def class_doubts(train: TableScan, classes: Sequence[str]) -> Iterator[str]:
-    """For classes that were taken from the rows, and not listed."""
+    """Yields warnings of classes that may be placeholders, misspellings or a total.
+
+    It is for classes that were taken from the rows, and not listed.
+    """
     ids, tally = ClassIds(tuple(classes)), train.tally
     counts, first_seen = dict.fromkeys(classes, 0), dict[str, int]()
     for cell, count in tally.counts.items():
@@ -89,7 +92,10 @@ def class_doubts(train: TableScan, classes: Sequence[str]) -> Iterator[str]:
 
 
 def kind_doubts(train: TableScan, classes: Sequence[str]) -> Iterator[str]:
-    """For whole numbers that are taken for classes by default. Ids leave few gaps; prices leave many."""
+    """Yields a warning if whole numbers, taken for classes by default, look like scores.
+
+    Ids leave few gaps; prices leave many.
+    """
     numbers = [int(name) for name in classes if name.removeprefix("-").isdecimal()]
     if len(numbers) > FEW_CLASSES and max(numbers) - min(numbers) > 2 * len(numbers):
         yield (
@@ -99,12 +105,13 @@ def kind_doubts(train: TableScan, classes: Sequence[str]) -> Iterator[str]:
         )
 
 
-def score_doubts(found: TableScan) -> Iterator[str]:
-    tally = found.tally
+def score_doubts(scan: TableScan) -> Iterator[str]:
+    """Yields warnings of scores, such as -999, that may stand for no label."""
+    tally = scan.tally
     for cell, (count, number) in tally.placeholders.items():
         if not tally.has_other_negatives or (cell != "-1" and tally.largest_other < -int(cell) / 2):
             yield (
-                f"{found.name}: {cell} ({counted(count, 'row')}, from {found.unit} {number}) may stand for "
+                f"{scan.name}: {cell} ({counted(count, 'row')}, from {scan.unit} {number}) may stand for "
                 "no label, but is taken as a score. Empty those cells to leave their rows out."
             )
 

@@ -30,6 +30,7 @@ _TO_PYTHON = {
 
 
 def parse_score(cell: str, decimal: DecimalMark) -> float | None:
+    """Returns a cell's number, or None if it has none. It may have thousands separators or a percent sign."""
     number = cell.removesuffix("%").rstrip()
     if not _NUMBERS[decimal].fullmatch(number):
         return None
@@ -38,18 +39,18 @@ def parse_score(cell: str, decimal: DecimalMark) -> float | None:
 
 
 def is_score(cell: str) -> bool:
-    """Under either decimal mark."""
+    """Whether a cell is a number under either decimal mark."""
     return parse_score(cell, ".") is not None or parse_score(cell, ",") is not None
 
 
 def class_name(cell: str) -> str:
-    """Spreadsheets and pandas write the class 1 as 1.0."""
+    """Returns the class that a cell names. Spreadsheets and pandas write the class 1 as 1.0."""
     return re.sub(r"^([+-]?\d+)[.,]00?$", r"\1", cell)
 
 
 @lru_cache(maxsize=4 * MAX_CLASSES)
 def class_key(cell: str) -> str:
-    """Equal for labels that differ only in letter case or spaces."""
+    """Returns a key that is equal for labels that differ only in letter case or spaces."""
     return "".join(unicodedata.normalize("NFKC", class_name(cell)).casefold().split())
 
 
@@ -74,6 +75,7 @@ class LabelTally(BaseModel):
         return self.numbers >= (0.5 if self.has_fractions else _MOSTLY) * self.different
 
     def add(self, cell: str, number: int) -> None:
+        """Counts the label `cell` of the row `number`."""
         is_placeholder = cell[0] == "-" and class_name(cell) in NO_LABEL_NUMBERS
         if is_placeholder:
             count, first = self.placeholders.get(class_name(cell), (0, number))
@@ -98,27 +100,27 @@ class LabelTally(BaseModel):
         if any(mark in cell for mark in self.group_marks) and None not in scores and self.doubtful is None:
             self.doubtful = (number, cell)
 
-    def decimal_mark(self, place: str, given: DecimalMark | None) -> DecimalMark:
-        """The one under which every label is a score. `place` is such as `a.csv, line`."""
+    def decimal_mark(self, where: str, given: DecimalMark | None) -> DecimalMark:
+        """Returns the mark under which every label is a score. `where` is such as `a.csv, line`."""
         marks: tuple[DecimalMark, ...] = (given,) if given else (".", ",")
         fitting = [mark for mark in marks if mark not in self.misfits]
         if not fitting:
             number, cell = max(self.misfits[mark] for mark in marks)
             raise UserError(
-                f"{place} {number}: the label {cell[:40]!r} is not a number like the other scores. "
+                f"{where} {number}: the label {cell[:40]!r} is not a number like the other scores. "
                 "Mend or empty that cell, or set task.kind=classification for classes."
             )
         if len(fitting) > 1 and self.doubtful:
             number, cell = self.doubtful
             raise UserError(
-                f"{place} {number}: the mark in {cell!r} may set off decimals or thousands. "
+                f"{where} {number}: the mark in {cell!r} may set off decimals or thousands. "
                 f"Name the decimal mark with {override('task.decimal', ',')} or "
                 f"{override('task.decimal', '.')} (a point)."
             )
         return fitting[0]
 
     def classes(self) -> dict[str, list[str]]:
-        """Each class by its commonest spelling, with all its spellings; numbers in order of size."""
+        """Returns all spellings of each class, keyed by its commonest one. Numbers come in order of size."""
         spellings: dict[str, Counter[str]] = {}
         for cell, count in self.counts.items():
             spellings.setdefault(class_key(cell), Counter())[class_name(cell)] += count

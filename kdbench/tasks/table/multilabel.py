@@ -27,12 +27,17 @@ _MOSTLY, _OFTEN = 0.8, 0.5
 
 @dataclass(frozen=True)
 class Combinations:
+    """The cells that seem to hold several labels, and whether that is certain."""
+
     cells: list[str]
     is_certain: bool
 
 
 def find_combinations(cells: Collection[str], listed: Collection[str] = ()) -> Combinations | None:
-    """`cells` are a column's different labels. Those that are `listed` are known to be single classes."""
+    """Returns the cells that seem to hold several labels, or None.
+
+    `cells` are a column's different labels. Those that are `listed` are known to be single classes.
+    """
     alone, known = {class_key(cell) for cell in (*cells, *listed)}, set(map(class_key, listed))
     cells = [cell for cell in cells if class_key(cell) not in known]
     if lists := [cell for cell in cells if _is_list_of_several(cell)]:
@@ -58,13 +63,15 @@ def find_combinations(cells: Collection[str], listed: Collection[str] = ()) -> C
 
 
 def find_id_pairs(cells: Collection[str]) -> Combinations | None:
-    """The cells such as 3,17, if they may well be two class ids and not numbers with a decimal comma."""
+    """Returns cells such as 3,17, if they may well be two class ids and not numbers with a decimal comma."""
     pairs = {cell: match.groups() for cell in cells if (match := _TWO_IDS.fullmatch(cell))}
     if any(first == second for first, second in pairs.values()):
         return None
     if {second for _, second in pairs.values()} <= _USUAL_FRACTIONS:
         # No program writes one number both as 1 and as 1,0.
-        twice = [cell for cell, pair in pairs.items() if pair[1] == "0" and all(own in cells for own in pair)]
+        twice = [
+            cell for cell, pair in pairs.items() if pair[1] == "0" and all(number in cells for number in pair)
+        ]
         return Combinations(twice, is_certain=False) if twice else None
     ids = {part for pair in pairs.values() for part in pair}
     share = len(ids.intersection(cells)) / len(ids)
@@ -72,7 +79,7 @@ def find_id_pairs(cells: Collection[str]) -> Combinations | None:
 
 
 def _are_intervals(cells: Collection[str]) -> bool:
-    """Such as (0, 10) and (10, 20), which do not overlap."""
+    """Whether all cells are intervals that do not overlap, such as (0, 10) and (10, 20)."""
     matches = list(map(_BOUNDS.fullmatch, cells))
     bounds = sorted((float(match[1]), float(match[2])) for match in matches if match)
     ends = [end for pair in bounds for end in pair]
@@ -99,7 +106,10 @@ def _parts(cell: str, separator: re.Pattern[str]) -> list[str]:
 
 
 def _are_freely_combined(rows: Collection[list[str]], alone: set[str]) -> bool:
-    """Labels come in any place. The parts of a name keep theirs, as in "Salem, OR" or "billing|refund"."""
+    """Whether the cells' parts come in any position, as labels do.
+
+    The parts of a name keep theirs, as in "Salem, OR" or "billing|refund".
+    """
     uses = Counter(part for parts in rows for part in parts)
     leading = alone | {parts[0] for parts in rows}
     reused = (parts for parts in rows if all(uses[part] > 1 or part in alone for part in parts))

@@ -50,17 +50,17 @@ ROW_NUMBERS = ("", "id", "idx", "index", "unnamed:0")
 
 
 def plain(name: str) -> str:
-    """Without letter case, spaces, underscores and hyphens."""
+    """Returns a name without letter case, spaces, underscores and hyphens."""
     return re.sub(r"[\s_\ufeff\u200b-]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def names_a_label(key: str) -> bool:
-    """`key` is a plain name."""
+    """Whether the plain name `key` is surely that of a label column."""
     return bool(_SURE_LABELS.fullmatch(key))
 
 
 def header_rank(cells: Sequence[str], wanted: Sequence[str]) -> int:
-    """How surely a row is the header: 3 with the wanted names, 2 with two obvious ones, 1 with one."""
+    """Rates a row as the header: 3 with the wanted names, 2 with two obvious ones, 1 with one, else 0."""
     names = {plain(cell) for cell in cells if len(cell) < 200} - {""}
     if wanted and names >= set(map(plain, wanted)):
         return 3

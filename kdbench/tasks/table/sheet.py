@@ -26,6 +26,8 @@ _NUMERIC = re.compile(r"[-+\d.,%]+")
 
 @dataclass(frozen=True)
 class Sheet:
+    """An open table: its header, and a function that reads its rows afresh."""
+
     name: str
     header: list[str]
     cells: Callable[[], Iterable[Record]]  # every row, those down to the header too
@@ -36,7 +38,7 @@ class Sheet:
     delimiter: str | None = None
 
     def records(self) -> Iterator[Record]:
-        """The rows below the header that are not empty, each with one cell a column."""
+        """Yields the rows below the header that are not empty, each with one cell a column."""
         width = len(self.header)
         for number, cells in self.cells():
             if number <= self.header_at or not (filled := list(map(as_text, cells))) or not any(filled):
@@ -51,11 +53,12 @@ class Sheet:
             yield number, cells if len(cells) == width else [*cells[:width], *[None] * (width - len(cells))]
 
     def at(self, number: int) -> str:
+        """Returns a row's location for a message, such as `a.csv, line 7`."""
         return f"{self.name}, {self.unit} {number}"
 
 
 def below_header(name: str, cells: Callable[[], Iterable[Record]], wanted: Sequence[str], unit: str) -> Sheet:
-    """A sheet whose header is one of its first rows."""
+    """Returns a sheet whose header is one of its first rows."""
     rows = head(cells())
     if not rows:
         raise UserError(f"{name} is empty. Give it a header and some rows.")
@@ -65,12 +68,16 @@ def below_header(name: str, cells: Callable[[], Iterable[Record]], wanted: Seque
 
 
 def head(records: Iterable[Record]) -> list[tuple[int, list[str]]]:
+    """Returns the first `HEAD` rows that are not empty, as text."""
     rows = ((number, list(map(as_text, cells))) for number, cells in records)
     return list(islice(((number, cells) for number, cells in rows if any(cells)), HEAD))
 
 
 def find_header(rows: list[tuple[int, list[str]]], wanted: Sequence[str]) -> tuple[int, list[str]]:
-    """The first row that is as full as most, since a title is not, unless a later one is plainly it."""
+    """Returns the header's number and cells.
+
+    It is the first row that is as full as most, since a title is not, unless a later one is plainly it.
+    """
     usual = median_low(sum(map(bool, cells)) for _, cells in rows)
     top = rows[:_LAST_HEADER_ROW]
     ranks = [header_rank(cells, wanted) for _, cells in top]
@@ -104,7 +111,7 @@ def _stands_out(first: list[str], rows: list[list[str]]) -> bool:
 
 
 def as_text(cell: Any) -> str:
-    """A cell as a CSV file would hold it, without outer spaces. Only an empty cell is missing."""
+    """Returns a cell as a CSV file would hold it, without outer spaces. Only an empty cell is missing."""
     if isinstance(cell, str):
         return cell.strip().replace("\r\n", "\n").replace("\r", "\n")
     if isinstance(cell, bytes):
@@ -120,8 +127,8 @@ def as_text(cell: Any) -> str:
     )
 
 
-def too_long(place: str) -> UserError:
+def too_long(where: str) -> UserError:
     return UserError(
-        f"{place} is longer than the limit of {MAX_ROW_LENGTH:,} characters a row. "
+        f"{where} is longer than the limit of {MAX_ROW_LENGTH:,} characters a row. "
         "Shorten it, or look for a quote that is never closed."
     )

@@ -17,15 +17,15 @@ _ALIKE = 0.8
 
 
 def similar_classes(counts: Mapping[str, int]) -> Iterator[tuple[str, str]]:
-    """Pairs of a class and a commoner one. `counts` are the classes' rows."""
+    """Yields pairs of a class and a commoner one that it resembles. `counts` are the classes' rows."""
     names = sorted(counts, key=lambda name: -counts[name])
     commonest: dict[str, str] = {}
     for name in names:
         if (usual := commonest.setdefault(_skeleton(name) or name, name)) != name:
             yield name, usual
     words = [(word, name) for word, name in commonest.items() if len(word) >= _SHORTEST_WORD]
-    for place, (word, name) in list(enumerate(words))[-_MOST_COMPARED:]:
-        for other_word, other in words[: min(place, _MOST_COMPARED)]:
+    for rank, (word, name) in list(enumerate(words))[-_MOST_COMPARED:]:
+        for other_word, other in words[: min(rank, _MOST_COMPARED)]:
             is_rare = _RARER * counts[name] <= counts[other]
             is_short_form = (is_rare or len(names) <= _FEW_CLASSES) and _is_short_form(name, other)
             if is_short_form or (is_rare and _is_misspelt(word, other_word)):
@@ -34,16 +34,16 @@ def similar_classes(counts: Mapping[str, int]) -> Iterator[tuple[str, str]]:
 
 
 def _skeleton(name: str) -> str:
-    """Without accents, punctuation and invisible characters; of a number, its value."""
+    """Returns a name without accents, punctuation and invisible characters; for a number, its value."""
     if (number := parse_score(name, ".")) is not None:
         return repr(number)
     letters = unicodedata.normalize("NFKD", name.casefold())
-    visible = "".join(own for own in letters if unicodedata.category(own) not in ("Mn", "Cf"))
+    visible = "".join(letter for letter in letters if unicodedata.category(letter) not in ("Mn", "Cf"))
     return _PUNCTUATION.sub("", visible)
 
 
 def _is_short_form(one: str, other: str) -> bool:
-    """As pos is of positive, and refund of refunds."""
+    """Whether one name is the start of the other, as pos is of positive, and refund of refunds."""
     short, long = sorted((one.casefold(), other.casefold()), key=len)
     return long.startswith(short) and long[len(short) :].isalpha()
 

@@ -41,6 +41,10 @@ class Totals:
     examples: int = 0
 
     def holds(self, number: int, cells: Sequence[Any], label: str, above: LabelTally) -> bool:
+        """Holds a row back if it may be a total, and returns whether it did.
+
+        `above` has the labels so far.
+        """
         is_new = self.examples >= _ROWS_TO_STAND_OUT and label not in above.counts
         score = (is_new and (parse_score(label, ".") or parse_score(label, ","))) or 0
         stands_out = abs(score) > _STANDS_OUT * above.largest_other
@@ -51,7 +55,10 @@ class Totals:
         return False
 
     def numbers(self, others: LabelTally) -> list[int]:
-        """An example may be the word "average" too, but then other rows have its label."""
+        """Returns the numbers of the held rows that are totals.
+
+        An example may be the word "average" too, but then other rows have its label.
+        """
         known = set(map(class_key, others.counts)) if self.held else set()
         may_be_scores = others.is_mostly_numbers and (others.has_fractions or len(known) > FEW_CLASSES)
         repeats = Counter(label for _, label in self.held.values())
@@ -68,7 +75,7 @@ class Totals:
 
 
 def _title(cells: Sequence[Any], wording: re.Pattern[str]) -> str | None:
-    """The cell that says Total or the like, if all the others are figures."""
+    """Returns the cell that says Total or the like, if all the others are figures."""
     title = None
     for cell in filter(None, map(as_text, cells)):
         if len(cell) > _LONGEST_CELL:

@@ -13,6 +13,7 @@ from kdbench.tasks.table.sheet import Record, Sheet, below_header, head
 
 
 def open_workbook(location: Location, wanted: Sequence[str]) -> Sheet:
+    """Opens the sheet of an xlsx file that holds the table."""
     with _filled_sheets(location) as sheets:
         title = _choose(sheets, location, wanted)
         name = f"{location.name}, sheet {title!r}" if len(sheets) > 1 else location.name
@@ -36,7 +37,7 @@ def _filled_sheets(location: Location) -> Iterator[dict[str, Any]]:
 
 
 def _choose(sheets: dict[str, Any], location: Location, wanted: Sequence[str]) -> str:
-    """The named one, or the only visible one, or the only one that has the table's columns."""
+    """Returns the title of the named sheet, the only visible one, or the only one with the columns."""
     if not sheets:
         raise UserError(f"{location.name} is empty. Give it a header and some rows.")
     visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
