@@ -32,7 +32,7 @@ class _Lines:
 
 
 def show_messages() -> None:
-    """Called once by every process that plans or trains; further calls do nothing."""
+    """Sends the log to the console. Every process that plans or trains calls it; further calls do nothing."""
     ignore_write_errors()
     if not any(isinstance(handler, _Console) for handler in log.handlers):
         log.addHandler(_Console(logging.INFO))
@@ -41,7 +41,7 @@ def show_messages() -> None:
 
 
 def progress_bar(description: str, total: int, **options: Any) -> "tqdm[Any]":
-    """A bar with the time left. Short work shows none, and a log file gets a line twice a minute."""
+    """Returns a bar with the time left. Short work shows none, and a log file gets a line twice a minute."""
     if not sys.stderr.isatty():
         options |= {"file": _Lines(), "mininterval": 30, "delay": 30, "position": 0}
     defaults: dict[str, Any] = {"mininterval": 0.2, "maxinterval": 60, "delay": 2, "leave": False}
@@ -49,6 +49,7 @@ def progress_bar(description: str, total: int, **options: Any) -> "tqdm[Any]":
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns a number with its noun, such as `1 row` or `2 rows`."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 

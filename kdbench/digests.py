@@ -9,19 +9,22 @@ from typing import Any
 
 
 def digest_values(*values: Any) -> str:
-    """SHA-256 of JSON-like values. The order of a dict's keys does not count, and 1 equals 1.0."""
+    """Returns the SHA-256 of JSON-like values.
+
+    The order of a dict's keys does not count, and 1 equals 1.0.
+    """
     text = json.dumps(_canonical(values), sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def digest_file(path: Path) -> str:
-    """SHA-256 of a file's bytes. A process reads an unchanged file once."""
+    """Returns the SHA-256 of a file's bytes. A process reads an unchanged file once."""
     stat = path.stat()
     return _digest_file(path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 def digest_files(paths: Iterable[Path]) -> str:
-    """Covers the files' names and bytes, but not the folder that they are in."""
+    """Returns one digest of the files' names and bytes. The folder that they are in does not count."""
     return digest_values({path.name: digest_file(path) for path in paths})
 
 

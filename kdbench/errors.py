@@ -24,7 +24,7 @@ class UnavailableError(UserError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the work, and what had been done was saved."""
+    """Raised when a signal has stopped the work, and what had been done was saved."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
@@ -33,7 +33,7 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def raise_on_sigterm() -> Iterator[None]:
-    """So that a process that is told to end tidies up, as it does after Ctrl-C."""
+    """Makes SIGTERM raise `Interrupted`, so that the process tidies up as it does after Ctrl-C."""
 
     def stop(number: int, _frame: object) -> None:
         signal.signal(number, signal.SIG_IGN)  # once is enough
@@ -50,7 +50,7 @@ def raise_on_sigterm() -> Iterator[None]:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, or "" when nothing known is close to `word`."""
+    """Returns a sentence to append to a message, or "" when nothing known is close to `word`."""
     by_lower_case = {name.lower(): name for name in known}
     close = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
     return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
@@ -62,7 +62,10 @@ def is_out_of_space(error: BaseException) -> bool:
 
 
 def storage_problem(error: BaseException, place: object = None) -> str | None:
-    """The message if a full, read-only or forbidden folder caused it. `place` is where the work writes."""
+    """Returns the message for an error of a full, read-only or forbidden folder, and None for any other.
+
+    `place` is where the work writes.
+    """
     if (code := _errno_among(error, _NO_SPACE + _NO_ACCESS)) is None:
         return None
     file, cause = getattr(error, "filename", None), os.strerror(code)
@@ -80,7 +83,7 @@ def storage_problem(error: BaseException, place: object = None) -> str | None:
 
 
 def _errno_among(error: BaseException, codes: tuple[int, ...]) -> int | None:
-    """Libraries written in Rust or C++ give it only in words."""
+    """Returns which of `codes` caused the error, if any. Libraries in Rust or C++ give it only in words."""
     for code in codes:
         if getattr(error, "errno", None) == code or os.strerror(code) in str(error):
             return code
@@ -88,6 +91,6 @@ def _errno_among(error: BaseException, codes: tuple[int, ...]) -> int | None:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, to quote inside one of ours."""
+    """Returns the gist of a library's error, to quote inside a message."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__

@@ -21,12 +21,12 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def override(key: str, value: Any) -> str:
-    """`key=value` as one word to paste into a shell, which gives the key exactly that value."""
+    """Returns `key=value` as one word to paste into a shell, which gives the key exactly that value."""
     return shlex.quote(f"{key}={for_hydra(for_omegaconf(value))}")
 
 
 def for_hydra(value: Any) -> str:
-    """A value in the grammar of overrides. An interpolation in it stays one."""
+    """Returns a value in the grammar of overrides. An interpolation in it stays one."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(for_hydra, value))}]"
     if isinstance(value, dict):
@@ -41,7 +41,7 @@ def for_hydra(value: Any) -> str:
 
 
 def for_omegaconf(value: Any) -> Any:
-    """The value with each `${` in its texts escaped, so that it starts no interpolation."""
+    """Returns the value with each `${` in its texts escaped, so that it starts no interpolation."""
     if isinstance(value, list | tuple):
         return [for_omegaconf(item) for item in value]
     if isinstance(value, dict):
@@ -54,13 +54,13 @@ def for_omegaconf(value: Any) -> Any:
 
 
 def for_spreadsheet(text: str) -> str:
-    """A CSV cell that starts like a formula gets an apostrophe, which marks it as text."""
+    """Escapes a CSV cell: one that starts like a formula gets an apostrophe, which marks it as text."""
     is_risky = text.lstrip(" ").startswith(tuple("=+-@\t\r")) and not _NUMBER.fullmatch(text.strip())
     return f"'{text}" if is_risky else text
 
 
 def for_markdown(text: str) -> str:
-    """On one line, so that it also fits a table's cell."""
+    """Escapes text for Markdown, on one line, so that it also fits a table's cell."""
     escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
@@ -75,16 +75,20 @@ def markdown_table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def markdown_code(code: str, language: str) -> str:
+    """Returns a code block whose fence is longer than any run of backticks in it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"{fence}{language}\n{code}\n{fence}"
 
 
 def for_latex(text: str) -> str:
-    """For pdflatex with T1 fonts. What those cannot set, such as Chinese, appears as its code point."""
+    """Escapes text for pdflatex with T1 fonts.
 
-    def spelled(character: str) -> str:
+    What those cannot set, such as Chinese, appears as its code point.
+    """
+
+    def escape(character: str) -> str:
         is_settable = character.isprintable() and character.encode("cp1252", "ignore")
         return _LATEX.get(character, character) if is_settable else f"{{[}}U+{ord(character):04X}]"
 
-    escaped = "".join(map(spelled, " ".join(text.split())))
+    escaped = "".join(map(escape, " ".join(text.split())))
     return re.sub(r"([-,'])(?=\1)", r"\1{}", escaped)  # a doubled one would become a dash or a quote

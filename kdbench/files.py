@@ -44,12 +44,12 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_checked(path: Path, content: bytes) -> None:
-    """With a checksum at the end, for a cached file whose format has none."""
+    """Writes `content` with a checksum at the end, for a cached file whose format has none."""
     write_bytes(path, content + _checksum(path, content))
 
 
 def read_checked(path: Path) -> bytes | None:
-    """What `write_checked` wrote there. None if the file is absent or damaged."""
+    """Returns what `write_checked` wrote there. None if the file is absent or damaged."""
     with suppress(OSError):
         stored = path.read_bytes()
         content = stored[:-_CHECKSUM_BYTES]
@@ -59,7 +59,7 @@ def read_checked(path: Path) -> bytes | None:
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
-    """Covers the name too, so that no other cached file can pass for this one."""
+    """Returns the SHA-256 of the name and the content, so that no other cached file can pass for this one."""
     checksum = hashlib.sha256(path.name.encode())
     checksum.update(content)
     return checksum.digest()

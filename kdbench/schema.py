@@ -8,12 +8,12 @@ Base = TypeVar("Base", bound="Schema")
 
 
 class Schema(BaseModel):
-    """Immutable, and refuses keys that it does not know."""
+    """An immutable pydantic model that refuses keys that it does not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     def part(self, kind: type[Base]) -> Base:
-        """The keys of one of its base classes alone."""
+        """Returns an instance of the base class `kind`, with this one's values of its fields."""
         return kind(**{name: getattr(self, name) for name in kind.model_fields})
 
 
@@ -36,7 +36,7 @@ LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_l
 # Which blocks a count keeps: the lowest, or evenly spaced ones from the second to the last.
 LayerPick = Literal["bottom", "spread"]
 # `mean`: in its last block, the student's first token starts by attending evenly to all tokens.
-# `auto`: only where its own is an attention sink.
+# `auto`: only where that token is an attention sink.
 FirstToken = Literal["auto", "own", "mean"]
 TaskKindName = Literal["classification", "regression", "span"]
 Metric = Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman", "exact_match"]

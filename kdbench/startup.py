@@ -8,7 +8,10 @@ _STACK = "kdbench.training.execute"
 
 
 def import_training() -> None:
-    """With the garbage collector off, which would spend a third of the time on objects that all stay."""
+    """Imports the training stack with the garbage collector off.
+
+    The collector would spend a third of the time on objects that all stay.
+    """
     if _STACK not in sys.modules:
         gc.disable()
         try:

@@ -47,7 +47,10 @@ class _Lossy:
 
 
 def ignore_write_errors() -> None:
-    """Covers all that prints in this process, libraries and users' terms too."""
+    """Makes stdout and stderr drop what they cannot write.
+
+    That covers all that prints in this process, libraries and users' terms too.
+    """
     for descriptor in range(3):
         try:
             os.fstat(descriptor)
@@ -59,12 +62,15 @@ def ignore_write_errors() -> None:
 
 
 def strict_stdout() -> TextIO:
-    """The standard output with its errors, for data that must arrive whole."""
+    """Returns the standard output with its errors, for data that must arrive whole."""
     return cast(TextIO, sys.stdout.stream if isinstance(sys.stdout, _Lossy) else sys.stdout)
 
 
 def discard_buffered(stream: TextIO) -> None:
-    """Else every later flush would fail on the same bytes. The stream itself may work again."""
+    """Drops a stream's unwritten bytes, on which every later flush would fail.
+
+    The stream itself may work again.
+    """
     with suppress(OSError, ValueError):
         descriptor = stream.fileno()
         saved, null = os.dup(descriptor), os.open(os.devnull, os.O_WRONLY)

@@ -11,6 +11,8 @@ Side = Literal["student", "teacher"]
 
 
 class Disagreement(Schema):
+    """A dev row on which the student and the teacher are far apart."""
+
     row: int  # its position in the dev file
     texts: list[str]
     label: str
@@ -20,18 +22,22 @@ class Disagreement(Schema):
 
 
 class Cost(Schema):
+    """A model's size, arithmetic and latency."""
+
     parameters: int
     flops: int
     milliseconds: float
 
 
 class TokenMaps(Schema):
+    """The relations between one example's tokens, under each normalisation."""
+
     tokens: list[str]
     by_normalization: dict[str, Matrix]
 
 
 class Insides(Schema):
-    """What takes the two models' weights."""
+    """The diagnostics that need both models' weights."""
 
     rows: int
     batch_size: int
@@ -51,6 +57,8 @@ class Insides(Schema):
 
 
 class Analysis(Schema):
+    """One student's diagnostics against its teacher: the contents of `analysis.json`."""
+
     format: Literal[1] = 1
     run: str
     teacher: str  # its run, or its checkpoint

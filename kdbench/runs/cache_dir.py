@@ -24,14 +24,16 @@ class CacheFile:
 
     @property
     def about(self) -> dict[str, Any]:
+        """The entry's description from its JSON file, or {} if that cannot be read."""
         with suppress(OSError, ValueError):
             return dict(json.loads(self.path.with_suffix(".json").read_bytes()))
         return {}
 
     def remove(self) -> bool:
-        """Unless a process is using it. It writes nothing, so that it works on a full disk.
+        """Removes the entry unless a process is using it, and returns whether it did.
 
-        A process that opens the entry in this very moment keeps its file, or else builds it again.
+        It writes nothing, so that it works on a full disk. A process that opens the entry in this very moment
+        keeps its file, or else builds it again.
         """
         leases = list(self.users.glob(f"{self.path.stem}.*.lease"))
         if any(Claim(lease).owner() for lease in leases):
@@ -43,6 +45,8 @@ class CacheFile:
 
 @dataclass(frozen=True)
 class CacheDir:
+    """The folder of the teacher cache, with the leases on its entries."""
+
     cache_dir: Path
 
     @property
@@ -59,11 +63,11 @@ class CacheDir:
         return Claim(self._leases / f"{key}.{uuid.uuid4().hex}.lease").held()
 
     def claim(self, name: str) -> Claim:
-        """For what one process does at a time: filling an entry, or making room."""
+        """Returns the claim on what one process does at a time: filling an entry, or making room."""
         return Claim(self._leases / f"teacher-cache-{name}.lease")
 
     def entries(self) -> list[CacheFile]:
-        """The longest unused first."""
+        """Returns the cache's files, the longest unused first."""
         found = []
         for path in (*self.folder.glob("*.bin"), *self.folder.glob("*.part")):
             with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""One process at a time works on a run, also across machines whose file system has no shared locks."""
+"""Leases that give a run to one process at a time, also across machines that have no shared locks."""
 
 import os
 import socket
@@ -18,19 +18,22 @@ LEASE_SECONDS = 120.0
 _HEARTBEATS_PER_LEASE = 10
 
 # By lease file: its version, and since when this process has seen that. Callers that poll share it.
-_watched: dict[Path, tuple[str, float]] = {}
+_observed: dict[Path, tuple[str, float]] = {}
 
 
 class ClaimedError(Exception):
-    """Another process has the run."""
+    """Raised when another process has the run."""
 
 
 @dataclass(frozen=True)
 class Claim:
+    """An exclusive lease on a file, which its owner keeps alive with a heartbeat."""
+
     path: Path
 
     @contextmanager
     def held(self, wait: bool = True) -> Iterator[SoftFileLease]:
+        """Holds the lease. If another process has it, this waits, or without `wait` raises `ClaimedError`."""
         lease, has_said = self._lease(), False
         while not self._acquire(lease):
             if not wait:
@@ -47,7 +50,7 @@ class Claim:
             lease.release()
 
     def owner(self) -> str | None:
-        """Who holds it, if they seem to be alive."""
+        """Names the process that holds it, or returns None unless that seems to be alive."""
         with suppress(OSError):
             if self._is_recent() and (owner := self._lease().owner):
                 if owner.hostname == socket.gethostname():
@@ -60,23 +63,26 @@ class Claim:
         while True:
             with suppress(Timeout, LeaseSettingsMismatch):
                 lease.acquire(timeout=0.3)  # long enough to take a dead owner's place
-                _watched.pop(self.path, None)
+                _observed.pop(self.path, None)
                 return True
             if not self._remove_if_abandoned():
                 return False
 
     def _remove_if_abandoned(self) -> bool:
-        """filelock never takes over an empty file, which is what a crash or a full disk leaves."""
+        """Removes a lease file that has stopped changing, and returns whether to try again.
+
+        filelock never takes over an empty file, which is what a crash or a full disk leaves.
+        """
         with suppress(FileNotFoundError):
             version, patience = self._version(), self._patience()
-            if _watched.get(self.path, ("",))[0] != version:
-                _watched[self.path] = version, time.monotonic()
-            if (overdue := time.monotonic() - _watched[self.path][1] - patience) < 0:
+            if _observed.get(self.path, ("",))[0] != version:
+                _observed[self.path] = version, time.monotonic()
+            if (overdue := time.monotonic() - _observed[self.path][1] - patience) < 0:
                 return False
             # One waiter at a time, or the second would remove the lease that the first has just taken.
             turn = self.path.with_name(f"{self.path.name}.{version}.removing")
             try:
-                turn.touch(exist_ok=overdue > LEASE_SECONDS)  # by then, its maker has died too
+                turn.touch(exist_ok=overdue > LEASE_SECONDS)  # by then, its creator has died too
             except FileExistsError:
                 return False
             try:
@@ -88,7 +94,10 @@ class Claim:
         return False
 
     def _patience(self) -> float:
-        """How long the file must stay unchanged. An odd date alone may come from another machine's clock."""
+        """Returns the seconds for which the file must stay unchanged to count as abandoned.
+
+        An odd date alone may come from another machine's clock.
+        """
         heartbeat, owner = LEASE_SECONDS / _HEARTBEATS_PER_LEASE, self._lease().owner
         if owner is None:
             return 1.25 * heartbeat if self._is_recent() else 0
@@ -107,6 +116,9 @@ class Claim:
 
 
 def require_held(lease: SoftFileLease) -> None:
-    """A process that was suspended for long may have lost its run, and must then write no more."""
+    """Raises `ClaimedError` if the lease is lost.
+
+    A process that was suspended for long may have lost its run, and must then write no more.
+    """
     if lease.compromise is not None:
         raise ClaimedError

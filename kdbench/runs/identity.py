@@ -18,11 +18,14 @@ def sweep_id(run_ids: Iterable[str]) -> str:
 
 
 def changed_terms(result: Mapping[str, Any], accepted: Sequence[Mapping[str, str]]) -> list[str]:
-    """The terms for which `result` records none of the `accepted` digests."""
+    """Returns the terms for which `result` records none of the `accepted` digests."""
     recorded = result["term_sources"]
-    return [name for name in accepted[0] if all(recorded.get(name) != own[name] for own in accepted)]
+    return [name for name in accepted[0] if all(recorded.get(name) != digests[name] for digests in accepted)]
 
 
 def first_parts(sources: Mapping[str, str]) -> dict[str, str]:
-    """What the first release recorded of these terms. The rest covers imports that it did not follow."""
+    """Returns each term's digest up to its `+`, which is what the first release recorded.
+
+    The rest covers imports that it did not follow.
+    """
     return {name: digest.partition("+")[0] for name, digest in sources.items()}

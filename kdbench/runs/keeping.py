@@ -11,7 +11,10 @@ from kdbench.runs.store import Result, Store, dev_score
 
 
 def keep_the_best(store: Store, result: Result) -> None:
-    """Only runs that were trained under `keep=best` take part, so no other run's weights are ever removed."""
+    """Holds a finished run against the best of its group, and removes the loser's weights.
+
+    Only runs that were trained under `keep=best` take part, so no other run's weights are ever removed.
+    """
     if (group := result.get("keep_group")) is None or not store.run(result["id"]).model.exists():
         return
     record = store.root / "best" / f"{group}.json"
@@ -19,17 +22,21 @@ def keep_the_best(store: Store, result: Result) -> None:
         rivals = [result]
         with suppress(OSError, ValueError, KeyError):
             holder = store.run(json.loads(record.read_bytes())["run"])
-            if (theirs := holder.result()) and theirs.get("keep_group") == group and holder.model.exists():
-                rivals.append(theirs)
-        best = max(rivals, key=lambda own: (dev_score(own), own["id"]))
+            incumbent = holder.result()
+            if incumbent and incumbent.get("keep_group") == group and holder.model.exists():
+                rivals.append(incumbent)
+        best = max(rivals, key=lambda rival: (dev_score(rival), rival["id"]))
         write_json(record, {"run": best["id"]})
-        for loser in (own["id"] for own in rivals if own["id"] != best["id"]):
+        for loser in (rival["id"] for rival in rivals if rival["id"] != best["id"]):
             if not _protection(store, loser).exists():
                 shutil.rmtree(store.run(loser).model, ignore_errors=True)
 
 
 def protect(store: Store, run_id: str) -> None:
-    """The best run of one sweep keeps its weights, also if it loses later in the sweep that trained it."""
+    """Marks a run whose weights `keep_the_best` must not remove.
+
+    The best run of one sweep keeps its weights, also if it loses later in the sweep that trained it.
+    """
     _protection(store, run_id).parent.mkdir(exist_ok=True)
     _protection(store, run_id).touch()
 
@@ -39,7 +46,10 @@ def _protection(store: Store, run_id: str) -> Path:
 
 
 def withdraw(store: Store, result: Result) -> None:
-    """A run that is to be redone must not beat others with its old score."""
+    """Takes a run off the record as its group's best.
+
+    A run that is to be redone must not beat others with its old score.
+    """
     record = store.root / "best" / f"{result.get('keep_group')}.json"
     with suppress(OSError, ValueError, KeyError):
         if json.loads(record.read_bytes())["run"] == result["id"]:

@@ -10,7 +10,7 @@ from kdbench.schema import Schema
 
 
 class Pick(Schema):
-    """How one search ended."""
+    """The outcome of one search: its best settings, and their runs."""
 
     group: dict[str, Any]  # what sets it apart from the stage's other searches
     tried: int  # points
@@ -21,6 +21,8 @@ class Pick(Schema):
 
 
 class Stage(Schema):
+    """One stage of a sweep, with the ids of its runs."""
+
     name: str
     role: str
     runs: list[str]
@@ -30,6 +32,8 @@ class Stage(Schema):
 
 
 class Manifest(Schema):
+    """The contents of a sweep's `manifest.json`."""
+
     format: int = FORMAT
     id: str
     name: str

@@ -8,7 +8,10 @@ from kdbench.runs.store import Result, Store
 
 
 def restore_command(store: Store, result: Result) -> str:
-    """It names the store, which may have moved or come from the environment, and keeps the weights."""
+    """Returns the shell command that trains a stored run again.
+
+    It names the store, which may have moved or come from the environment, and keeps the weights.
+    """
     words, changes = shlex.split(result["command"]), {"output_dir": for_hydra(for_omegaconf(store.root))}
     if data_dir := result["data"].get("data_dir"):
         changes["data_dir"] = for_hydra(for_omegaconf(data_dir))

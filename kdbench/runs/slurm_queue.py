@@ -1,4 +1,4 @@
-"""Which runs are with SLURM. It needs no accounting database: `squeue` and our own records tell."""
+"""Which runs are with SLURM. It needs no accounting database: `squeue` and the store's records tell."""
 
 import getpass
 import json
@@ -34,6 +34,8 @@ ArrayTask = tuple[str, int]  # a submission's job name, and an index in its arra
 
 @dataclass(frozen=True)
 class QueueEntry:
+    """A job or an array task, as `squeue` lists it."""
+
     job_id: str
     state: str
     reason: str
@@ -44,6 +46,7 @@ class QueueEntry:
 
 
 def slurm(*command: str, script: str = "", environment: Mapping[str, str] | None = None) -> str:
+    """Runs a SLURM command with `script` as its input, and returns its output. A failure is a `UserError`."""
     try:
         done = subprocess.run(
             command,
@@ -66,13 +69,16 @@ def slurm(*command: str, script: str = "", environment: Mapping[str, str] | None
 
 
 def query_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """Without a user's filters, which would hide jobs, and asking the cluster that sbatch submits to."""
+    """Returns the environment for querying the cluster that sbatch submits to.
+
+    It leaves out a user's filters, which would hide jobs.
+    """
     kept = {name: value for name, value in environment.items() if not name.startswith(("SQUEUE_", "SINFO_"))}
     return kept | ({"SLURM_CLUSTERS": kept["SBATCH_CLUSTERS"]} if "SBATCH_CLUSTERS" in kept else {})
 
 
 def read_queue() -> dict[ArrayTask, QueueEntry]:
-    """This user's jobs, and for some minutes those that have ended."""
+    """Returns this user's jobs, and for some minutes those that have ended."""
     listing = slurm(
         "squeue",
         "--noheader",
@@ -92,7 +98,7 @@ def read_queue() -> dict[ArrayTask, QueueEntry]:
 
 @dataclass(frozen=True)
 class Submission:
-    """One of our arrays, as the queue shows it."""
+    """A job array that kdbench submitted, as the queue shows it."""
 
     name: str
     job_id: str
@@ -103,11 +109,14 @@ class Submission:
     width: int | None  # its tasks that may run at once, if that was recorded
 
     def places(self) -> dict[str, ArrayTask]:
+        """Returns the array task of each key that is queued or running."""
         return {key: (self.name, index) for index in self.alive for key in self.keys[index]}
 
 
 @dataclass(frozen=True)
 class Submissions:
+    """A store's records of the job arrays that were submitted for it."""
+
     store: Store
 
     @property
@@ -115,13 +124,16 @@ class Submissions:
         return self.store.root / "locks" / "slurm"
 
     def announce(self, keys: Sequence[Sequence[str]], lane: str, width: int) -> str:
-        """Records each array index's work under a new job name: before sbatch, so that none is unknown."""
+        """Records each array index's work under a new job name, and returns that name.
+
+        It comes before sbatch, so that no job is unknown.
+        """
         name = f"kdbench-{uuid.uuid4().hex[:10]}"
         write_json(self.folder / f"{name}.json", {"keys": keys, "lane": lane, "width": width})
         return name
 
     def listed(self, queue: dict[ArrayTask, QueueEntry]) -> list[Submission]:
-        """This store's arrays in the queue."""
+        """Returns this store's arrays in the queue."""
         arrays: dict[str, dict[int, QueueEntry]] = defaultdict(dict)
         for (name, index), entry in queue.items():
             if name.startswith("kdbench-"):
@@ -139,6 +151,7 @@ class Submissions:
 
 
 def keys_with_slurm(store: Store) -> set[str]:
+    """Returns the keys of the store's work that is queued or running. Empty if SLURM cannot be asked."""
     if (submissions := Submissions(store)).folder.exists():
         with suppress(UserError):  # the store may be read away from its cluster
             return {key for array in submissions.listed(read_queue()) for key in array.places()}
@@ -146,5 +159,5 @@ def keys_with_slurm(store: Store) -> set[str]:
 
 
 def is_passing(error: BaseException) -> bool:
-    """Whether it says that the controller is busy or away."""
+    """Whether an error says that the controller is busy or away."""
     return bool(re.search(r"timed out|Unable to contact|temporarily unavailable|try again", str(error), re.I))

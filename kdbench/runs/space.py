@@ -27,7 +27,10 @@ def save_with_room(store: Store, run: RunFolder, save: Callable[[], Saved]) -> S
 
 
 def _expendable(store: Store, run: RunFolder) -> Iterator[Path]:
-    """The least missed first. A stopped run keeps its latest, which is all that there is of its work."""
+    """Yields the checkpoints that may be removed, the least missed first.
+
+    A stopped run keeps its latest, which is all that there is of its work.
+    """
     others = [RunFolder(path.parent) for path in sorted(store.root.glob("runs/*/checkpoints"))]
     others = [other for other in others if other != run]
     for folder in (run, *others):

@@ -23,6 +23,8 @@ _ESSENTIALS = {"format", "id", "metrics", "primary_metric", "finished", "term_so
 
 @dataclass(frozen=True)
 class RunFolder:
+    """One run's folder: the paths in it, and its records."""
+
     path: Path
 
     @property
@@ -49,16 +51,16 @@ class RunFolder:
         return self.path / "predictions" / f"{split}.parquet"
 
     def saved_steps(self) -> list[Path]:
-        """Its checkpoints, the newest first."""
+        """Returns its checkpoints, the newest first."""
         return sorted(self.checkpoints.glob("step-*.pt"), reverse=True)
 
     def file_digests(self) -> dict[str, str]:
-        """Of its model's and its predictions' files, by their paths in the folder."""
+        """Returns the digests of its model's and its predictions' files, by their paths in the folder."""
         files = sorted(file for name in ("model", "predictions") for file in self.path.glob(f"{name}/[!.]*"))
         return {file.relative_to(self.path).as_posix(): digest_file(file) for file in files if file.is_file()}
 
     def has_changed(self, file: Path, result: Result) -> bool:
-        """Whether it is gone, or differs from its recorded digest, which an older run lacks."""
+        """Whether `file` is gone, or differs from its recorded digest, which an older run lacks."""
         recorded = result.get("file_digests", {}).get(file.relative_to(self.path).as_posix())
         try:
             return not file.is_file() or (recorded is not None and digest_file(file) != recorded)
@@ -66,7 +68,7 @@ class RunFolder:
             return True
 
     def result(self) -> Result | None:
-        """None unless the run has finished and its record is whole."""
+        """Returns the contents of result.json, or None unless the run has finished and that is whole."""
         path = self.path / "result.json"
         try:
             result = json.loads(path.read_bytes())
@@ -82,7 +84,7 @@ class RunFolder:
         return None
 
     def progress(self) -> float:
-        """The share of its steps that the last line of its curve had taken."""
+        """Returns the share of its steps that it had taken at the last line of metrics.jsonl."""
         with (
             suppress(OSError, ValueError, KeyError, IndexError),
             self.curve.open("rb") as file,
@@ -105,6 +107,8 @@ class RunFolder:
 
 @dataclass(frozen=True)
 class Store:
+    """An output folder, with its runs, sweeps, caches and locks."""
+
     root: Path
 
     @property
@@ -115,7 +119,10 @@ class Store:
         return RunFolder(self.root / "runs" / run_id)
 
     def find(self, name: str) -> tuple["Store", RunFolder, Result]:
-        """A finished run by its id, the start of that, or its folder; with the store that holds it."""
+        """Finds a finished run by its id, the start of that, or its folder.
+
+        It returns the store that holds the run, its folder and its result.
+        """
         path = Path(name).expanduser()
         if name and path.is_dir():
             path = path.resolve()
@@ -142,6 +149,7 @@ class Store:
         return self.root / "sweeps" / sweep_id
 
     def replaced(self, run_id: str) -> Path:
+        """Returns where a finished attempt is kept while the run is trained again."""
         return self.root / "replaced" / run_id
 
     def claim(self, run_id: str) -> Claim:
@@ -162,7 +170,7 @@ class Store:
 
 
 def dev_score(result: Result) -> float:
-    """What runs are ranked by: the primary metric on dev."""
+    """Returns the primary metric on dev, by which runs are ranked."""
     return float(result["metrics"]["dev"][result["primary_metric"]])
 
 

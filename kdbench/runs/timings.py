@@ -34,11 +34,12 @@ def teacher_key(student: Result) -> ModelKey:
 
 
 def read_timings(store: Store, sweep_id: str) -> Timings:
-    """Empty if there are none, since they can be measured again."""
+    """Returns a sweep's stored latencies. Empty if there are none, since they can be measured again."""
     with suppress(OSError, ValidationError):
         models = _File.model_validate_json((store.sweep(sweep_id) / "latency.json").read_bytes()).models
         return {
-            (own.data_digest, own.max_length, own.layers, own.parameters): own.milliseconds for own in models
+            (timing.data_digest, timing.max_length, timing.layers, timing.parameters): timing.milliseconds
+            for timing in models
         }
     return {}
 

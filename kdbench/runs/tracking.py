@@ -35,6 +35,8 @@ def _project_name(name: str) -> str:
 
 
 class TrackingConfig(Schema):
+    """The `wandb` keys of the config."""
+
     mode: Literal["auto"] | Mode = "auto"
     project: Annotated[str, AfterValidator(_project_name)] = "kdbench"
     entity: str | None = None
@@ -44,7 +46,10 @@ class Tracker:
     """One W&B run. It keeps its id when the run resumes, and logs offline if it cannot start online."""
 
     def __init__(self, config: TrackingConfig, output_dir: Path, folder: Path, /, **details: Any) -> None:
-        """`folder` is the run's, or the sweep's. `details` go to `wandb.init`."""
+        """Starts or resumes the W&B run.
+
+        `folder` is the run's, or the sweep's. `details` go to `wandb.init`.
+        """
         self._config, self._output_dir, self._folder, self._details = config, output_dir, folder, details
         self._run: Any = None
         self._has_failed = False
@@ -58,7 +63,7 @@ class Tracker:
         self.log_media(lambda _: record)
 
     def log_media(self, make: Callable[[Any], Mapping[str, Any]]) -> None:
-        """`make` takes the wandb module, and gives tables and images."""
+        """Logs the tables and images that `make` returns, given the wandb module."""
         if self._run is not None and not self._has_failed:
             with self._shielded():
                 self._run.log(dict(make(sys.modules["wandb"])))
@@ -74,7 +79,10 @@ class Tracker:
                     self.log(record)
 
     def finish(self, summary: Mapping[str, Any] | None) -> bool:
-        """`summary` is None if the run did not finish. Gives whether W&B has taken all of it."""
+        """Ends the W&B run, and returns whether W&B has taken all of it.
+
+        `summary` is None if the run did not finish.
+        """
         run, self._run = self._run, None
         if run is None:
             return False
@@ -153,7 +161,7 @@ class Tracker:
         self.mode = mode
 
     def _close(self, run: Any, exit_code: int) -> None:
-        """Leaves what the server did not take for `wandb sync`."""
+        """Finishes `run`, and leaves what the server did not take for `wandb sync`."""
         start, internal_log = Path(run.settings.sync_dir), Path(run.settings.log_internal)
         try:
             run.finish(exit_code=exit_code)
@@ -181,10 +189,10 @@ class Tracker:
 
 @cache
 def choose_mode(requested: Literal["auto"] | Mode, output_dir: Path) -> Mode:
-    """Never prompts, and waits a few seconds at most."""
-    wish = os.getenv("WANDB_MODE") if requested == "auto" else requested
-    if wish in ("offline", "disabled"):
-        return "offline" if wish == "offline" else "disabled"
+    """Returns the mode in which this machine logs. It never prompts, and waits a few seconds at most."""
+    preferred = os.getenv("WANDB_MODE") if requested == "auto" else requested
+    if preferred in ("offline", "disabled"):
+        return "offline" if preferred == "offline" else "disabled"
     obstacle = obstacle_to_online(output_dir)
     if obstacle and requested == "online":
         raise UserError(f"wandb.mode=online, but {obstacle}. Mend that, or set wandb.mode=offline.")
@@ -192,9 +200,9 @@ def choose_mode(requested: Literal["auto"] | Mode, output_dir: Path) -> Mode:
 
 
 def obstacle_to_online(output_dir: Path) -> str | None:
-    """Why this machine cannot log online, as a clause that can follow "but". None if it can."""
-    if (wish := os.getenv("WANDB_MODE")) in ("offline", "disabled"):
-        return f"WANDB_MODE is {wish}"
+    """Returns why this machine cannot log online, as a clause that can follow "but". None if it can."""
+    if (mode := os.getenv("WANDB_MODE")) in ("offline", "disabled"):
+        return f"WANDB_MODE is {mode}"
     try:
         wandb = _wandb(output_dir)
         settings = wandb.setup().settings
@@ -215,14 +223,17 @@ def obstacle_to_online(output_dir: Path) -> str | None:
 
 
 def logged_in_wandb(output_dir: Path, advice: str) -> Any:
-    """The wandb module, for what only a server can do."""
+    """Returns the wandb module, for what only a server can do. Raises if this machine cannot log online."""
     if obstacle := obstacle_to_online(output_dir):
         raise UserError(f"this needs W&B's server, but {obstacle}. {advice}")
     return _wandb(output_dir)
 
 
 def sync_advice(output_dir: Path) -> str:
-    """One sync a folder, since a file that W&B cannot read stops all the others of its sync."""
+    """Returns the sentence that tells how to upload the offline runs.
+
+    It has one sync a folder, since a file that W&B cannot read stops all the others of its sync.
+    """
     runs = f"{shlex.quote(str(output_dir / 'wandb'))}/offline-run-*"
     return f'To upload them, run `wandb login` and then: for run in {runs}; do wandb sync "$run"; done'
 
@@ -232,11 +243,12 @@ def group_name(sweep_name: str, sweep_id: str) -> str:
 
 
 def plain_key(key: str) -> str:
-    """W&B's panels read a dot as a step into a nested value."""
+    """Replaces a key's dots, which W&B's panels read as steps into a nested value."""
     return key.replace(".", "_")
 
 
 def flatten(nested: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
+    """Returns nested mappings as one dict, with their keys joined by `separator`."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
         if isinstance(value, Mapping) and value:
@@ -247,7 +259,10 @@ def flatten(nested: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
 
 
 def _wandb(output_dir: Path) -> Any:
-    """Imported late: it takes a second, and a machine that only trains need not have it."""
+    """Imports and returns the wandb module, with its folders under `output_dir`.
+
+    It is imported late: that takes a second, and a machine that only trains need not have it.
+    """
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
     os.environ.setdefault("WANDB_CACHE_DIR", str(output_dir / "cache" / "wandb"))

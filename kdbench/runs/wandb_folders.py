@@ -12,17 +12,17 @@ _REFUSAL = re.compile(
 
 
 def id_file(folder: Path) -> Path:
-    """Where a run's or a sweep's folder holds the id of its W&B run."""
+    """Returns the file in a run's or a sweep's folder that holds the id of its W&B run."""
     return folder / "wandb_id.txt"
 
 
 def offline_logs(output_dir: Path, wandb_id: str) -> list[Path]:
-    """The `.wandb` file of each offline start of one run."""
+    """Returns the `.wandb` file of each offline start of one run."""
     return list(output_dir.glob(f"wandb/offline-run-*-{wandb_id}*/run-{wandb_id}.wandb"))
 
 
 def count_unsynced(output_dir: Path, folders: Iterable[Path]) -> int:
-    """How many of these runs' and sweeps' folders have a W&B run that waits for `wandb sync`."""
+    """Counts the folders, of runs and sweeps, whose W&B run waits for `wandb sync`."""
     logs = output_dir.glob("wandb/offline-run-*/run-*.wandb")
     waiting = {path.stem.removeprefix("run-") for path in logs if not _marker(path).exists()}
     count = 0
