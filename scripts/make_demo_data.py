@@ -16,14 +16,16 @@ TRAIN_PER_CLASS, DEV_PER_CLASS = 200, 60
 
 
 def messages(
-    requests: list[str], count: int, parts: dict[str, Any], used: set[str], draw: random.Random
+    requests: list[str], count: int, phrasings: dict[str, Any], used: set[str], rng: random.Random
 ) -> list[str]:
-    """`count` messages that are not in `used`, taking the requests in turn."""
+    """Returns `count` messages that are not in `used`, taking the requests in turn."""
     made: list[str] = []
     while len(made) < count:
         request = requests[len(made) % len(requests)]
-        template = " ".join([draw.choice(parts["openings"]), request, draw.choice(parts["closings"])])
-        text = template.format(**{slot: draw.choice(words) for slot, words in parts["slots"].items()}).strip()
+        template = " ".join([rng.choice(phrasings["openings"]), request, rng.choice(phrasings["closings"])])
+        text = template.format(
+            **{slot: rng.choice(words) for slot, words in phrasings["slots"].items()}
+        ).strip()
         text = text[0].upper() + text[1:]
         if text not in used:
             used.add(text)
@@ -32,11 +34,11 @@ def messages(
 
 
 def write_splits(folder: Path) -> None:
-    parts = yaml.safe_load(PHRASINGS.read_text(encoding="utf-8"))
-    draw = random.Random(0)
+    phrasings = yaml.safe_load(PHRASINGS.read_text(encoding="utf-8"))
+    rng = random.Random(0)
     used: set[str] = set()
     splits: dict[str, list[str]] = {"train": [], "dev": []}
-    for label, requests in parts["requests"].items():
+    for label, requests in phrasings["requests"].items():
         unseen = requests[3::4]
         seen = [request for request in requests if request not in unseen]
         for split, chosen, count in (
@@ -44,10 +46,10 @@ def write_splits(folder: Path) -> None:
             ("dev", seen, DEV_PER_CLASS // 2),
             ("dev", unseen, DEV_PER_CLASS // 2),
         ):
-            splits[split] += [f"{text}\t{label}\n" for text in messages(chosen, count, parts, used, draw)]
+            splits[split] += [f"{text}\t{label}\n" for text in messages(chosen, count, phrasings, used, rng)]
     folder.mkdir(parents=True, exist_ok=True)
     for split, rows in splits.items():
-        draw.shuffle(rows)
+        rng.shuffle(rows)
         (folder / f"{split}.tsv").write_text("".join(["message\tlabel\n", *rows]), encoding="utf-8")
 
 

@@ -1,4 +1,4 @@
-"""How reading and encoding a CSV file grow with its rows.
+"""Measures how reading and encoding a CSV file grow with its rows.
 
 python scripts/measure_reading.py [ROWS ...]
 
@@ -32,11 +32,12 @@ def private_megabytes() -> float:
 
 
 def measure(rows: int) -> str:
+    """Returns a line on the time and memory that reading and tokenising `rows` random rows take."""
     tokenizer = load_metadata(pin("google-bert/bert-base-uncased", None, "model"), "model").tokenizer
-    words, draw = sorted(filter(str.isalpha, tokenizer.get_vocab())), random.Random(0)
+    words, rng = sorted(filter(str.isalpha, tokenizer.get_vocab())), random.Random(0)
     samples = [private_megabytes()]
 
-    def watch() -> None:
+    def sample_memory() -> None:
         while True:
             samples.append(private_megabytes())
             time.sleep(0.02)
@@ -46,9 +47,9 @@ def measure(rows: int) -> str:
         with (folder / "rows.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerow(["text", "label"])
             csv.writer(file).writerows(
-                [" ".join(draw.choices(words, k=WORDS_PER_ROW)), n % 5] for n in range(rows)
+                [" ".join(rng.choices(words, k=WORDS_PER_ROW)), n % 5] for n in range(rows)
             )
-        threading.Thread(target=watch, daemon=True).start()
+        threading.Thread(target=sample_memory, daemon=True).start()
         started = time.perf_counter()
         task = table_task(TableTask(name="table", train=str(folder / "rows.csv")), folder, Remarks())
         data = load_task(DataSpec(task=task), folder)

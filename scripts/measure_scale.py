@@ -1,4 +1,4 @@
-"""How planning, `status` and a warm worker grow with a sweep's runs.
+"""Measures how planning, `status` and a warm worker grow with a sweep's runs.
 
 python scripts/measure_scale.py
 """
@@ -17,6 +17,7 @@ WARM_RUNS = 10
 
 
 def timed(*words: str) -> tuple[float, str]:
+    """Runs a kdbench command, and returns its seconds and its output."""
     started = time.perf_counter()
     out = subprocess.run(
         [sys.executable, "-m", "kdbench", *words], check=True, capture_output=True, text=True
@@ -37,9 +38,11 @@ def main(store: Path) -> None:
     short = ["max_train=32", "max_eval=32", "epochs=1", "hardware=local", "hardware.slots=1"]
     timed("run", *COMMON, f"output_dir={store}", *short, f"seed=range({WARM_RUNS + 1})")
     results = [json.loads(path.read_bytes()) for path in store.glob("runs/*/result.json")]
-    students = sorted((own for own in results if own["role"] == "student"), key=lambda own: own["finished"])
-    first, last = (datetime.fromisoformat(own["finished"]) for own in (students[0], students[-1]))
-    overhead = (last - first).total_seconds() - sum(own["train_seconds"] for own in students[1:])
+    students = sorted(
+        (result for result in results if result["role"] == "student"), key=lambda result: result["finished"]
+    )
+    first, last = (datetime.fromisoformat(result["finished"]) for result in (students[0], students[-1]))
+    overhead = (last - first).total_seconds() - sum(result["train_seconds"] for result in students[1:])
     print(f"a warm worker, all but the steps: {overhead / WARM_RUNS:.2f} s a run")
 
     for number in range(10_000 - len(results)):

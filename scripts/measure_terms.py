@@ -1,4 +1,4 @@
-"""What the five papers' terms cost at the papers' size, and how FSD's memory grows with the data.
+"""Measures what the five papers' terms cost at the papers' size, and how FSD's memory grows with the data.
 
 python scripts/measure_terms.py
 
@@ -43,7 +43,7 @@ BATCH = Batch(torch.arange(EXAMPLES), torch.arange(EXAMPLES) % 2)
 
 
 def measure(work: Callable[[], object], repeats: int = REPEATS) -> tuple[float, float]:
-    """The median seconds, and the most memory in GB that the process took beyond what it held before."""
+    """Returns the median seconds, and the process's peak memory in GB beyond what it held before."""
 
     def gigabytes(field: str) -> float:
         return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
@@ -60,7 +60,7 @@ def measure(work: Callable[[], object], repeats: int = REPEATS) -> tuple[float, 
 
 
 def plain_step() -> float:
-    """The seconds of a step on the logits alone, with a live teacher."""
+    """Returns the seconds of a step on the logits alone, with a live teacher."""
     student, teacher = (
         FeatureModel(BertForSequenceClassification(BertConfig.from_dict({"num_hidden_layers": shape.layers})))
         for shape in (STUDENT, TEACHER)
@@ -77,6 +77,8 @@ def plain_step() -> float:
 
 
 class RandomTeacher:
+    """A stand-in for `FrozenTeacher` whose stored tensors are random."""
+
     rows = 1000
 
     def stored(self, key: Any, build: Callable[[], Tensor]) -> Tensor:
@@ -84,7 +86,10 @@ class RandomTeacher:
 
 
 def terms_of(method: str) -> tuple[float, float]:
-    """All that a method adds to a step: gathering both models' states, its terms, and their parameters."""
+    """Returns the seconds and GB that a method adds to a step.
+
+    That covers gathering both models' states, its terms, and their parameters.
+    """
     (point,) = expand([f"method={method}"], ConfigComposer.open())
     terms = [
         term
@@ -99,7 +104,7 @@ def terms_of(method: str) -> tuple[float, float]:
         TOKENS,
         cast(FrozenTeacher, RandomTeacher()),
     )
-    ours, theirs = (
+    student_states, teacher_states = (
         tuple(
             torch.randn(EXAMPLES, TOKENS, WIDTH, requires_grad=shape is STUDENT)
             for _ in range(shape.layers + 1)
@@ -112,18 +117,22 @@ def terms_of(method: str) -> tuple[float, float]:
         if not optimizers:  # inside the measurement, so that the terms' own tensors count
             for term in terms:
                 term.prepare(context)
-            own = [parameter for term in terms for parameter in term.parameters()]
-            optimizers.append(Optimizer([torch.nn.Parameter(torch.zeros(1)), *own], TrainOptions()))
+            parameters = [parameter for term in terms for parameter in term.parameters()]
+            optimizers.append(Optimizer([torch.nn.Parameter(torch.zeros(1)), *parameters], TrainOptions()))
         slots = torch.arange(MASK.numel()).view_as(MASK)
-        student, teacher = (Activations(torch.zeros(EXAMPLES, 2), x, slots, MASK) for x in (ours, theirs))
+        student, teacher = (
+            Activations(torch.zeros(EXAMPLES, 2), states, slots, MASK)
+            for states in (student_states, teacher_states)
+        )
         layers = [layers_of(term.needs, STUDENT, TEACHER) for term in terms]
         summaries = [
-            term.summarize(teacher.features(x.teacher)) for term, x in zip(terms, layers, strict=True)
+            term.summarize(teacher.features(chosen.teacher))
+            for term, chosen in zip(terms, layers, strict=True)
         ]
         del teacher
         values = [
-            term(student.features(x.student), summary, BATCH)
-            for term, x, summary in zip(terms, layers, summaries, strict=True)
+            term(student.features(chosen.student), summary, BATCH)
+            for term, chosen, summary in zip(terms, layers, summaries, strict=True)
         ]
         torch.stack(values).sum().backward()
         optimizers[0].step(1e-5)
@@ -132,6 +141,7 @@ def terms_of(method: str) -> tuple[float, float]:
 
 
 def clustering(rows: int) -> tuple[float, float]:
+    """Returns the seconds and GB of clustering `rows` examples into FSD's memory."""
     return measure(
         lambda: cluster(lambda chosen: torch.randn(len(chosen), TOKENS, WIDTH), rows, 100, TOKENS), 1
     )

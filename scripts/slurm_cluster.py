@@ -57,14 +57,16 @@ PartitionName=urgent Nodes=ALL MaxTime=60 PriorityTier=2 PreemptMode=OFF
 
 
 def obstacle() -> str | None:
+    """Returns why this machine cannot run the cluster, or None if it can."""
     if missing := [name for name in PROGRAMS if shutil.which(name) is None]:
         return f"SLURM is not installed (no {missing[0]})"
     return None if os.geteuid() == 0 else "the test cluster needs root"
 
 
 def start(folder: Path, max_jobs: int | None = None) -> Path:
-    for part in ("state", "spool"):
-        (folder / part).mkdir(parents=True, exist_ok=True)
+    """Starts the daemons, waits until the node is idle, and returns the path of slurm.conf."""
+    for subfolder in ("state", "spool"):
+        (folder / subfolder).mkdir(parents=True, exist_ok=True)
     conf, host = folder / "slurm.conf", socket.gethostname().partition(".")[0]
     limits = f"MaxJobCount={max_jobs}\nMinJobAge=5\n" if max_jobs else ""
     conf.write_text(_CONFIG.format(host=host, folder=folder, ports=_free_ports(), gpus=GPUS) + limits)

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
-from kdbench.bench.sides import floor, own_loop, set_up
+from kdbench.bench.sides import floor, kdbench_loop, set_up
 from kdbench.bench.textbrewer_side import textbrewer_loop
 from kdbench.bench.turns import Record, Side, take_turns
 from kdbench.bench.workload import BATCH_SIZE, MAX_LENGTH, SST2, Corpus, Size, Workload, make_workload
@@ -28,6 +28,8 @@ _LOSS_TOLERANCE = {"fp32": 1e-4, "tf32": 1e-2, "bf16": 3e-2}
 
 @dataclass(frozen=True)
 class Benchmark:
+    """The settings of one benchmark, with a method for each case."""
+
     folder: Path
     size: Size
     steps: int
@@ -36,6 +38,7 @@ class Benchmark:
     speed: Speed
 
     def against_textbrewer(self, corpus: Corpus) -> Figures:
+        """Times TextBrewer's step, kdbench's with a live and with a cached teacher, and the floor."""
         if find_spec("textbrewer") is None:
             raise UserError("the benchmark runs TextBrewer. Install it: pip install textbrewer==0.2.1.post1")
         workload = self._workload(corpus)
@@ -51,27 +54,28 @@ class Benchmark:
         }
 
     def methods(self) -> Figures:
+        """Times each method's step with a live and with a cached teacher, and sizes its cache."""
         workload, figures = self._workload(SST2), {}
         for method in METHODS:
-            own = replace(workload, spec=workload.spec.model_copy(update={"terms": _terms_of(method)}))
+            variant = replace(workload, spec=workload.spec.model_copy(update={"terms": _terms_of(method)}))
             shutil.rmtree(self._cache_dir.folder, ignore_errors=True)
-            figures[method] = self._compare(_live_and_cached(own), own, method)
-            size = sum(entry.size for entry in self._cache_dir.entries())
+            figures[method] = self._compare(_live_and_cached(variant), variant, method)
+            size = sum(file.size for file in self._cache_dir.entries())
             figures[method]["cache_bytes_per_row"] = size // (workload.spec.data.max_train or 1)
         return figures
 
     def more_rows(self) -> Figures:
-        """The cached step on the usual rows, and on ten times as many."""
+        """Times the cached step on the usual rows, and on ten times as many."""
         workloads = {f"{factor}x": self._workload(SST2, factor) for factor in (1, 10)}
         sides = {name: _live_and_cached(workload)["cached"] for name, workload in workloads.items()}
         records = self._take_turns(sides, workloads["1x"], "more rows")
         return {
-            "rows": {name: own.spec.data.max_train for name, own in workloads.items()},
+            "rows": {name: workload.spec.data.max_train for name, workload in workloads.items()},
             **_figures(records),
         }
 
     def sweep(self) -> Figures:
-        """Whole commands in new processes and empty stores, with the cache and without."""
+        """Times whole commands in new processes and empty stores, with the cache and without."""
         from kdbench.launchers.jobs import literal  # the other cases run without Hydra
 
         spec, seconds = self._workload(SST2).spec, {}
@@ -96,10 +100,12 @@ class Benchmark:
         ]
         for name in ("live", "cached"):
             store = self.folder / f"sweep-{name}"
-            own = [f"output_dir={literal(store)}", f"cache.enabled={name == 'cached'}"]
+            overrides = [f"output_dir={literal(store)}", f"cache.enabled={name == 'cached'}"]
             started = time.perf_counter()
             done = subprocess.run(
-                [sys.executable, "-m", "kdbench", "run", "-m", *common, *own], capture_output=True, text=True
+                [sys.executable, "-m", "kdbench", "run", "-m", *common, *overrides],
+                capture_output=True,
+                text=True,
             )
             seconds[name] = time.perf_counter() - started
             if done.returncode:
@@ -128,22 +134,28 @@ class Benchmark:
 
 
 def check_losses(losses: dict[str, float], tolerance: float) -> None:
+    """Raises unless every side's loss is within the relative `tolerance` of the live side's."""
     if not all(abs(loss - losses["live"]) <= tolerance * abs(losses["live"]) for loss in losses.values()):
         raise UserError(f"the sides do not compute the same loss, so their times mean nothing: {losses}")
 
 
 def _live_and_cached(workload: Workload) -> dict[str, Side]:
     with set_up(workload, cached=True):  # filled here, so that the cached side never loads the teacher
-        return {"live": partial(own_loop, workload, False), "cached": partial(own_loop, workload, True)}
+        return {
+            "live": partial(kdbench_loop, workload, False),
+            "cached": partial(kdbench_loop, workload, True),
+        }
 
 
 def _figures(records: dict[str, Record]) -> Figures:
     return {
-        "seconds_per_step": {name: median(own.seconds) for name, own in records.items()},
-        "quartiles": {name: quantiles(own.seconds, method="inclusive")[::2] for name, own in records.items()},
-        "seconds": {name: own.seconds for name, own in records.items()},
-        "loss": {name: own.loss for name, own in records.items() if own.loss is not None},
-        "peak_bytes": {name: own.peak_bytes for name, own in records.items() if name != "floor"},
+        "seconds_per_step": {name: median(record.seconds) for name, record in records.items()},
+        "quartiles": {
+            name: quantiles(record.seconds, method="inclusive")[::2] for name, record in records.items()
+        },
+        "seconds": {name: record.seconds for name, record in records.items()},
+        "loss": {name: record.loss for name, record in records.items() if record.loss is not None},
+        "peak_bytes": {name: record.peak_bytes for name, record in records.items() if name != "floor"},
     }
 
 

@@ -23,14 +23,15 @@ _MATMUL_REPEATS = 8
 
 
 def set_up(workload: Workload, cached: bool) -> Setup:
+    """Returns the workload's `Setup`. With `cached`, it raises unless the teacher is cached."""
     setup = Setup.from_spec(workload.spec.with_context(cache=CachePolicy(enabled=cached, budget_gb=1000)))
     if cached and not (setup.teacher and setup.teacher.is_cached):
         raise UserError(f"{setup.cache_note}.")
     return setup
 
 
-def own_loop(workload: Workload, cached: bool, turns: Iterator[int], record: Record) -> None:
-    """Each turn is one step of the loop that every run uses, its logging included."""
+def kdbench_loop(workload: Workload, cached: bool, turns: Iterator[int], record: Record) -> None:
+    """Takes one step of the `Trainer` that every run uses in each turn, its logging included."""
     context = workload.spec.context
     with set_up(workload, cached) as setup, TemporaryDirectory(dir=context.output_dir) as folder:
         student = replace(setup.load_student(), vocabulary=workload.vocabulary_ids)
@@ -38,26 +39,26 @@ def own_loop(workload: Workload, cached: bool, turns: Iterator[int], record: Rec
         student.network.eval()
         with torch.no_grad():
             record.loss = step.objective(student.runner, setup.teacher, sampler.at(0).batches[0])[0].item()
-        curve = MetricLogger(Path(folder) / "metrics.jsonl", mirror=lambda _record: None)
-        checkpoints = Checkpointer(Path(folder), context.checkpoint, fingerprints=[""])
-        trainer = Trainer(step, sampler, dict, curve, checkpoints, context.log.every)
+        metric_logger = MetricLogger(Path(folder) / "metrics.jsonl", mirror=lambda _record: None)
+        checkpointer = Checkpointer(Path(folder), context.checkpoint, fingerprints=[""])
+        trainer = Trainer(step, sampler, dict, metric_logger, checkpointer, context.log.every)
         for number in turns:
             trainer.training_step(sampler.at(number))
 
 
 def floor(workload: Workload, turns: Iterator[int], record: Record) -> None:
-    """The student's linear layers on the real tokens, forward and backward, at a large product's rate."""
+    """Times the student's linear layers on the real tokens, forward and backward.
+
+    The rate is that of a large product.
+    """
     setup = set_up(workload, cached=False)
     student = setup.load_student()
     _, sampler = setup.attach(student)
     weights = sum(
         layer.weight.numel() for layer in student.network.blocks.modules() if isinstance(layer, nn.Linear)
     )
-    lengths, width, rows = (
-        student.splits["train"].lengths,
-        student.shape.width,
-        _CPU_ROWS if setup.device.type == "cpu" else _GPU_ROWS,
-    )
+    lengths, width = student.splits["train"].lengths, student.shape.width
+    rows = _CPU_ROWS if setup.device.type == "cpu" else _GPU_ROWS
     dtype = AUTOCAST[workload.spec.context.hardware.precision] or torch.float32
     left, right, product = (
         torch.randn(shape, device=setup.device, dtype=dtype)

@@ -23,6 +23,7 @@ class _NoMoreTurnsError(Exception):
 
 
 def textbrewer_loop(workload: Workload, pad_to: int | None, turns: Iterator[int], record: Record) -> None:
+    """Takes one step of TextBrewer's distiller in each turn, padded to `pad_to` or to the longest row."""
     import textbrewer
 
     spec, hardware = workload.spec, workload.spec.context.hardware

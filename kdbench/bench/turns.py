@@ -23,7 +23,7 @@ from kdbench.errors import UserError, first_line
 
 @dataclass
 class Record:
-    """What one side measured."""
+    """The measurements of one side."""
 
     seconds: list[float] = field(default_factory=list)  # of each step after the warm-up
     loss: float | None = None  # on the first batch, without dropout
@@ -38,7 +38,7 @@ Side = Callable[[Iterator[int], Record], None]
 def take_turns(
     sides: Mapping[str, Side], warm_up: Sequence[int], steps: int, description: str, fork: bool = False
 ) -> dict[str, Record]:
-    """First the batches `warm_up` untimed, then the first `steps` batches.
+    """Runs each side on the batches `warm_up` untimed, then times it on the first `steps` batches.
 
     With `fork` the sides share one import of the libraries, which is quicker, but lowers their peaks.
     """
@@ -47,10 +47,10 @@ def take_turns(
     pipes, processes = {}, []
     try:
         for name, side in sides.items():
-            pipes[name], theirs = context.Pipe()
-            processes.append(context.Process(target=_serve, args=(side, theirs), daemon=True))
+            pipes[name], child_end = context.Pipe()
+            processes.append(context.Process(target=_serve, args=(side, child_end), daemon=True))
             processes[-1].start()
-            theirs.close()
+            child_end.close()
         for name, pipe in pipes.items():
             _receive(name, pipe)
         with progress_bar(description, (len(warm_up) + steps) * len(sides), unit="step") as bar:
@@ -64,7 +64,9 @@ def take_turns(
         records = {name: _receive(name, pipe) for name, pipe in pipes.items()}
         for process in processes:
             process.join()
-        return {name: replace(own, seconds=own.seconds[len(warm_up) :]) for name, own in records.items()}
+        return {
+            name: replace(record, seconds=record.seconds[len(warm_up) :]) for name, record in records.items()
+        }
     finally:
         for process in processes:
             process.kill()

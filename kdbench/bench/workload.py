@@ -28,11 +28,8 @@ from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
 Size = Literal["base", "small", "tiny"]
 
 BATCH_SIZE, MAX_LENGTH, TEMPERATURE = 32, 128, 4.0
-_SIZES = {
-    "base": (12, 768, 12),
-    "small": (6, 384, 12),
-    "tiny": (4, 32, 2),
-}  # the teacher's layers, width, heads
+# The teacher's layers, width and heads.
+_SIZES = {"base": (12, 768, 12), "small": (6, 384, 12), "tiny": (4, 32, 2)}
 _SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _VOCABULARY = 30522
 _QUANTILES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995, 1)
@@ -70,25 +67,30 @@ QNLI = Corpus(
 
 @dataclass(frozen=True)
 class Workload:
+    """The run that the sides of a case all train."""
+
     spec: RunSpec  # hidden-state MSE and soft targets, for one epoch
     is_real: bool
     # Of the whole task. The few rows that are timed have a smaller one, which would flatter the optimiser.
     vocabulary: list[int]
 
     def batches(self) -> Callable[[int, int | None], Tokens]:
-        """Gives the tokens of a step of the run, padded to a length or else to their longest."""
+        """Returns a function that gives a step's tokens, padded to a length or else to their longest."""
         spec, cache = self.spec, self.spec.context.output_dir / "cache"
         assert spec.model.source is not None
-        encoder = SplitTokenizer(
+        tokenizer = SplitTokenizer(
             load_metadata(spec.model.source, "bench").tokenizer, spec.training.max_length
         )
-        inputs = encoder.stored(load_split(spec.data, "train", cache), spec.model.source.version, cache)
+        inputs = tokenizer.stored(load_split(spec.data, "train", cache), spec.model.source.version, cache)
         rows = torch.arange(len(inputs))
         sampler = StepSampler(rows, rows, spec.training, {}, torch.device("cpu"))
         return lambda step, pad_to: inputs.tokens(sampler.at(step).batches[0].rows, pad_to)
 
     def warm_up(self, steps: int) -> list[int]:
-        """Any batch, then the fullest and the longest, so that memory has reached its size before timing."""
+        """Returns the steps to run before timing: the first, the fullest and the longest.
+
+        After them, memory has reached its size.
+        """
         batch = self.batches()
         masks = [batch(step, None).attention_mask for step in range(steps)]
         return [
@@ -115,6 +117,10 @@ def make_workload(
     speed: Speed,
     folder: Path,
 ) -> Workload:
+    """Saves a random teacher and student under `folder`, and returns their run on `rows` training rows.
+
+    The rows are made up, unless `data_dir` is given and BERT's tokenizer can be had.
+    """
     tokenizer = _real_tokenizer() if data_dir else None
     is_real, cache = tokenizer is not None, folder / "outputs" / "cache"
     if tokenizer is None:
@@ -175,28 +181,28 @@ def _real_tokenizer() -> transformers.PreTrainedTokenizerBase | None:
 
 
 def _write_rows(corpus: Corpus, rows: int, root: Path) -> Path:
-    draw, sides = np.random.default_rng(0), len(corpus.text)
+    rng, sides = np.random.default_rng(0), len(corpus.text)
     (root / corpus.folder).mkdir(parents=True)
     for split, count in (("train", rows), ("dev", BATCH_SIZE)):
         with (root / corpus.folder / f"{split}.tsv").open("w", newline="") as file:
             writer = csv.writer(file, delimiter="\t")
             writer.writerow([*corpus.text, "label"])
-            for length in np.interp(draw.random(count), _QUANTILES, corpus.lengths).round().astype(int):
+            for length in np.interp(rng.random(count), _QUANTILES, corpus.lengths).round().astype(int):
                 # Zipf's law: ranks are even on a logarithmic scale.
                 ranks = np.exp(
-                    draw.uniform(
+                    rng.uniform(
                         math.log(len(_SPECIAL) + 1), math.log(corpus.different_tokens), length - sides - 1
                     )
                 )
-                texts = (" ".join(f"w{int(rank)}" for rank in part) for part in np.array_split(ranks, sides))
-                writer.writerow([*texts, draw.choice(corpus.classes)])
+                texts = (" ".join(f"w{int(rank)}" for rank in side) for side in np.array_split(ranks, sides))
+                writer.writerow([*texts, rng.choice(corpus.classes)])
     return root
 
 
 def _save_model(
     folder: Path, tokenizer: transformers.PreTrainedTokenizerBase, layers: int, width: int, heads: int
 ) -> Path:
-    """Weights do not change a step's time, so none is downloaded."""
+    """Saves a randomly initialised BERT. Weights do not change a step's time, so none is downloaded."""
     transformers.logging.disable_progress_bar()
     torch.manual_seed(layers)
     sizes = {"num_hidden_layers": layers, "hidden_size": width, "num_attention_heads": heads}
