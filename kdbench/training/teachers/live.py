@@ -41,10 +41,11 @@ class LiveTeacher:
             return ModelRunner(self.load().eval().requires_grad_(False), self.inputs, self.padded_length)
 
     def unload(self) -> None:
-        vars(self).pop("reader", None)
+        """Frees the model. Its next use loads it again."""
+        vars(self).pop("runner", None)
 
     def key(self, term: WeightedTerm, *more: Any) -> str:
-        """Names something that is derived from a part's features of the whole training set."""
+        """Returns the cache key of something derived from a term's features of the whole training set."""
         source = (self.identity, self.inputs.key, self.padded_length, term.layers.teacher)
         return digest_values(source, *more)[:32]
 
@@ -52,9 +53,9 @@ class LiveTeacher:
         with torch.set_grad_enabled(self._learning):
             features = self.features(terms, batch.rows)
         summaries = {}
-        for term, own in zip(terms, features, strict=True):
+        for term, term_features in zip(terms, features, strict=True):
             with torch.set_grad_enabled(self._learning or term.trains_teacher_side):
-                summaries[term.name] = term.module.summarize(own)
+                summaries[term.name] = term.module.summarize(term_features)
         return summaries
 
     def features(self, terms: Sequence[WeightedTerm], rows: Tensor) -> list[Features]:
@@ -62,7 +63,7 @@ class LiveTeacher:
 
     @contextmanager
     def learning(self) -> Iterator[None]:
-        """Within it, the objective is a function of the teacher's weights too."""
+        """Makes the objective a function of the teacher's weights too, within it."""
         self._learning = True
         try:
             with gradients_to_teacher():
