@@ -1,4 +1,4 @@
-"""What passes between tasks, models and terms.
+"""The data classes that pass between tasks, models and terms.
 
 B examples, N positions, L aligned layers, D width, C classes.
 Layer 0 is the embedding output; layer l is the output of block l.
@@ -16,7 +16,7 @@ ProblemType = Literal["regression", "single_label_classification", "multi_label_
 
 @dataclass(frozen=True)
 class ModelShape:
-    """A model's size, known from its config alone."""
+    """A model's number of blocks, hidden width and attention heads, known from its config alone."""
 
     layers: int
     width: int
@@ -61,7 +61,11 @@ def _nothing() -> Tensor:
 
 @dataclass(frozen=True)
 class Features:
-    """What a model hands to a term: only the layers that the term asked for, in fp32 or better."""
+    """One model's outputs for a batch, as a term sees them.
+
+    They hold only the layers that the term asked for in its `Needs`, in fp32 or better. B examples, L layers,
+    N positions, D width, C classes.
+    """
 
     mask: Tensor  # [B, N], True at the positions that count
     logits: Tensor  # [B, C]; C is 1 for regression. [B, 2, N] for spans, with -1e9 at the pads
@@ -78,17 +82,18 @@ class Features:
 
     @property
     def sentence(self) -> Tensor:
-        """[B, L, D]: the states of the token that the head reads."""
+        """The hidden states [B, L, D] of the token that the head reads, such as BERT's [CLS]."""
         if self.sentence_at is None:
             return self.hidden[:, :, 0]
         return self.hidden.take_along_dim(self.sentence_at[:, None, None, None], 2)[:, :, 0]
 
     @property
     def is_causal(self) -> bool:
+        """Whether the model is a decoder, in which a token attends only to earlier ones."""
         return self.sentence_at is not None
 
     def once(self, key: Hashable, compute: Callable[[], Tensor]) -> Tensor:
-        """`compute()`, shared by all the terms that derive the same thing from these features."""
+        """Returns `compute()`, computed once for each `key` and shared by all terms with these features."""
         if key not in self._derived:
             self._derived[key] = compute()
         return self._derived[key]

@@ -79,13 +79,13 @@ def layer_angle(
 
 
 def members_along(axis: Axis, states: Tensor, mask: Tensor | None) -> Tensor:
-    """Which points count in each set: [B, L, N] for words, [B, N, L] for layers."""
+    """Returns which points count in each set: [B, L, N] for words, [B, N, L] for layers."""
     members = token_mask(mask, states).unsqueeze(1).expand(states.shape[:-1])
     return members if axis == "words" else members.transpose(1, 2)
 
 
 def relate(axis: Axis, states: Tensor, members: Tensor, relation: Relation = "distance") -> Tensor:
-    """Squared distances or cosines: [B, L, N, N] for words, [B, N, L, L] for layers."""
+    """Returns squared distances or cosines: [B, L, N, N] for words, [B, N, L, L] for layers."""
     if relation not in ("distance", "cosine_kl"):
         raise ValueError(f"relation must be distance or cosine_kl, not {relation!r}")
     points = states if axis == "words" else states.transpose(1, 2)

@@ -17,7 +17,7 @@ Distance = Literal["pearson", "mse", "kl"]
 Normalization = Literal["l2", "layer", "softmax", "none"]
 
 _FEWEST_EXAMPLES = 3  # the relations of two always correlate perfectly
-_ELEMENTS_PER_PART = 2**22
+_ELEMENTS_PER_CHUNK = 2**22
 _RESOLUTION = 1e-11  # relations that vary by less than this share of their size are rounding noise
 
 
@@ -30,10 +30,21 @@ def token_correlation(
     normalization: Normalization = "l2",
     temperature: float = 10.0,
 ) -> Tensor:
-    """Eq. 8: 1 - Pearson between an example's token cosine matrices, averaged over examples."""
+    """Matches the cosines between the tokens of each example (Eq. 8).
+
+    By default it is 1 - Pearson between an example's two cosine matrices, averaged over examples.
+    `temperature` applies to `distance="kl"` only.
+    """
     members = token_mask(mask, student).unsqueeze(1)  # [B, 1, N]
-    ours, theirs = (relations(states, members, distance, normalization) for states in (student, teacher))
-    return relation_mismatch(ours, theirs, members, distance, temperature).mean(0).sum().to(student.dtype)
+    student_relations, teacher_relations = (
+        relations(states, members, distance, normalization) for states in (student, teacher)
+    )
+    return (
+        relation_mismatch(student_relations, teacher_relations, members, distance, temperature)
+        .mean(0)
+        .sum()
+        .to(student.dtype)
+    )
 
 
 @precise
@@ -45,27 +56,34 @@ def sample_correlation(
     normalization: Normalization = "l2",
     temperature: float = 10.0,
 ) -> Tensor:
-    """Eq. 9: the same between the examples that are real at a position, averaged over positions with 3."""
+    """Matches the cosines between the examples of a batch, position by position (Eq. 9).
+
+    It has the form of `token_correlation`, between the examples that are real at a position, and is averaged
+    over the positions with at least 3 of them.
+    """
     members = token_mask(mask, student).T.unsqueeze(1)  # [N, 1, B]
-    ours, theirs = (
+    student_relations, teacher_relations = (
         relations(states.transpose(0, 2), members, distance, normalization) for states in (student, teacher)
     )
-    errors = relation_mismatch(ours, theirs, members, distance, temperature)  # [N, L]
+    errors = relation_mismatch(student_relations, teacher_relations, members, distance, temperature)  # [N, L]
     return masked_mean(errors, members.sum(-1) >= _FEWEST_EXAMPLES, 0).sum().to(student.dtype)
 
 
 def relations(points: Tensor, members: Tensor, distance: Distance, normalization: Normalization) -> Tensor:
-    """Products of normalised points, [G, L, P, D] -> [G, L, P, P]. For Pearson, shifted and scaled."""
+    """Returns the products of normalised points, [G, L, P, D] -> [G, L, P, P].
+
+    For Pearson they are shifted and scaled.
+    """
     for name, value, kind in (
         ("distance", distance, Distance),
         ("normalization", normalization, Normalization),
     ):
         if value not in get_args(kind):
             raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
-    # In parts, so that a large batch's temporaries stay small and reuse each other's memory.
-    sets = max(1, _ELEMENTS_PER_PART // max(1, points[0].numel()))
-    parts = zip(points.split(sets), members.split(sets), strict=True)
-    return torch.cat([_relate(*part, distance, normalization) for part in parts])
+    # In chunks, so that a large batch's temporaries stay small and reuse each other's memory.
+    sets = max(1, _ELEMENTS_PER_CHUNK // max(1, points[0].numel()))
+    chunks = zip(points.split(sets), members.split(sets), strict=True)
+    return torch.cat([_relate(*chunk, distance, normalization) for chunk in chunks])
 
 
 def _relate(points: Tensor, members: Tensor, distance: Distance, normalization: Normalization) -> Tensor:
@@ -96,13 +114,17 @@ def relation_mismatch(
         # At a high temperature both softmaxes are nearly flat, and fp32 cannot resolve their KL.
         rows = masked_kl(student.double() / temperature, teacher.double() / temperature, pairs)  # [..., P]
         return temperature**2 * masked_mean(rows, members, -1)
-    ours, theirs = (_standardised(matrix.flatten(-2), pairs.flatten(-2)) for matrix in (student, teacher))
+    student_unit, teacher_unit = (
+        _standardised(matrix.flatten(-2), pairs.flatten(-2)) for matrix in (student, teacher)
+    )
     # For unit vectors this is 1 - their product, without the cancellation near a perfect match.
-    return (0.5 * (ours - theirs).square().sum(-1)).where(ours.any(-1) & theirs.any(-1), 0)
+    return (0.5 * (student_unit - teacher_unit).square().sum(-1)).where(
+        student_unit.any(-1) & teacher_unit.any(-1), 0
+    )
 
 
 def _standardised(values: Tensor, counted: Tensor) -> Tensor:
-    """Centred and of length 1, or zero if constant."""
+    """Returns the values centred and scaled to length 1, or zeros if they are constant."""
     mean = masked_mean(values, counted, -1).unsqueeze(-1)
     centred = (values - mean).where(counted, 0)
     varies = (

@@ -17,12 +17,12 @@ _TRIPLES_PER_CHUNK = 2**22
 
 
 def unit_vectors(vectors: Tensor) -> Tensor:
-    """Each vector over its length. A zero vector stays zero, with no gradient."""
+    """Returns each vector divided by its length. A zero vector stays zero, with no gradient."""
     return vectors * safe_rsqrt(vectors.square().sum(-1, keepdim=True))
 
 
 def cosine_matrix(points: Tensor, members: Tensor) -> Tensor:
-    """[..., P, D] -> [..., P, P], zero for points that do not count."""
+    """Returns the cosines between points, zero for those that do not count. [..., P, D] -> [..., P, P]."""
     points = points.where(members.unsqueeze(-1), 0)
     gram = points @ points.mT
     inverse_lengths = safe_rsqrt(gram.diagonal(dim1=-2, dim2=-1))  # [..., P]
@@ -30,7 +30,10 @@ def cosine_matrix(points: Tensor, members: Tensor) -> Tensor:
 
 
 def centred_gram(points: Tensor, members: Tensor) -> Tensor:
-    """[..., P, D] -> [..., P, P]. Zero, with no gradient, for a set whose points cannot be told apart."""
+    """Returns the Gram matrix of the points around their mean. [..., P, D] -> [..., P, P].
+
+    It is zero, with no gradient, for a set whose points cannot be told apart.
+    """
     centred, centre = _centre(points, members)
     gram = centred @ centred.mT
     spread = masked_mean(gram.detach().diagonal(dim1=-2, dim2=-1), members, -1)  # [...]
@@ -38,7 +41,7 @@ def centred_gram(points: Tensor, members: Tensor) -> Tensor:
 
 
 def distances_between(points: Tensor, others: Tensor) -> Tensor:
-    """[P, D], [Q, D] -> [P, Q], guarded as `squared_distances` is."""
+    """Returns Euclidean distances, guarded as `squared_distances` is. [P, D], [Q, D] -> [P, Q]."""
     centre = others.detach().mean(0)
     points, others = points - centre, others - centre
     scale = points.square().sum(-1, keepdim=True) + others.square().sum(-1)
@@ -48,7 +51,10 @@ def distances_between(points: Tensor, others: Tensor) -> Tensor:
 
 
 def squared_distances(points: Tensor, members: Tensor) -> Tensor:
-    """[..., P, D] -> [..., P, P]. Distances too small to resolve are exactly 0, with no gradient."""
+    """Returns the squared distances between points. [..., P, D] -> [..., P, P].
+
+    Distances too small to resolve are exactly 0, with no gradient.
+    """
     # Distances do not depend on the centre, so it needs no gradient.
     centred, centre = _centre(points, members, detach=True)
     gram = centred @ centred.mT
@@ -60,7 +66,7 @@ def squared_distances(points: Tensor, members: Tensor) -> Tensor:
 
 
 def neighbour_mask(members: Tensor, delta: int | None) -> Tensor:
-    """[..., P] -> [..., P, P]: the ordered pairs i ≠ j of members with |i - j| ≤ delta."""
+    """Returns the mask [..., P, P] of the ordered pairs i ≠ j of members with |i - j| ≤ delta."""
     position = torch.arange(members.shape[-1], device=members.device)
     gap = (position.unsqueeze(0) - position.unsqueeze(1)).abs()
     return pair_mask(members) & (gap > 0) & (gap <= (len(position) if delta is None else delta))
@@ -69,7 +75,9 @@ def neighbour_mask(members: Tensor, delta: int | None) -> Tensor:
 def angle_mismatch(
     student: Tensor, teacher: Tensor, members: Tensor, delta: int | None, criterion: Criterion
 ) -> Tensor:
-    """The mean error of the cosine at j, over triples (i, j, k) of members with i and k within delta of j.
+    """Returns the mean error of the cosine at j, over triples (i, j, k) of members.
+
+    Both i and k lie within `delta` of j.
 
     student, teacher: squared distances [..., P, P]. members: [..., P].
     A triple with an arm of length zero in either model has no angle: it adds 0, and is counted.
@@ -81,11 +89,11 @@ def angle_mismatch(
     triples = arms.sum(-1).square().sum()
 
     sets_per_chunk = max(1, _TRIPLES_PER_CHUNK // (window.numel() * window.shape[1]))
-    parts = (student.reshape(-1, size, size), teacher.reshape(-1, size, size), arms)
+    tensors = (student.reshape(-1, size, size), teacher.reshape(-1, size, size), arms)
     if len(arms) <= sets_per_chunk:
-        total = _summed_angle_error(*parts, window, criterion)
+        total = _summed_angle_error(*tensors, window, criterion)
     else:  # recomputed in the backward pass, so that memory holds the triples of one chunk only
-        chunks = zip(*(part.split(sets_per_chunk) for part in parts), strict=True)
+        chunks = zip(*(tensor.split(sets_per_chunk) for tensor in tensors), strict=True)
         errors = [
             checkpoint(_summed_angle_error, *chunk, window, criterion, use_reentrant=False)
             for chunk in chunks
@@ -95,14 +103,14 @@ def angle_mismatch(
 
 
 def _centre(points: Tensor, members: Tensor, detach: bool = False) -> tuple[Tensor, Tensor]:
-    """The points around their mean, zero where they do not count, and that mean [..., 1, D]."""
+    """Returns the points around their mean, zero where they do not count, and that mean [..., 1, D]."""
     counted = members.unsqueeze(-1)
     centre = masked_mean(points.detach() if detach else points, counted, -2).unsqueeze(-2)
     return (points - centre).where(counted, 0), centre
 
 
 def _windows(size: int, delta: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For each point, W consecutive positions that cover its neighbours, and which are within delta."""
+    """Returns W consecutive positions that cover each point's neighbours, and which are within delta."""
     width = min(2 * delta + 1, size)
     position = torch.arange(size, device=device).unsqueeze(1)
     window = (position - delta).clamp(0, size - width) + torch.arange(width, device=device)
@@ -121,7 +129,10 @@ def _summed_angle_error(
 
 
 def _cosines_at_vertices(squared: Tensor, arms: Tensor, window: Tensor) -> Tensor:
-    """The law of cosines, (d_ij + d_kj - d_ik) / (2 √(d_ij d_kj)), as [G, P, W, W]; 0 where an arm is 0."""
+    """Returns (d_ij + d_kj - d_ik) / (2 √(d_ij d_kj)), the law of cosines, as [G, P, W, W].
+
+    It is 0 where an arm is 0.
+    """
     size, width = window.shape
     far_ends = (window.unsqueeze(-1) * size + window.unsqueeze(-2)).flatten()
     opposite = squared.flatten(1).gather(1, far_ends.expand(len(squared), -1)).view(-1, size, width, width)

@@ -10,7 +10,7 @@ from kdbench.losses.numerics import masked_mean, precise, require_equal_widths, 
 def intra_class_knn(
     student: Tensor, teacher: Tensor, labels: Tensor, mask: Tensor | None = None, k: int = 3
 ) -> Tensor:
-    """The sum over the batch of each example's `k` smallest distances to the teacher's of its label.
+    """Sums each example's `k` smallest distances to the teacher's examples of the same label.
 
     student, teacher: [B, N, D]. labels: [B]. mask: [B, N]. The example itself is a candidate.
     A distance is the mean squared difference over the positions that are real in both examples.
@@ -21,14 +21,11 @@ def intra_class_knn(
     real = token_mask(mask, student)
     # |s|² + |t|² - 2st cancels less around the centre.
     centre = masked_mean(teacher.detach(), real.unsqueeze(-1), (0, 1))
-    ours, theirs, counted = (
-        zero_pads(student - centre, real),
-        zero_pads(teacher - centre, real),
-        real.to(student),
-    )
-    squares = ours.square().sum(-1) @ counted.T + counted @ theirs.square().sum(-1).T  # [B, B]
+    student, teacher = zero_pads(student - centre, real), zero_pads(teacher - centre, real)
+    counted = real.to(student)
+    squares = student.square().sum(-1) @ counted.T + counted @ teacher.square().sum(-1).T  # [B, B]
     shared = counted @ counted.T * student.shape[-1]
-    distances = (squares - 2 * ours.flatten(1) @ theirs.flatten(1).T).clamp_min(0) / shared.clamp_min(1)
+    distances = (squares - 2 * student.flatten(1) @ teacher.flatten(1).T).clamp_min(0) / shared.clamp_min(1)
 
     other_label = labels.view(-1, 1) != labels.view(1, -1)
     nearest = distances.detach().masked_fill(other_label, torch.inf).topk(min(k, len(labels)), largest=False)

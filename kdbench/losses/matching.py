@@ -14,41 +14,46 @@ from kdbench.losses.numerics import masked_mean, precise, require_equal_widths, 
 
 @precise
 def hidden_mse(student: Tensor, teacher: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The mean squared difference over the elements of real tokens."""
-    ours, theirs, real = _real_tokens(student, teacher, mask)
-    return masked_mean((ours - theirs).square().mean(-1), real)
+    """Returns the mean squared difference over the elements of real tokens."""
+    student, teacher, real = _real_tokens(student, teacher, mask)
+    return masked_mean((student - teacher).square().mean(-1), real)
 
 
 @precise
 def hidden_cosine(student: Tensor, teacher: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The mean of 1 - cosine over real tokens."""
-    ours, theirs, real = _real_tokens(student, teacher, mask)
-    gaps = 1 - (unit_vectors(ours) * unit_vectors(theirs)).sum(-1)
-    return masked_mean(gaps.where(ours.any(-1) & theirs.any(-1), 0), real)  # a zero vector has no direction
+    """Returns the mean of 1 - cosine over real tokens."""
+    student, teacher, real = _real_tokens(student, teacher, mask)
+    gaps = 1 - (unit_vectors(student) * unit_vectors(teacher)).sum(-1)
+    return masked_mean(
+        gaps.where(student.any(-1) & teacher.any(-1), 0), real
+    )  # a zero vector has no direction
 
 
 @precise
 def patient(student: Tensor, teacher: Tensor) -> Tensor:
-    """PKD: the mean squared difference over the elements of L2-normalised vectors [..., D]."""
+    """Returns PKD's loss: the mean squared difference over the elements of L2-normalised vectors [..., D]."""
     require_equal_widths(student, teacher)
     return (unit_vectors(student) - unit_vectors(teacher)).square().mean()
 
 
 def summed_squared_error(student: Tensor, teacher: Tensor) -> Tensor:
-    """In two passes over the states and one back, where `mse_loss` takes five."""
+    """Returns the sum of squared differences.
+
+    It takes two passes over the states and one back, where `mse_loss` takes five.
+    """
     total: Tensor = _SumOfSquares.apply(student - teacher)  # type: ignore[no-untyped-call]
     return total
 
 
 class _SumOfSquares(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, values: Tensor) -> Tensor:
-        context.save_for_backward(values)
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        ctx.save_for_backward(values)
         return values.flatten() @ values.flatten()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        values: Tensor = context.saved_tensors[0]
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        values: Tensor = ctx.saved_tensors[0]
         return values * (2 * gradient)
 
 

@@ -19,7 +19,7 @@ _teacher_learns = ContextVar("teacher_learns", default=False)
 
 @contextmanager
 def gradients_to_teacher() -> Iterator[None]:
-    """Within it the losses do not detach the teacher, which a method that trains its teacher needs."""
+    """Stops the losses from detaching the teacher within it, for a method that trains its teacher."""
     token = _teacher_learns.set(True)
     try:
         yield
@@ -45,47 +45,50 @@ def precise(loss: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
 
 
 def token_mask(mask: Tensor | None, states: Tensor) -> Tensor:
-    """A boolean [B, N] mask for states [B, ..., N, D]; None counts every position."""
+    """Returns a boolean [B, N] mask for states [B, ..., N, D]; None counts every position."""
     if mask is None:
         return states.new_ones(states.shape[0], states.shape[-2], dtype=torch.bool)
     return mask.bool()
 
 
 def zero_pads(states: Tensor, mask: Tensor | None) -> Tensor:
-    """states: [B, N, D]. Whatever the pads held, NaN too, is gone from the value and the gradient."""
+    """Returns the states [B, N, D] with zeros at the pads.
+
+    Whatever the pads held, NaN too, is gone from the value and the gradient.
+    """
     return states.where(token_mask(mask, states).unsqueeze(-1), 0)
 
 
 def all_rows(points: Tensor) -> Tensor:
-    """The mask [..., P] by which all of the points [..., P, D] count."""
+    """Returns the mask [..., P] by which all of the points [..., P, D] count."""
     return points.new_ones(points.shape[:-1], dtype=torch.bool)
 
 
 def pair_mask(members: Tensor) -> Tensor:
-    """[..., P] -> [..., P, P]: true where both members of the pair count."""
+    """Returns the mask of the pairs in which both members count. [..., P] -> [..., P, P]."""
     return members.unsqueeze(-1) & members.unsqueeze(-2)
 
 
 def masked_mean(values: Tensor, mask: Tensor, dim: int | tuple[int, ...] | None = None) -> Tensor:
-    """The mean where `mask` (broadcast to `values`) is true, or 0 where it never is."""
+    """Returns the mean where `mask` (broadcast to `values`) is true, or 0 where it never is."""
     mask = mask.expand_as(values)
     return values.where(mask, 0).sum(dim) / mask.sum(dim).clamp_min(1)
 
 
 def safe_sqrt(values: Tensor) -> Tensor:
-    """√x, with no gradient at 0, where it would be infinite."""
+    """Returns √x, with no gradient at 0, where it would be infinite."""
     zero = values == 0
     return values.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
 
 
 def safe_rsqrt(values: Tensor) -> Tensor:
-    """1/√x, or 0 with no gradient where x is 0."""
+    """Returns 1/√x, or 0 with no gradient where x is 0."""
     zero = values == 0
     return values.masked_fill(zero, 1).rsqrt().masked_fill(zero, 0)
 
 
 def masked_kl(student: Tensor, teacher: Tensor, mask: Tensor) -> Tensor:
-    """KL(teacher || student) between softmaxes over the scores that count. [..., P] -> [...]."""
+    """Returns KL(teacher || student) between softmaxes over the scores that count. [..., P] -> [...]."""
     lowest = torch.finfo(student.dtype).min
     log_student = student.where(mask, lowest).log_softmax(-1)
     log_teacher = teacher.where(mask, lowest).log_softmax(-1)
@@ -101,7 +104,7 @@ def require_equal_widths(student: Tensor, teacher: Tensor) -> None:
 
 
 def mismatch(student: Tensor, teacher: Tensor, criterion: Criterion) -> Tensor:
-    """The error of each element: absolute, squared, or Huber's with threshold 1."""
+    """Returns the error of each element: absolute, squared, or Huber's with threshold 1."""
     functions: dict[str, Callable[..., Tensor]] = {
         "l1": functional.l1_loss,
         "l2": functional.mse_loss,

@@ -14,23 +14,26 @@ Relation = Literal["euclidean", "cosine"]
 
 
 def relations(points: Tensor, members: Tensor, relation: Relation) -> Tensor:
-    """[..., P, D] -> [..., P, P]"""
+    """Returns the distances or the cosines between points. [..., P, D] -> [..., P, P]."""
     if relation == "cosine":
         return cosine_matrix(points, members)
     return safe_sqrt(squared_distances(points, members))
 
 
 def example_relations(states: Tensor, mask: Tensor, relation: Relation) -> Tensor:
-    """[B, B], between the flattened examples."""
+    """Returns the relations [B, B] between the flattened examples."""
     rows = zero_pads(states, mask).flatten(1)
     return relations(rows, all_rows(rows), relation)
 
 
 def inter_difference(student: Tensor, teacher: Tensor) -> Tensor:
-    """Eq. 12, of two results of `example_relations`."""
+    """Returns the mean absolute difference of two results of `example_relations` (Eq. 12)."""
     return (student - teacher).abs().mean()
 
 
 def intra_difference(student: Tensor, teacher: Tensor, mask: Tensor) -> Tensor:
-    """Eq. 13, of two results of `relations` between tokens [B, N, N]. Pads do not count."""
+    """Returns the mean absolute difference of two results of `relations` between tokens (Eq. 13).
+
+    Both are [B, N, N]. Pads do not count.
+    """
     return masked_mean((student - teacher).abs(), pair_mask(mask), (1, 2)).mean()

@@ -12,16 +12,25 @@ from kdbench.losses.numerics import all_rows, precise
 
 @precise
 def rkd_distance(student: Tensor, teacher: Tensor) -> Tensor:
-    """Huber's error of the distances over their off-diagonal mean, averaged over all B² pairs."""
+    """Returns Huber's error of the distances between examples, averaged over all B² pairs.
+
+    Each model's distances are first divided by their off-diagonal mean.
+    """
     members = all_rows(student)
-    ours, theirs = squared_distances(student, members), squared_distances(teacher, members)
-    off_diagonal = pair_mismatch(ours, theirs, members, None, "distance", True, "huber")
+    student_squared, teacher_squared = (
+        squared_distances(student, members),
+        squared_distances(teacher, members),
+    )
+    off_diagonal = pair_mismatch(student_squared, teacher_squared, members, None, "distance", True, "huber")
     return off_diagonal * (len(student) - 1) / len(student)
 
 
 @precise
 def rkd_angle(student: Tensor, teacher: Tensor) -> Tensor:
-    """Huber's error of the angles' cosines, averaged over all B³ triples."""
+    """Returns Huber's error of the cosines of the angles between examples, averaged over all B³ triples."""
     members = all_rows(student)
-    ours, theirs = squared_distances(student, members), squared_distances(teacher, members)
-    return angle_mismatch(ours, theirs, members, None, "huber")
+    student_squared, teacher_squared = (
+        squared_distances(student, members),
+        squared_distances(teacher, members),
+    )
+    return angle_mismatch(student_squared, teacher_squared, members, None, "huber")

@@ -10,7 +10,9 @@ from kdbench.losses.numerics import precise
 def soft_target(
     student_logits: Tensor, teacher_logits: Tensor, temperature: float = 1.0, t_squared: bool = True
 ) -> Tensor:
-    """T² times the batch mean of KL(teacher || student) at temperature T; `t_squared=False` drops the T².
+    """Returns T² times the batch mean of KL(teacher || student) at temperature T.
+
+    `t_squared=False` drops the T².
 
     Logits: [B, C], or [B, 2, N] for a span's start and end. With one output a row ([B] or [B, 1]) the
     task is regression and the loss is the mean squared error, since a softmax over one logit is constant.

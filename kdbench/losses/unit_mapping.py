@@ -16,24 +16,26 @@ def one_to_one(
     lambda_1: float = 1.0,
     lambda_2: float = 0.005,
 ) -> Tensor:
-    """Eq. 6: `lambda_1`·Σ(1 - C_ii)² + `lambda_2`·Σ_{i≠j} C_ij², with C the units' Pearson correlations.
+    """Correlates each of the student's units with the same unit of the teacher, and with no other.
+
+    Eq. 6: `lambda_1`·Σ(1 - C_ii)² + `lambda_2`·Σ_{i≠j} C_ij², with C the units' Pearson correlations.
 
     student, teacher: [B, N, D]. mask: [B, N]. The correlations are over all real tokens of the batch.
     """
     require_equal_widths(student, teacher)
     real = token_mask(mask, student).reshape(-1, 1)  # [B·N, 1]
-    ours, theirs = (
+    student_rows, teacher_rows = (
         _standardised(zero_pads(states, mask).flatten(0, 1), real) for states in (student, teacher)
     )
-    correlations = theirs.T @ ours / real.sum().clamp_min(1)  # [D, D]
-    own = correlations.diagonal()
-    others = correlations - own.diag()
-    loss = lambda_1 * (1 - own).square().sum() + lambda_2 * others.square().sum()
+    correlations = teacher_rows.T @ student_rows / real.sum().clamp_min(1)  # [D, D]
+    diagonal = correlations.diagonal()
+    off_diagonal = correlations - diagonal.diag()
+    loss = lambda_1 * (1 - diagonal).square().sum() + lambda_2 * off_diagonal.square().sum()
     return loss.where(real.sum() >= _FEWEST_ROWS, 0)
 
 
 def _standardised(rows: Tensor, real: Tensor) -> Tensor:
-    """Each unit at mean 0 and variance 1 over the real rows, or all zero if it is dead."""
+    """Returns each unit at mean 0 and variance 1 over the real rows, or all zero if it is dead."""
     centred = (rows - masked_mean(rows, real, 0)).where(real, 0)
     variance = masked_mean(centred.square(), real, 0)
     dead = variance <= _DEAD_VARIANCE

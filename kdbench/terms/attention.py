@@ -16,7 +16,7 @@ Vectors = tuple[Tensor, ...]  # each [B, L, N, D]: the queries and the keys, or 
 
 
 class AttentionKl(Term):
-    """The attention probabilities, head by head."""
+    """Matches the attention probabilities by KL divergence, head by head."""
 
     kinds: tuple[str, ...] = ("query", "key")
 
@@ -28,7 +28,7 @@ class AttentionKl(Term):
         self._keeps_scores = False
 
     def prepare(self, context: Context) -> None:
-        """The summary is the scores or the vectors that they come from, whichever is smaller."""
+        """Chooses the summary: the scores or the vectors that they come from, whichever is smaller."""
         assert context.teacher is not None
         heads, width = (
             self.heads or context.teacher.heads,
@@ -53,23 +53,26 @@ class AttentionKl(Term):
         return attention_scores(vectors[0], vectors[-1], self.heads or features.heads)
 
     def forward(self, student: Features, summary: Tensor | Vectors, batch: Batch) -> Tensor:
-        ours = self._scores(self._vectors(student), student)
-        theirs = summary if isinstance(summary, Tensor) else self._scores(summary, student)
+        scores = self._scores(self._vectors(student), student)
+        targets = summary if isinstance(summary, Tensor) else self._scores(summary, student)
         if student.is_causal:  # one low score in both models takes later keys out of either loss
-            later = ours.new_ones(ours.shape[-2:]).triu(1).bool()
-            ours, theirs = ours.masked_fill(later, -1e9), theirs.masked_fill(later, -1e9)
-        return self.compare(ours, theirs, student) * (ours.shape[1] if self.over_layers == "sum" else 1)
+            later = scores.new_ones(scores.shape[-2:]).triu(1).bool()
+            scores, targets = scores.masked_fill(later, -1e9), targets.masked_fill(later, -1e9)
+        return self.compare(scores, targets, student) * (scores.shape[1] if self.over_layers == "sum" else 1)
 
 
 class AttentionMse(AttentionKl):
-    """The attention scores before the softmax, as TinyBERT matches them."""
+    """Matches the attention scores before the softmax, as TinyBERT matches them."""
 
     def compare(self, student: Tensor, teacher: Tensor, features: Features) -> Tensor:
         return attention_mse(student, teacher, features.mask, features.real)
 
 
 class ValueRelation(AttentionKl):
-    """MiniLM's softmax(VV'/√d). `relation_heads` splits the width anew, so head counts may then differ."""
+    """Matches MiniLM's value relations, softmax(VV'/√d).
+
+    `relation_heads` splits the width anew, so head counts may then differ.
+    """
 
     kinds = ("value",)
 
@@ -81,19 +84,23 @@ class ValueRelation(AttentionKl):
         self.heads = relation_heads
 
     def check(self, student: ModelShape, teacher: ModelShape) -> None:
-        ours, theirs = (shape.attention_width or shape.width for shape in (student, teacher))
-        common = gcd(ours, theirs)
+        student_width, teacher_width = (shape.attention_width or shape.width for shape in (student, teacher))
+        common = gcd(student_width, teacher_width)
         if self.heads and common % self.heads:
             fitting = [count for count in range(1, min(common, 64) + 1) if common % count == 0]
             raise ValueError(
-                f"relation_heads={self.heads} must divide both widths, {ours} and {theirs}. "
+                f"relation_heads={self.heads} must divide both widths, {student_width} and {teacher_width}. "
                 f"Choose from {', '.join(map(str, fitting))}."
             )
 
 
 class QueryRelation(ValueRelation):
+    """Matches the query relations, softmax(QQ'/√d), with the options of `ValueRelation`."""
+
     kinds = ("query",)
 
 
 class KeyRelation(ValueRelation):
+    """Matches the key relations, softmax(KK'/√d), with the options of `ValueRelation`."""
+
     kinds = ("key",)

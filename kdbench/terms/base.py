@@ -14,7 +14,11 @@ from kdbench.terms.layer_maps import LayerMap
 
 @dataclass(frozen=True)
 class Needs:
-    """What a term requires. The checks before launch, and the features to capture, follow from it."""
+    """What a term requires of the models, the task and the batch.
+
+    kdbench checks it before launch, and captures only the features that it asks for. For example,
+    `Needs(layers="last", equal_widths=True)` gives a term both models' last hidden states at one width.
+    """
 
     teacher: bool = True
     layers: LayerMap | None = None  # a named map, or [student, teacher] pairs
@@ -32,25 +36,28 @@ class Needs:
 
 
 class FrozenTeacher(Protocol):
-    """The teacher on the training set, for a term's one-time work."""
+    """Gives a term the teacher's outputs on the training set, for one-time work in `Term.prepare`."""
 
     @property
     def rows(self) -> int:
         """The number of training examples."""
 
     def read(self, rows: Tensor) -> Features:
-        """The term's layers for those examples [B]."""
+        """Returns the teacher's features, with the term's layers, for the training examples `rows` [B]."""
 
     def head(self) -> Callable[[Tensor], Tensor]:
-        """A frozen copy of the teacher's head: first tokens [B, D] -> logits [B, C]."""
+        """Returns a frozen copy of the teacher's head: first tokens [B, D] -> logits [B, C]."""
 
     def stored(self, key: Any, build: Callable[[], Tensor]) -> Tensor:
-        """`build()` on the CPU, kept for all runs with this teacher, data, layers, term and `key`."""
+        """Returns `build()` on the CPU, from the store if it is there.
+
+        It is kept for all runs with this teacher, data, layers, term and `key`.
+        """
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a term may use to set itself up."""
+    """What `Term.prepare` is told of its run: the two models' sizes, the task and the teacher."""
 
     student: ModelShape
     teacher: ModelShape | None
@@ -63,44 +70,70 @@ class Context:
     soft_loss: Callable[[Tensor, Tensor, float, bool], Tensor] = soft_target
 
     def frozen_teacher(self) -> FrozenTeacher:
+        """Returns the teacher on the training set. Raises ValueError if the run has none."""
         if self.view is None:
             raise ValueError("this run has no teacher: the term must leave `needs.teacher` on")
         return self.view
 
 
 class Term(nn.Module):
-    """One part of an objective. The constructor's arguments are the term's options in the config.
+    """One loss of a distillation method. A method's objective is a weighted sum of terms.
 
-    Planning builds each term to check its options, so the constructor should be cheap. Parameters
-    that a term owns are trained and checkpointed with the student, and left out of the saved model.
+    A subclass says in `needs` what it reads of the two models. For each batch, `summarize` reduces the
+    teacher's features to what the loss needs, which kdbench can cache, and `forward` compares the student's
+    features with that summary:
+
+        class SentenceL1(Term):
+            needs = Needs(layers="last", equal_widths=True)
+
+            def summarize(self, features):
+                return features.sentence  # [B, L, D]
+
+            def forward(self, student, summary, batch):
+                return (student.sentence - summary).abs().mean()
+
+    The constructor's arguments are the term's options in the config. Planning builds each term to check its
+    options, so the constructor should be cheap. Parameters that a term owns are trained and checkpointed with
+    the student, and left out of the saved model.
     """
 
     needs = Needs()  # or set in the constructor
 
     def idle_options(self, task_kind: TaskKindName) -> Collection[str]:
-        """Those that have no effect here. They stay out of the run's id, so that no run repeats."""
+        """Returns the names of the options that have no effect on this kind of task.
+
+        They stay out of the run's id, so that no run repeats.
+        """
         return ()
 
     def check(self, student: ModelShape, teacher: ModelShape) -> None:
-        """Before launch: raises ValueError, with the remedy, for sizes that `needs` cannot rule out."""
+        """Raises ValueError, with the remedy, for model sizes that `needs` cannot rule out.
+
+        It is called before launch.
+        """
 
     def prepare(self, context: Context) -> None:
-        """One-time work before the first step, such as creating parameters."""
+        """Does one-time work before the first step, such as creating parameters."""
 
     def summarize(self, features: Features) -> Any:
-        """What the term needs of the teacher: a tensor [B, ...], or a tuple or dict of such.
+        """Returns what the term needs of the teacher: a tensor [B, ...], or a tuple or dict of such.
 
+        By default that is the hidden states [B, L, N, D] if `needs` names layers, and else the logits.
         Each example's summary must depend on that example alone, and not on the term's parameters.
         """
         return features.hidden if self.needs.layers else features.logits
 
     def summary_settings(self) -> Any:
-        """What `summarize` depends on besides the layers, as JSON values, so that runs can share it.
+        """Returns what `summarize` depends on besides the layers, so that runs can share its cache.
 
-        It counts only in the class that defines `summarize`. Without it, every option is taken to matter.
+        It must consist of JSON values, and counts only in the class that defines `summarize`. Without it,
+        every option is taken to matter.
         """
         return ()
 
     def forward(self, student: Features, summary: Any, batch: Batch) -> Tensor:
-        """The loss, a scalar. `summary` is None for a term that needs no teacher."""
+        """Returns the loss, a scalar, from the student's features and the teacher's summary.
+
+        `summary` is what `summarize` gave for this batch, or None for a term that needs no teacher.
+        """
         raise NotImplementedError

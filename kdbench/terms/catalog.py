@@ -1,4 +1,4 @@
-"""From a term's entry in the config to its class and its checked options."""
+"""Finds the class that a term's config names, and checks its options."""
 
 import inspect
 import pkgutil
@@ -51,7 +51,7 @@ BUILT_IN = {
 
 
 class ComponentSpec(Schema):
-    """A class with its options, as planned."""
+    """The class of a term or a step with its options, as planned."""
 
     target: str
     options: dict[str, Any]  # only those that differ from the constructor's defaults
@@ -75,6 +75,8 @@ class ComponentSpec(Schema):
 
 
 class TermSpec(ComponentSpec):
+    """A term as planned, with its weight and its phase."""
+
     weight: float
     phase: str | None = None  # None is the main phase
     module: str | None = None  # set only where another class of this name has the plain id
@@ -84,11 +86,12 @@ class TermSpec(ComponentSpec):
 
 
 def is_foreign(term: base.Term) -> bool:
+    """Whether the term's class is a user's, and not one of kdbench's."""
     return not is_built_in(type(term))
 
 
 def summary_identity(term: base.Term, options: dict[str, Any]) -> tuple[Any, ...]:
-    """Equal for two terms whose summaries of the same features are equal."""
+    """Returns a key that is equal for two terms whose summaries of the same features are equal."""
     kind: type = type(term)
     owner = next(parent for parent in kind.__mro__ if "summarize" in vars(parent))
     # A user's subclass may change what an inherited `summarize` calls.
@@ -104,9 +107,9 @@ def allow_imports_from(folders: Iterable[str]) -> None:
 
 
 def locate(target: str, kind: type = object) -> type:
-    """The subclass of `kind` that `target` names."""
+    """Returns the subclass of `kind` that `target` names. Raises UserError if there is none."""
     try:
-        found = _resolve_ours(target) if target.startswith("kdbench.") else _resolve_users(target)
+        found = _resolve_built_in(target) if target.startswith("kdbench.") else _resolve_users(target)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise UserError(
             f"cannot import {target}: {first_line(error)}. Give it as module.Class, with the module "
@@ -119,7 +122,7 @@ def locate(target: str, kind: type = object) -> type:
     return found
 
 
-_resolve_ours = cache(pkgutil.resolve_name)  # a large grid asks a million times
+_resolve_built_in = cache(pkgutil.resolve_name)  # a large grid asks a million times
 
 
 def _resolve_users(target: str) -> Any:
@@ -129,7 +132,7 @@ def _resolve_users(target: str) -> Any:
 
 @cache
 def options_schema(component: type) -> type[BaseModel]:
-    """A validator for a constructor's arguments, made from its annotations."""
+    """Returns a validator for a constructor's arguments, made from its annotations."""
     constructor = inspect.getattr_static(component, "__init__")
     hints = get_type_hints(constructor, include_extras=True)
     fields: dict[str, Any] = {

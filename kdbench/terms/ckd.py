@@ -28,7 +28,7 @@ class _Relations(Term):
         return self.axis, self.relation
 
     def summarize(self, features: Features) -> Tensor:
-        """[B, L, N, N] for words, [B, N, L, L] for layers."""
+        """Returns the relations: [B, L, N, N] for words, [B, N, L, L] for layers."""
         return features.once(
             (relate, self.axis, self.relation),
             lambda: relate(self.axis, features.hidden, self.members(features), self.relation),
@@ -36,7 +36,10 @@ class _Relations(Term):
 
 
 class WordPair(_Relations):
-    """Distances between nearby tokens. The `cosine_kl` form has no window, as in the authors' code."""
+    """Matches the distances between nearby tokens.
+
+    The `cosine_kl` form has no window, as in the authors' code.
+    """
 
     def __init__(
         self,
@@ -54,7 +57,7 @@ class WordPair(_Relations):
 
 
 class WordAngle(_Relations):
-    """Angles between nearby tokens."""
+    """Matches the angles between nearby tokens."""
 
     def __init__(
         self, layers: LayerMap = "gcd", delta: Count | None = 10, criterion: Criterion = "l2"
@@ -67,7 +70,7 @@ class WordAngle(_Relations):
 
 
 class LayerPair(_Relations):
-    """Distances between a token's layers."""
+    """Matches the distances between a token's layers."""
 
     def __init__(
         self,
@@ -86,7 +89,7 @@ class LayerPair(_Relations):
 
 
 class LayerAngle(_Relations):
-    """Angles between a token's layers."""
+    """Matches the angles between a token's layers."""
 
     def __init__(self, layers: LayerMap = "gcd", criterion: Criterion = "l2") -> None:
         super().__init__("layers", layers, "distance", min_layers=3)

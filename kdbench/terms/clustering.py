@@ -13,15 +13,15 @@ _BATCH_SIZE = 32
 
 
 def cluster(read: Callable[[Tensor], Tensor], rows: int, size: int, max_length: int) -> Tensor:
-    """`size` centroids [C, max_length, D], by Lloyd's algorithm from a fixed random choice of examples.
+    """Returns `size` centroids [C, max_length, D], by Lloyd's algorithm from a fixed random start.
 
     `read` gives the states [B, N, D] of some of the `rows` examples, zero at pads. An example is one
     point: its states, padded to `max_length` and flattened.
     """
 
     def points(chosen: Tensor) -> Tensor:
-        parts = (read(part) for part in chosen.split(_BATCH_SIZE))
-        return torch.cat([functional.pad(part, (0, 0, 0, max_length - part.shape[1])) for part in parts])
+        batches = (read(batch) for batch in chosen.split(_BATCH_SIZE))
+        return torch.cat([functional.pad(batch, (0, 0, 0, max_length - batch.shape[1])) for batch in batches])
 
     # One choice for every seed, so that all runs share the result.
     centroids = points(torch.randperm(rows, generator=torch.Generator().manual_seed(0))[:size]).flatten(1)

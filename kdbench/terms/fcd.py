@@ -1,4 +1,4 @@
-"""FCD's two terms."""
+"""The two terms of Feature Correlation Distillation (FCD)."""
 
 from dataclasses import replace
 
@@ -30,11 +30,13 @@ class _Correlation(Term):
 
 
 class TokenCorrelation(_Correlation):
+    """Matches the relations between the tokens of each example."""
+
     def summary_settings(self) -> object:
         return self.distance == "pearson", self.normalization
 
     def summarize(self, features: Features) -> Tensor:
-        """[B, L, N, N]"""
+        """Returns the relations between tokens, [B, L, N, N]."""
         return relations(features.hidden, features.mask.unsqueeze(1), self.distance, self.normalization)
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
@@ -44,6 +46,8 @@ class TokenCorrelation(_Correlation):
 
 
 class SampleCorrelation(_Correlation):
+    """Matches the relations between the examples of a batch, position by position."""
+
     needs = Needs(couples_examples=True, min_examples=3)
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:

@@ -1,4 +1,4 @@
-"""FSD's three terms."""
+"""The three terms of Feature Structure Distillation (FSD)."""
 
 from typing import Literal
 
@@ -17,6 +17,8 @@ from kdbench.terms.states import StatesTerm
 
 
 class IntraCka(Term):
+    """Matches the structure among the tokens of each example, by CKA."""
+
     def __init__(self, layers: LayerMap = "penultimate") -> None:
         super().__init__()
         self.needs = Needs(layers=layers, shared_tokenizer=True)
@@ -25,7 +27,7 @@ class IntraCka(Term):
         return ()
 
     def summarize(self, features: Features) -> Tensor:
-        """[B, L, N, N]"""
+        """Returns the centred Gram matrices of the tokens, [B, L, N, N]."""
         return centred_gram(features.hidden, features.mask.unsqueeze(1))
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
@@ -33,6 +35,8 @@ class IntraCka(Term):
 
 
 class LocalCka(StatesTerm):
+    """Matches the structure among the examples of a batch, by CKA."""
+
     def __init__(self, layers: LayerMap = "penultimate") -> None:
         super().__init__(layers, couples_examples=True, min_examples=3)
 
@@ -41,7 +45,10 @@ class LocalCka(StatesTerm):
 
 
 class GlobalStructure(Term):
-    """Holds two memories [C, max_length, D]: centroids of the teacher's states, and a trained one."""
+    """Matches how each example stands to a memory of the whole training set.
+
+    It holds two memories [C, max_length, D]: centroids of the teacher's states, and a trained one.
+    """
 
     teacher_memory: Tensor
     teacher_gram: Tensor
@@ -87,10 +94,10 @@ class GlobalStructure(Term):
         return self.memory_size, self.max_length
 
     def summarize(self, features: Features) -> Tensor:
-        """[B, 2, C]"""
+        """Returns each example's distances and cosines to the teacher's centroids, [B, 2, C]."""
         return relate_to_memory(features.hidden[:, 0], self.teacher_memory, features.mask)
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
-        ours = relate_to_memory(student.hidden[:, 0], self.memory, student.mask)
+        relations = relate_to_memory(student.hidden[:, 0], self.memory, student.mask)
         memories = negative_log_cka(gram_of_rows(self.memory), self.teacher_gram)
-        return relation_mismatch(ours, summary, self.gamma_m) + memories
+        return relation_mismatch(relations, summary, self.gamma_m) + memories

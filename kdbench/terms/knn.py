@@ -14,7 +14,10 @@ _IDLE_OPTIONS = {"classification": ("bin_width",)}
 
 
 class IntraClassKnn(StatesTerm):
-    """In regression, equal scores make a class, or with `bin_width` the scores of one bin."""
+    """Draws each example towards the teacher's `k` nearest examples of its class in the batch.
+
+    In regression, equal scores make a class, or with `bin_width` the scores of one bin.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Which of the student's layers learns from which of the teacher's."""
+"""Layer maps, which say which of the student's layers learns from which of the teacher's."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Pairs = list[tuple[int, int]]
 
 @dataclass(frozen=True)
 class Alignment:
-    """Student layer `student[i]` is compared with teacher layer `teacher[i]`."""
+    """A resolved layer map: student layer `student[i]` is compared with teacher layer `teacher[i]`."""
 
     student: tuple[int, ...] = ()
     teacher: tuple[int, ...] = ()
@@ -23,13 +23,13 @@ class Alignment:
 
     def __str__(self) -> str:
         pairs = ", ".join(
-            f"{ours}<-{theirs}" for ours, theirs in zip(self.student, self.teacher, strict=True)
+            f"{student}<-{teacher}" for student, teacher in zip(self.student, self.teacher, strict=True)
         )
         return f"{pairs} ({self.note})" if self.note else pairs
 
 
 def _uniform(student: int, teacher: int) -> Pairs:
-    """Every student block, against evenly spaced teacher blocks that end at the last."""
+    """Pairs every student block with evenly spaced teacher blocks that end at the last."""
     return [(block, max(1, int(block * teacher / student + 0.5))) for block in range(1, student + 1)]
 
 
@@ -38,7 +38,7 @@ def _top(student: int, teacher: int) -> Pairs:
 
 
 def _common_divisor(student: int, teacher: int) -> Pairs:
-    """CKD's alignment: the embeddings, then both stacks in equally many equal strides."""
+    """Returns CKD's alignment: the embeddings, then both stacks in equally many equal strides."""
     strides = gcd(student, teacher)
     return [(index * student // strides, index * teacher // strides) for index in range(strides + 1)]
 
@@ -60,7 +60,7 @@ def align(layers: LayerMap, student: int, teacher: int) -> Alignment:
     """Resolves a layer map for models with `student` and `teacher` blocks."""
     note = ""
     if not isinstance(layers, str):
-        pairs = [(ours, theirs) for ours, theirs in layers]
+        pairs = [(student_layer, teacher_layer) for student_layer, teacher_layer in layers]
     elif layers not in _NAMED:
         raise UserError(f"there is no layer map {layers}.{did_you_mean(layers, _NAMED)}")
     elif layers == "gcd" and gcd(student, teacher) == 1 and student > 1:
@@ -72,10 +72,11 @@ def align(layers: LayerMap, student: int, teacher: int) -> Alignment:
 
     if not pairs:
         raise UserError(f"the layer map {layers} is empty for a student of {student} layers. Try uniform.")
-    for ours, theirs in pairs:
-        if not (0 <= ours <= student and 0 <= theirs <= teacher):
+    for student_layer, teacher_layer in pairs:
+        if not (0 <= student_layer <= student and 0 <= teacher_layer <= teacher):
             raise UserError(
-                f"the layer pair [{ours},{theirs}] is out of range. Pairs are [student,teacher]: the student "
-                f"has layers 0 to {student} and the teacher 0 to {teacher}, where 0 is the embedding output."
+                f"the layer pair [{student_layer},{teacher_layer}] is out of range. Pairs are "
+                f"[student,teacher]: the student has layers 0 to {student} and the teacher 0 to {teacher}, "
+                "where 0 is the embedding output."
             )
     return Alignment(tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs), note)

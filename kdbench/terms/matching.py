@@ -22,20 +22,27 @@ class _Matching(StatesTerm):
 
 
 class HiddenMse(_Matching):
+    """Matches the hidden states by their mean squared error."""
+
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
-        """`losses.hidden_mse` for all layers in one pass, which the zeros at both models' pads allow."""
+        """Returns `losses.hidden_mse` of all layers in one pass, which the zeros at the pads allow."""
         states, mask = select_tokens(student, self.tokens)
         layers = 1 if self.over_layers == "sum" else states.shape[1]
         return summed_squared_error(states, summary) / (mask.sum() * states.shape[-1] * layers)
 
 
 class HiddenCosine(_Matching):
+    """Matches the directions of the hidden states, by 1 - cosine."""
+
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
         return hidden_cosine(student, teacher, mask)
 
 
 class Patient(StatesTerm):
-    """PKD's normalised first tokens. As in its paper, `last` means the blocks just below the last."""
+    """Matches the normalised first tokens, as PKD does.
+
+    As in its paper, `last` means the blocks just below the last.
+    """
 
     def __init__(self, layers: LayerMap = "skip", project: Project = "auto") -> None:
         super().__init__("below_last" if layers == "last" else layers, "first", project=project)
@@ -45,7 +52,7 @@ class Patient(StatesTerm):
 
 
 class TeacherHead(Term):
-    """SRRL: the teacher's frozen head should give the teacher's logits from the student's first token."""
+    """Asks the teacher's frozen head for the teacher's logits from the student's first token (SRRL)."""
 
     def __init__(self, project: Project = "always") -> None:
         super().__init__()

@@ -15,7 +15,10 @@ from kdbench.transfer import to_device
 
 
 class OneToOne(StatesTerm):
-    """Each step keeps each unit with probability `mask_p`, the same units in both models."""
+    """Correlates each of the student's units with the same unit of the teacher, and with no other.
+
+    Each step keeps each unit with probability `mask_p`, the same units in both models.
+    """
 
     def __init__(
         self,

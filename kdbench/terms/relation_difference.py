@@ -17,6 +17,8 @@ from kdbench.terms.states import StatesTerm
 
 
 class IntraEuclidean(Term):
+    """Measures how far the distances between an example's tokens differ in the two models."""
+
     relation: Relation = "euclidean"
 
     def __init__(self, layers: LayerMap = "penultimate") -> None:
@@ -27,27 +29,35 @@ class IntraEuclidean(Term):
         return self.relation
 
     def summarize(self, features: Features) -> Tensor:
-        """[B, L, N, N]"""
+        """Returns the relations between tokens, [B, L, N, N]."""
         return relations(features.hidden, features.mask.unsqueeze(1), self.relation)
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
-        pairs = zip(self.summarize(student).unbind(1), summary.unbind(1), strict=True)
-        return torch.stack([intra_difference(ours, theirs, student.mask) for ours, theirs in pairs]).mean()
+        layers = zip(self.summarize(student).unbind(1), summary.unbind(1), strict=True)
+        return torch.stack([intra_difference(layer, target, student.mask) for layer, target in layers]).mean()
 
 
 class IntraCosine(IntraEuclidean):
+    """Measures how far the cosines between an example's tokens differ in the two models."""
+
     relation: Relation = "cosine"
 
 
 class InterEuclidean(StatesTerm):
+    """Measures how far the distances between a batch's examples differ in the two models."""
+
     relation: Relation = "euclidean"
 
     def __init__(self, layers: LayerMap = "penultimate") -> None:
         super().__init__(layers, couples_examples=True, min_examples=2)
 
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
-        return inter_difference(*(example_relations(own, mask, self.relation) for own in (student, teacher)))
+        return inter_difference(
+            *(example_relations(states, mask, self.relation) for states in (student, teacher))
+        )
 
 
 class InterCosine(InterEuclidean):
+    """Measures how far the cosines between a batch's examples differ in the two models."""
+
     relation: Relation = "cosine"

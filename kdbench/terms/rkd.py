@@ -9,6 +9,8 @@ from kdbench.terms.states import StatesTerm, Tokens
 
 
 class RkdDistance(StatesTerm):
+    """Matches the distances between the examples of a batch."""
+
     def __init__(self, layers: LayerMap = "last", tokens: Tokens = "first") -> None:
         super().__init__(layers, tokens, couples_examples=True, min_examples=3)
 
@@ -17,5 +19,7 @@ class RkdDistance(StatesTerm):
 
 
 class RkdAngle(RkdDistance):
+    """Matches the angles between the examples of a batch."""
+
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
         return rkd_angle(student.flatten(1), teacher.flatten(1))

@@ -15,7 +15,7 @@ _IDLE_OPTIONS = {"regression": ("temperature", "t_squared")}
 
 
 class SoftTarget(Term):
-    """The teacher's softened class probabilities, or its score in regression."""
+    """Matches the teacher's softened class probabilities, or its score in regression."""
 
     def __init__(self, temperature: Positive = 1.0, t_squared: bool = True) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class SoftTarget(Term):
 
 
 class LogitMse(Term):
-    """The teacher's logits as they are."""
+    """Matches the teacher's logits as they are, by their mean squared error."""
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         if student.logit_mask is None:

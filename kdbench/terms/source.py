@@ -15,45 +15,51 @@ from kdbench.terms.user_modules import imported_by, source_of
 
 
 def source_digest(component: type) -> str:
-    """A built-in term's follows its version. A user's covers their modules that it imports, as loaded.
+    """Returns the digest of a term's or a step's code.
 
-    That is the digest of the first release, followed by `+` and a second one if the term imports modules that
-    the first release missed, such as one that gives only a constant. So its runs stay current.
+    A built-in one's follows its version. A user's covers their modules that it imports, as loaded. That is
+    the digest of the first release, followed by `+` and a second one if the term imports modules that the
+    first release missed, such as one that gives only a constant. So its runs stay current.
     """
     if versions.is_built_in(component):
         return versions.built_in_digest(component)
-    neighbours, ours, further = _sources(component)
-    digest = _digest(component, neighbours, ours)
+    neighbours, built_in, further = _sources(component)
+    digest = _digest(component, neighbours, built_in)
     return f"{digest}+{digest_values(further)}" if further else digest
 
 
 def first_release_digest(component: type) -> str:
-    """What the first release would record now. It also covered a package's modules that others had loaded."""
+    """Returns the digest that the first release would record now.
+
+    That also covered a package's modules that others had loaded.
+    """
     if versions.is_built_in(component):
         return versions.built_in_digest(component)
     return _digest(component, *_neighbours(sys.modules[component.__module__], None))
 
 
-def _digest(component: type, neighbours: list[ModuleSpec], ours: set[str]) -> str:
-    hashes = [*map(_hash, neighbours), *versions.frozen_hashes(ours)]
-    return versions.versioned_digest(hashes, versions.raised_versions(component, ours))
+def _digest(component: type, neighbours: list[ModuleSpec], built_in: set[str]) -> str:
+    hashes = [*map(_hash, neighbours), *versions.frozen_hashes(built_in)]
+    return versions.versioned_digest(hashes, versions.raised_versions(component, built_in))
 
 
 @cache
 def _sources(component: type) -> tuple[list[ModuleSpec], set[str], list[tuple[str, str]]]:
-    """As `_neighbours`, and the name and hash of each further import."""
+    """Returns the two results of `_neighbours`, and the name and hash of each further import."""
     home = sys.modules[component.__module__]
-    neighbours, ours = _neighbours(home, imported_by([_spec(home)], _package(home), late=False))
+    neighbours, built_in = _neighbours(home, imported_by([_spec(home)], _package(home), late=False))
     further = (spec for spec in imported_by(neighbours, _package(home)).values() if spec not in neighbours)
-    return neighbours, ours, sorted((spec.name.rpartition(".")[2], _hash(spec)) for spec in further)
+    return neighbours, built_in, sorted((spec.name.rpartition(".")[2], _hash(spec)) for spec in further)
 
 
 def _neighbours(home: ModuleType, submodules: Collection[str] | None) -> tuple[list[ModuleSpec], set[str]]:
-    """The user's modules that `home` reaches through its values, itself included; and the names of kdbench's.
+    """Returns the user's modules that `home` reaches through its values, and the names of kdbench's.
+
+    `home` itself is among them.
 
     A package holds whichever of its modules are loaded. Of those, only `submodules` count, or with None all.
     """
-    found, ours, pending = {home: _spec(home)}, set(), [home]
+    found, built_in, pending = {home: _spec(home)}, set(), [home]
     while pending:
         holder = pending.pop()
         for key, value in list(vars(holder).items()):
@@ -64,13 +70,13 @@ def _neighbours(home: ModuleType, submodules: Collection[str] | None) -> tuple[l
                 module is value and module.__name__ == f"{holder.__name__}.{key}",
             )
             if name.startswith(("kdbench.losses", "kdbench.terms")):
-                ours.add(name)
+                built_in.add(name)
             elif _is_neighbour(module, home) and (
                 not is_submodule or submodules is None or name in submodules
             ):
                 found[module] = _spec(module)
                 pending.append(module)
-    return list(found.values()), ours
+    return list(found.values()), built_in
 
 
 def _is_neighbour(module: ModuleType, home: ModuleType) -> bool:
@@ -85,7 +91,7 @@ def _package(module: ModuleType) -> str:
 
 
 def _spec(module: ModuleType) -> ModuleSpec:
-    """A script has none of its own."""
+    """Returns the module's spec, or a new one for a script, which has none."""
     return module.__spec__ or ModuleSpec(module.__name__, None, origin=inspect.getfile(module))
 
 

@@ -18,6 +18,8 @@ Project = Literal["auto", "always"]
 
 
 class StatesTerm(Term):
+    """A term that compares hidden states layer by layer. A subclass implements `compare`."""
+
     def __init__(
         self,
         layers: LayerMap,
@@ -27,7 +29,7 @@ class StatesTerm(Term):
         couples_examples: bool = False,
         min_examples: int = 1,
     ) -> None:
-        """`project` is None for a loss that takes any two widths."""
+        """Sets `needs` from the options. `project` is None for a loss that takes any two widths."""
         super().__init__()
         self.tokens: Tokens = tokens
         self.over_layers = over_layers
@@ -41,7 +43,7 @@ class StatesTerm(Term):
         )
 
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
-        """The loss of one pair of layers. student, teacher: [B, N, D]. mask: [B, N]."""
+        """Returns the loss of one pair of layers. student, teacher: [B, N, D]. mask: [B, N]."""
         raise NotImplementedError
 
     def summarize(self, features: Features) -> Tensor:
@@ -53,12 +55,12 @@ class StatesTerm(Term):
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         states, mask = select_tokens(student, self.tokens)
         pairs = zip(states.unbind(1), summary.unbind(1), strict=True)
-        values = torch.stack([self.compare(ours, theirs, mask, batch) for ours, theirs in pairs])
+        values = torch.stack([self.compare(layer, target, mask, batch) for layer, target in pairs])
         return values.sum() if self.over_layers == "sum" else values.mean()
 
 
 def select_tokens(features: Features, tokens: Tokens) -> tuple[Tensor, Tensor]:
-    """States [B, L, N, D] and their mask [B, N], where N is 1 for `first` and `mean`."""
+    """Returns the states [B, L, N, D] and their mask [B, N], where N is 1 for `first` and `mean`."""
     if tokens == "all":
         return features.hidden, features.mask
     if tokens == "first":

@@ -7,7 +7,7 @@ from kdbench.terms.base import Context, Needs, Term
 
 
 class TaskLoss(Term):
-    """The task's own loss."""
+    """The task's loss on the labels, such as the cross-entropy. It needs no teacher."""
 
     needs = Needs(teacher=False)
 

@@ -27,7 +27,7 @@ class _Loader(SourceFileLoader):
 
 
 class _Finder(MetaPathFinder):
-    """Acts while a term is being imported, and on the modules that a term will import later."""
+    """An import hook that acts while a term is being imported, and on the modules that it imports later."""
 
     def __init__(self) -> None:
         self.package: str | None = None  # of the term that is being imported
@@ -54,7 +54,7 @@ _FINDER = _Finder()
 
 @contextmanager
 def keeping_sources(target: str) -> Iterator[None]:
-    """Within it, the modules of the user's term `target` are compiled from the bytes that are kept."""
+    """Compiles the modules of the user's term `target` from the bytes that are kept, within it."""
     _install()
     before, _FINDER.package = _FINDER.package, target.replace(":", ".").partition(".")[0]
     try:
@@ -72,7 +72,10 @@ def is_users(spec: ModuleSpec, package: str | None) -> bool:
 
 
 def source_of(spec: ModuleSpec) -> bytes:
-    """A module's bytes as they were loaded. Of one that other code imported, as they were first asked for."""
+    """Returns a module's bytes as they were loaded.
+
+    For a module that other code imported, they are as they were when first asked for.
+    """
     if not hasattr(spec, _SOURCE):
         setattr(spec, _SOURCE, Path(str(spec.origin)).read_bytes())
     source: bytes = getattr(spec, _SOURCE)
@@ -80,7 +83,10 @@ def source_of(spec: ModuleSpec) -> bytes:
 
 
 def imported_by(modules: Sequence[ModuleSpec], package: str, late: bool = True) -> dict[str, ModuleSpec]:
-    """Those modules and, by name, the user's that their imports reach: with `late`, in functions too."""
+    """Returns those modules and the user's that their imports reach, by name.
+
+    With `late`, imports in functions count too.
+    """
     found, pending = {spec.name: spec for spec in modules}, list(modules)
     while pending:
         for name in _imports(pending.pop(), late):
@@ -99,7 +105,7 @@ def _install() -> None:
 
 
 def _imports(spec: ModuleSpec, late: bool) -> set[str]:
-    """Every name that may be a module which it imports, with the packages that hold them and it."""
+    """Returns every name that may be a module which it imports, with the packages that hold them and it."""
     names = [spec.name]
     with suppress(SyntaxError, ValueError):  # no Python: importing it will say so
         for node in _nodes(ast.parse(source_of(spec)), late):
@@ -120,7 +126,7 @@ def _nodes(node: ast.AST, in_functions: bool) -> Iterator[ast.AST]:
 
 
 def find_module(name: str) -> ModuleSpec | None:
-    """Where a user's module is, without importing it or its package."""
+    """Returns the spec of a user's module, without importing it or its package."""
     parent = name.rpartition(".")[0]
     if name.partition(".")[0] in _LIBRARIES:
         return None
@@ -136,5 +142,5 @@ def find_module(name: str) -> ModuleSpec | None:
         return PathFinder.find_spec(name, list(folders))
     except KeyError:  # a folder with no __init__.py, in a package that is not imported yet
         spec = ModuleSpec(name, None)
-        spec.submodule_search_locations = [str(Path(own, name.rpartition(".")[2])) for own in folders]
+        spec.submodule_search_locations = [str(Path(folder, name.rpartition(".")[2])) for folder in folders]
         return spec

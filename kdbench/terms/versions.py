@@ -21,18 +21,24 @@ def is_built_in(component: type) -> bool:
 
 
 def built_in_digest(component: type) -> str:
+    """Returns the digest of a built-in term or step: its frozen hashes and its raised versions."""
     hashes = frozen_hashes([component.__module__])
     return versioned_digest(hashes or [component.__qualname__], raised_versions(component))
 
 
 def frozen_hashes(modules: Iterable[str]) -> list[str]:
-    """The first release's hashes of these modules of kdbench, and of all that they imported."""
+    """Returns the first release's hashes of these modules of kdbench, and of all that they imported."""
     return [_first_release()[name]["sha256"] for name in _reached(modules)]
 
 
 def raised_versions(component: type, modules: Iterable[str] = ()) -> dict[str, int]:
-    """The versions above 1: of the class's built-in ancestors, and `VERSION` of the modules that it uses."""
-    classes = {own.__name__: vars(own).get("version", 1) for own in component.__mro__ if is_built_in(own)}
+    """Returns the versions above 1: of the class's built-in ancestors, and `VERSION` of its modules.
+
+    Its modules are `modules` and all that they imported.
+    """
+    classes = {
+        parent.__name__: vars(parent).get("version", 1) for parent in component.__mro__ if is_built_in(parent)
+    }
     used = {name: getattr(sys.modules.get(name), "VERSION", 1) for name in {*modules, *_reached(modules)}}
     return {name: version for name, version in (classes | used).items() if version != 1}
 

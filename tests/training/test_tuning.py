@@ -165,5 +165,5 @@ def test_fcds_relations_are_the_same_in_parts(loss, monkeypatch):
     torch.manual_seed(0)
     states, mask = torch.randn(2, 5, 2, 21, 8), tiny.tokens(LENGTHS).attention_mask
     whole = loss(*states, mask)
-    monkeypatch.setattr(fcd, "_ELEMENTS_PER_PART", 700)
+    monkeypatch.setattr(fcd, "_ELEMENTS_PER_CHUNK", 700)
     assert_close(loss(*states, mask), whole)
