@@ -1,4 +1,4 @@
-"""One forward pass as the model laid it out, and each term's view of it."""
+"""The outputs of one forward pass, and each term's view of them."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,7 +13,7 @@ QKV = ("query", "key", "value")
 
 @dataclass
 class Activations:
-    """One forward pass as the model laid it out, in R rows of T slots."""
+    """The outputs of one forward pass as the model laid them out, in R rows of T slots."""
 
     logits: Tensor  # [B, C], or [B, 2, N] for spans
     hidden_states: tuple[Tensor, ...]  # each layer's [R, T, D]; empty if none was asked for
@@ -27,7 +27,10 @@ class Activations:
     _features: dict[tuple[tuple[int, ...], bool], Features] = field(default_factory=dict)
 
     def features(self, layers: tuple[int, ...] = (), attention: bool = False) -> Features:
-        """Terms that ask for the same get the same object."""
+        """Returns those layers by example, with Q, K and V if `attention`.
+
+        Terms that ask for the same get the same object.
+        """
         if (layers, attention) not in self._features:
             if attention:
                 query, key, value = (self._by_example([self.qkv[kind, n] for n in layers]) for kind in QKV)
@@ -48,7 +51,7 @@ class Activations:
         return self._features[layers, attention]
 
     def _by_example(self, layers: list[Tensor]) -> Tensor:
-        """L of [R, T, D] -> [B, L, N, D], in one gather. Positions that do not count read a row of zeros."""
+        """Gathers L tensors [R, T, D] into one [B, L, N, D]. Positions that do not count read zeros."""
         examples, positions = self.slots.shape
         if not layers:
             return self.logits.new_zeros(examples, 0, positions, 0, dtype=torch.float32)
@@ -59,22 +62,25 @@ class Activations:
 
 
 class _Gather(torch.autograd.Function):
-    """No slot is read twice, so the gradient is a gather too. Autograd would scatter the pads as well."""
+    """A gather of slots with a cheap backward pass.
+
+    No slot is read twice, so the gradient is a gather too. Autograd would scatter the pads as well.
+    """
 
     @staticmethod
-    def forward(context: Any, slots: Tensor, *layers: Tensor) -> Tensor:
-        """slots: [B, N], -1 for a position that does not count. layers: each [R·T, D]."""
+    def forward(ctx: Any, slots: Tensor, *layers: Tensor) -> Tensor:
+        """Returns [B, L, N, D]. slots: [B, N], -1 where a position does not count. layers: each [R·T, D]."""
         size, width = layers[0].shape
         flat = torch.cat([*layers, layers[0].new_zeros(1, width)])
         starts = size * torch.arange(len(layers), device=flat.device).unsqueeze(1)  # [L, 1]
         index = (slots.unsqueeze(1) + starts).where(slots.unsqueeze(1) >= 0, len(flat) - 1)  # [B, L, N]
-        context.index, context.size = index.flatten(), size
-        return flat.index_select(0, context.index).view(*index.shape, width)
+        ctx.index, ctx.size = index.flatten(), size
+        return flat.index_select(0, ctx.index).view(*index.shape, width)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        index, layers = context.index, gradient.shape[1]
-        readers = index.new_full((layers * context.size + 1,), -1)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        index, layers = ctx.index, gradient.shape[1]
+        readers = index.new_full((layers * ctx.size + 1,), -1)
         readers = readers.scatter_(0, index, torch.arange(len(index), device=index.device))[:-1]
         flat = gradient.flatten(0, 2).index_select(0, readers.clamp_min(0))
         return None, *flat.mul_((readers >= 0).unsqueeze(1)).chunk(layers)

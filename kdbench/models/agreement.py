@@ -1,4 +1,4 @@
-"""Whether a ready teacher's predictions agree with the labels, or clearly go against them."""
+"""Checks whether a ready teacher's predictions agree with the labels, or clearly go against them."""
 
 import math
 from typing import Any
@@ -57,7 +57,7 @@ def is_clearly_right(logits: Array, labels: Array) -> bool:
 
 
 def _better_order(predicted: Array, labels: Array, classes: int) -> Array | None:
-    """For each predicted class, the class that it stands for, if that order fits clearly better.
+    """Returns the class that each predicted class stands for, if that order fits clearly better.
 
     Some order always gains a little, so the gain is held against those on shuffled labels.
     """
@@ -71,7 +71,10 @@ def _better_order(predicted: Array, labels: Array, classes: int) -> Array | None
 
 
 def _excess(predicted: Array, labels: Array, classes: int) -> Array:
-    """[predicted, true]: the share of rows beyond chance, so that always naming one class gains nothing."""
+    """Returns the confusion matrix [predicted, true] as shares of rows beyond chance.
+
+    So always naming one class gains nothing.
+    """
     shares = np.bincount(predicted * classes + labels, minlength=classes**2).reshape(classes, -1) / len(
         labels
     )
@@ -79,7 +82,10 @@ def _excess(predicted: Array, labels: Array, classes: int) -> Array:
 
 
 def _best_order(excess: Array) -> tuple[Array, float]:
-    """The order, and how much accuracy it gains. A tie leaves a class where it is."""
+    """Returns the best order of the classes, and how much accuracy it gains.
+
+    A tie leaves a class where it is.
+    """
     from scipy.optimize import linear_sum_assignment  # takes a second to import
 
     read, meant = linear_sum_assignment(excess + 1e-9 * np.eye(len(excess)), maximize=True)
@@ -93,5 +99,5 @@ def _rank_correlation(scores: Array, labels: Array) -> float:
 
 
 def _luck(rows: int) -> float:
-    """The correlation that guessing seldom reaches."""
+    """Returns the correlation that guessing seldom reaches."""
     return _DEVIATIONS / math.sqrt(max(1, rows - 1))

@@ -20,7 +20,7 @@ NAME = "kdbench"
 
 @dataclass(frozen=True)
 class Bounds:
-    """Where the examples of one row end."""
+    """The offsets at which the examples of one packed row end."""
 
     offsets: Tensor  # [B + 1], on the device
     # Known on the host, so that no kernel has to ask the device for them.
@@ -61,7 +61,7 @@ def _attend(
     example_bounds: Bounds | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    """query, key, value: [R, H, T, d] -> [R, T, H, d]."""
+    """Computes attention for transformers. query, key, value: [R, H, T, d] -> [R, T, H, d]."""
     rate, scale = options.get("dropout", 0), options.get("scaling") or query.shape[-1] ** -0.5
     if example_bounds is not None:
         return _variable_length(query, key, value, example_bounds, rate, scale), None

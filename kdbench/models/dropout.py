@@ -9,7 +9,7 @@ _LEVELS = 2**16  # so a rate is met to within 0.00001
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
-    """16 random bits an element, from a fast generator that torch's seeds."""
+    """Applies dropout. On a CPU it draws 16 bits an element, from a fast generator that torch's seeds."""
     if torch.compiler.is_compiling() or values.device.type != "cpu" or not 1e-4 < rate < 1 - 1e-4:
         return functional.dropout(values, rate)
     dropped = round(rate * _LEVELS)
@@ -20,11 +20,14 @@ def dropout(values: Tensor, rate: float) -> Tensor:
 
 
 class Dropout(nn.Dropout):
+    """An `nn.Dropout` that uses `dropout`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return dropout(input, self.p) if self.training and self.p else input
 
 
 def use_cheap_dropout(model: nn.Module) -> None:
+    """Replaces every `nn.Dropout` in the model with `Dropout`."""
     for name, module in list(model.named_modules()):
         if type(module) is nn.Dropout:
             model.set_submodule(name, Dropout(module.p).train(module.training))

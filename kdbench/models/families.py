@@ -14,6 +14,8 @@ from transformers.models.auto import modeling_auto
 
 @dataclass(frozen=True)
 class Family:
+    """The layout of one architecture: where its blocks, attention and head are, and how it can run."""
+
     blocks: str  # the path of the list of blocks, from the base model
     qkv: tuple[str, ...]  # the paths of the query, key and value layers from a block, or of one for all three
     head: Callable[[Any, Tensor], Tensor]  # (model, the tokens that it reads [B, 1, D]) -> logits [B, C]
@@ -29,7 +31,7 @@ class Family:
 
 
 def span_head(model: Any, states: Tensor) -> Tensor:
-    """[..., D] -> the start and end logits [..., 2], in every family."""
+    """Returns the start and end logits, in every family. [..., D] -> [..., 2]."""
     logits: Tensor = model.qa_outputs(model.dropout(states) if hasattr(model, "dropout") else states)
     return logits
 
@@ -72,12 +74,16 @@ FAMILIES = {
 
 
 def family_of(config: PreTrainedConfig) -> Family | None:
+    """Returns the model's family, or None if it is unknown or is an encoder that is set up as a decoder."""
     family = FAMILIES.get(config.model_type)
     return None if family and not family.causal and getattr(config, "is_decoder", False) else family
 
 
 def takes_token_types(config: PreTrainedConfig) -> bool:
-    """A BERT tokenizer may serve a model that has none, or one type for all tokens."""
+    """Whether the model should be given `token_type_ids`.
+
+    A BERT tokenizer may serve a model that has no types, or one type for all tokens.
+    """
     if (count := getattr(config, "type_vocab_size", None)) is not None:
         return bool(count > 1)
     return config.model_type not in FAMILIES and _names_token_types(config.model_type)
@@ -91,7 +97,10 @@ def misreads_token_types(config: PreTrainedConfig) -> bool:
 
 @cache
 def _names_token_types(model_type: str) -> bool:
-    """The base model counts too, since a classifier may hand it arguments that it does not name."""
+    """Whether the model's `forward` has a parameter `token_type_ids`.
+
+    The base model counts too, since a classifier may hand it arguments that it does not name.
+    """
     mappings: Any = (transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, transformers.MODEL_MAPPING)
     kinds = (mapping.get(transformers.CONFIG_MAPPING[model_type], None) for mapping in mappings)
     forwards = (kind.forward for kind in kinds if hasattr(kind, "forward"))

@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 from kdbench.errors import UserError
 from kdbench.features import ModelShape, Tokens
 from kdbench.models.activations import QKV, Activations, at_least_fp32
-from kdbench.models.attention import NAME as OWN_ATTENTION
+from kdbench.models.attention import NAME as ATTENTION_NAME
 from kdbench.models.attention import Bounds, has_variable_length_kernel
 from kdbench.models.dropout import use_cheap_dropout
 from kdbench.models.families import Family, family_of, span_head, takes_token_types
@@ -27,6 +27,8 @@ MASKED_LOGIT = -1e9  # a pad's span logit: finite, so that 0 times its logarithm
 
 
 class FeatureModel(nn.Module):
+    """A transformers model that runs on `Tokens` and returns its logits, hidden states and Q, K, V."""
+
     def __init__(
         self,
         model: PreTrainedModel,
@@ -44,7 +46,7 @@ class FeatureModel(nn.Module):
         self._wants_varlen = varlen and self.family is not None and self.family.constant_first_token
         if self.family:
             use_cheap_dropout(model)
-            model.config._attn_implementation = OWN_ATTENTION
+            model.config._attn_implementation = ATTENTION_NAME
 
     @property
     def shape(self) -> ModelShape:
@@ -66,14 +68,14 @@ class FeatureModel(nn.Module):
         return has_variable_length_kernel(self.device, self.autocast, head_width, training)
 
     def compile_blocks(self) -> None:
-        """With symbolic sizes, so that all blocks and all batches share a few graphs."""
+        """Compiles the blocks with symbolic sizes, so that all blocks and batches share a few graphs."""
         for block in self.blocks if self.family else ():
             vars(block)["forward"] = torch.compile(block.forward, dynamic=True)
         self._is_compiled = True
 
     def frozen_head(self) -> Callable[[Tensor], Tensor]:
-        """A copy of the head as it is now, without dropout: first tokens [B, D] -> logits [B, C]."""
-        left_out = {id(part): None for part in (self.blocks, self.model.get_input_embeddings())}
+        """Returns a copy of the head as it is now, without dropout: first tokens [B, D] -> logits [B, C]."""
+        left_out = {id(module): None for module in (self.blocks, self.model.get_input_embeddings())}
         model, head = copy.deepcopy(self.model, left_out), self._known_family.head
         model.eval().requires_grad_(False)
         return lambda first: head(model, first.unsqueeze(1))
@@ -85,8 +87,9 @@ class FeatureModel(nn.Module):
         count_padding: bool = False,
         attention: Collection[int] = (),
     ) -> Activations:
-        """`output_hidden_states` keeps every layer's output, and `attention` the Q, K and V of those layers.
+        """Runs the model on a batch, packed where it can be, and else padded.
 
+        `output_hidden_states` keeps every layer's output, and `attention` the Q, K and V of those layers.
         `count_padding` lets terms see the pad positions too.
         """
         self._require_known(tokens)
@@ -104,7 +107,10 @@ class FeatureModel(nn.Module):
         return replace(activations, qkv=qkv, heads=self.shape.heads, sentence_at=sentence_at)
 
     def _require_known(self, tokens: Tokens) -> None:
-        """For texts that planning did not see. On a GPU, an id without an embedding breaks the process."""
+        """Raises UserError if a token has no embedding, which on a GPU would break the process.
+
+        It is for texts that planning did not see.
+        """
         size = getattr(self.model.config, "vocab_size", None)
         if size and tokens.input_ids.is_cpu and (highest := int(tokens.input_ids.max())) >= size:
             raise UserError(
@@ -113,7 +119,7 @@ class FeatureModel(nn.Module):
             )
 
     def _sentence_at(self, tokens: Tokens) -> Tensor | None:
-        """In a causal model the last token that is no pad, as transformers finds it."""
+        """Returns the last position [B] that is no pad, as transformers finds it. None unless causal."""
         if not (self.family and self.family.causal):
             return None
         readable: Tensor = tokens.attention_mask & (tokens.input_ids != self.model.config.pad_token_id)
@@ -161,9 +167,10 @@ class FeatureModel(nn.Module):
         return Activations(logits, output.hidden_states or (), slots, mask | count_padding, real)
 
     def _padded_mask(self, mask: Tensor) -> Tensor:
-        """[B, N] -> [B, 1, N, N] on an accelerator, since transformers waits to read a 2-D mask.
+        """Returns the model's attention mask: [B, N] on a CPU, and [B, 1, N, N] on an accelerator.
 
-        On a CPU that is free, and lets it leave out a mask that hides nothing.
+        There transformers would wait to read a 2-D mask. On a CPU that is free, and lets it leave out a mask
+        that hides nothing.
         """
         if self.family is None or mask.device.type == "cpu":
             return mask.long()
@@ -200,7 +207,7 @@ class FeatureModel(nn.Module):
 
     @contextmanager
     def _block_inputs(self, wanted: bool) -> Iterator[list[Tensor]]:
-        """As `output_hidden_states` gives them, without its hooks that break a compiled graph."""
+        """Collects each block's input. The hooks of `output_hidden_states` would break a compiled graph."""
         layers: list[Tensor] = []
         with ExitStack() as hooks:
             for block in self.blocks if wanted else ():
@@ -210,22 +217,22 @@ class FeatureModel(nn.Module):
             yield layers
 
     def _bounds(self, tokens: Tokens) -> dict[str, Any]:
-        """The model's argument that says where the examples of its one row end."""
+        """Returns the model's argument that says where the examples of its one row end."""
         lengths = tokens.attention_mask.sum(1)
         offsets = to_device(functional.pad(lengths.cumsum(0), (1, 0)), self.device)
         return {"example_bounds": Bounds(offsets, int(lengths.min()), int(lengths.max()))}
 
     def _packed_mask(self, packing: Packing, family: Family) -> dict[str, Any]:
-        """The model's argument that lets a token attend within its own example only."""
+        """Returns the model's argument that lets a token attend within its own example only."""
         examples = to_device(packing.examples, self.device)
         attends = examples[:, None, :, None] == examples[:, None, None, :]  # [R, 1, T, T]
         return {"attention_mask": attends.tril() if family.causal else attends}
 
     @contextmanager
     def _finishing_only(self, slots: Tensor | None) -> Iterator[list[nn.Module]]:
-        """After its attention, the last block works on these slots alone, since the head reads no other.
+        """Limits the last block to these slots after its attention, since the head reads no other.
 
-        The list stays empty if that block did not run, as under Theseus.
+        The list that it yields stays empty if that block did not run, as under Theseus.
         """
         cuts: list[nn.Module] = []
         if slots is None:

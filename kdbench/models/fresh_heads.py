@@ -38,7 +38,7 @@ def shows_training(
         return True
     # Each product is in units of the size that random weights like these would give it.
     weight, varying = weight / weight.square().mean().sqrt(), inputs - inputs.mean(0)
-    alignments = [(weight @ own.T).norm() / own.norm() / len(weight) ** 0.5 for own in (inputs, varying)]
+    alignments = [(weight @ rows.T).norm() / rows.norm() / len(weight) ** 0.5 for rows in (inputs, varying)]
     if targets is not None:
         telling = (targets - targets.mean(0)).T @ varying  # [C, D]: the direction of each output's rows
         alignments.append((weight * telling).sum().abs() / telling.norm())

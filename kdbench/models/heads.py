@@ -22,13 +22,13 @@ _SETTINGS, _ACTIVATION, _OLD_ACTIVATION = (
 
 
 def head_parameters(model: PreTrainedModel) -> dict[str, nn.Parameter]:
-    """Those outside the base model."""
+    """Returns the parameters outside the base model, by name."""
     body = {id(parameter) for parameter in model.base_model.parameters()}
     return {name: parameter for name, parameter in model.named_parameters() if id(parameter) not in body}
 
 
 def output_layer(model: PreTrainedModel) -> nn.Linear:
-    """The linear layer that gives the logits. Some heads, such as GPT-2's, have no bias in it."""
+    """Returns the linear layer that gives the logits. Some heads, such as GPT-2's, have no bias in it."""
     body = set(model.base_model.modules())
     layers = [
         module
@@ -42,7 +42,10 @@ def output_layer(model: PreTrainedModel) -> nn.Linear:
 
 
 def _last_to_run(model: PreTrainedModel, layers: list[nn.Linear]) -> nn.Linear:
-    """For a head with as many outputs as it is wide, or with layers after a sigmoid."""
+    """Returns the layer that a forward pass calls last.
+
+    That is needed for a head with as many outputs as it is wide, or with layers after a sigmoid.
+    """
     called: list[nn.Linear] = []
     modes = {module: module.training for module in model.modules()}
     with ExitStack() as hooks, torch.no_grad():
@@ -55,6 +58,7 @@ def _last_to_run(model: PreTrainedModel, layers: list[nn.Linear]) -> nn.Linear:
 
 
 def reorder_outputs(model: PreTrainedModel, order: tuple[int, ...]) -> None:
+    """Makes the head's output `order[i]` its output i."""
     for parameter in output_layer(model).parameters():
         parameter.data = parameter.data[list(order)]
 
@@ -78,7 +82,7 @@ def append_sigmoid(model: PreTrainedModel, low: float, high: float) -> None:
 
 
 def approximate_sigmoid(model: PreTrainedModel, low: float, high: float) -> None:
-    """As `append_sigmoid` within the stock head: the sigmoid's tangent at 0, for a student to start from."""
+    """Folds the tangent at 0 of `append_sigmoid`'s curve into the stock head, for a student to start from."""
     layer = output_layer(model)
     for parameter in layer.parameters():
         parameter.data *= (high - low) / 4
@@ -95,7 +99,7 @@ def has_sigmoid(config: PreTrainedConfig) -> bool:
 
 
 def forget_sigmoid(config: PreTrainedConfig) -> None:
-    """So that sentence-transformers reads a model that we train as its logits are."""
+    """Drops the sigmoid from the config, so that sentence-transformers reads the logits as they are."""
     if _ACTIVATION in (getattr(config, _SETTINGS, None) or {}):
         getattr(config, _SETTINGS)[_ACTIVATION] = "torch.nn.modules.linear.Identity"
     if getattr(config, _OLD_ACTIVATION, None):
@@ -103,6 +107,7 @@ def forget_sigmoid(config: PreTrainedConfig) -> None:
 
 
 def untrained_head(checkpoint: str, evidence: str) -> UserError:
+    """Returns the error for a ready teacher that has no trained head."""
     return UserError(
         f"teacher.checkpoint: {checkpoint} has no trained head for this task ({evidence}). {FINE_TUNE_IT}"
     )
@@ -111,37 +116,38 @@ def untrained_head(checkpoint: str, evidence: str) -> UserError:
 def output_order(
     metadata: ModelMetadata, classes: tuple[str, ...] | None, given: tuple[str, ...] | None
 ) -> tuple[int, ...]:
-    """For each of the task's classes, which of the head's outputs it is. `given` is `teacher.labels`.
+    """Returns which of the head's outputs each of the task's classes is. `given` is `teacher.labels`.
 
     One logit counts as two outputs, as `split_logit` makes them.
     """
     config, name = metadata.config, metadata.source.checkpoint
-    own = _output_names(config)
-    if len(own) > 1 and has_sigmoid(config):
+    outputs = _output_names(config)
+    if len(outputs) > 1 and has_sigmoid(config):
         raise UserError(
-            f"teacher.checkpoint: {name} is a multi-label model. Each of its outputs ({', '.join(own[:10])}) "
-            f"is a separate yes or no, while a row of the task has one label. {FINE_TUNE_IT}"
+            f"teacher.checkpoint: {name} is a multi-label model. Each of its outputs "
+            f"({', '.join(outputs[:10])}) is a separate yes or no, while a row of the task has one label. "
+            f"{FINE_TUNE_IT}"
         )
-    if len(own) == 1 and classes and len(classes) == 2:
+    if len(outputs) == 1 and classes and len(classes) == 2:
         if config.problem_type == "regression":
             raise UserError(
                 f"teacher.checkpoint: {name} was trained to give a score, not the odds of a class, but the "
                 f"task has 2 classes ({', '.join(classes)}). {FINE_TUNE_IT}"
             )
-        own = _sides_of_logit(given[0] if given else own[0], classes)
-        if given and len(given) == 1 and _plain(given[0]) == _plain(own[1]):
-            given = own
-    if len(own) != len(classes or ["score"]):
+        outputs = _sides_of_logit(given[0] if given else outputs[0], classes)
+        if given and len(given) == 1 and _plain(given[0]) == _plain(outputs[1]):
+            given = outputs
+    if len(outputs) != len(classes or ["score"]):
         wanted = f"{len(classes)} classes ({', '.join(classes)})" if classes else "one score"
         raise UserError(
-            f"teacher.checkpoint: {name} has {len(own)} output{'s' * (len(own) > 1)} "
-            f"({', '.join(own[:10])}), but the task has {wanted}. {FINE_TUNE_IT}"
+            f"teacher.checkpoint: {name} has {len(outputs)} output{'s' * (len(outputs) > 1)} "
+            f"({', '.join(outputs[:10])}), but the task has {wanted}. {FINE_TUNE_IT}"
         )
     if classes is None:
         if given and len(given) > 1:
             raise UserError("teacher.labels names classes, but the task has scores. Set teacher.labels=null.")
         return (0,)
-    if order := _match(given or own, classes):
+    if order := _match(given or outputs, classes):
         return order
     example = override("teacher.labels", classes)
     if given:
@@ -150,21 +156,25 @@ def output_order(
             f"{example}."
         )
     raise UserError(
-        f"teacher.checkpoint: the classes of {name} are {', '.join(own)}, but the task's are "
+        f"teacher.checkpoint: the classes of {name} are {', '.join(outputs)}, but the task's are "
         f"{', '.join(classes)}. If they are the same classes, name them in the order of its outputs, "
         f"such as {example}. Otherwise name a teacher for this task."
     )
 
 
 def order_by_name(config: PreTrainedConfig, classes: tuple[str, ...] | None) -> tuple[int, ...] | None:
-    """As `output_order`, for a model that need not have a head: None unless its classes are the task's."""
+    """Returns which output each class is, or None unless the config names the task's classes.
+
+    Unlike `output_order`, it takes a model that need not have a head.
+    """
     return _match(_output_names(config), classes) if classes else None
 
 
 def _sides_of_logit(name: str, classes: tuple[str, ...]) -> tuple[str, ...]:
-    """The class of a low logit, then that of a high one: the one that it is named for, or else the second.
+    """Returns the class of a low logit, then that of a high one.
 
-    A class such as `not_entailment` or `unrelated`, which negates the other, is the low one.
+    The high one is the class that the logit is named for, or else the second. A class such as
+    `not_entailment` or `unrelated`, which negates the other, is the low one.
     """
     first, second = map(_plain, classes)
     negates = re.fullmatch(rf"(not|non|no|un|in|ir)_?{re.escape(first)}", second)
@@ -184,10 +194,13 @@ def _output_names(config: PreTrainedConfig) -> tuple[str, ...]:
 
 
 def _match(names: tuple[str, ...], classes: tuple[str, ...]) -> tuple[int, ...] | None:
-    """By the exact names first, since two classes may differ in nothing but their case."""
-    for theirs, ours in ((names, classes), (tuple(map(_plain, names)), tuple(map(_plain, classes)))):
-        if sorted(theirs) == sorted(ours) and len(set(ours)) == len(ours):
-            return tuple(theirs.index(name) for name in ours)
+    """Returns each class's index in `names`, or None if they are not the same names.
+
+    It tries the exact names first, since two classes may differ in nothing but their case.
+    """
+    for found, wanted in ((names, classes), (tuple(map(_plain, names)), tuple(map(_plain, classes)))):
+        if sorted(found) == sorted(wanted) and len(set(wanted)) == len(wanted):
+            return tuple(found.index(name) for name in wanted)
     return None
 
 

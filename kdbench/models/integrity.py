@@ -14,7 +14,9 @@ _ARITHMETIC = ("hidden_act", "activation", "activation_function", "layer_norm_ep
 
 
 def find_damage(folder: Path, result: Mapping[str, Any], origin: ModelSource | None = None) -> str | None:
-    """Says what is wrong, if anything. `origin` is the checkpoint that it was trained from, where known.
+    """Returns what is wrong with a run's stored model, or None if it is whole.
+
+    `origin` is the checkpoint that it was trained from, where known.
 
     It reads the whole model, once a process, so it is for models that are about to be used.
     """
@@ -44,7 +46,7 @@ def _against_digests(folder: Path, digests: Mapping[str, str]) -> str | None:
 
 
 def _against_description(folder: Path, result: Mapping[str, Any], origin: ModelSource | None) -> str | None:
-    """For a run that recorded no digest of its config and its tokenizer."""
+    """Checks the config and the tokenizer of a run that recorded no digest of them."""
     try:
         stored = load_metadata(local_source(folder, str(folder)), "RUN")
     except UserError:

@@ -63,7 +63,7 @@ def _describe_outputs(config: PreTrainedConfig, head: HeadSpec) -> None:
 
 
 def count_parameters(metadata: ModelMetadata, head: HeadSpec, embeddings: bool = True) -> int:
-    """Of a model that was saved with its head, without loading it."""
+    """Counts the parameters of a model that was saved with its head, without loading it."""
     # By content, since each fine-tuned teacher has metadata of its own.
     if (key := (metadata.config.to_json_string(), head.auto_class)) not in _PARAMETER_COUNTS:
         with torch.device("meta"):
@@ -77,7 +77,7 @@ def count_parameters(metadata: ModelMetadata, head: HeadSpec, embeddings: bool =
 def load_weights(
     kind: Any, config: PreTrainedConfig, folder: Path, name: str
 ) -> tuple[PreTrainedModel, list[str]]:
-    """A model of the `Auto` class `kind` in fp32, and the names of its head's weights that are new."""
+    """Returns a model of the `Auto` class `kind` in fp32, and the names of its head's new weights."""
     try:
         model, report = kind.from_pretrained(
             folder,

@@ -1,4 +1,4 @@
-"""A masked language model's choices for a word."""
+"""Asks a masked language model which words could replace a word."""
 
 import copy
 from collections.abc import Sequence
@@ -29,6 +29,8 @@ def require_masked_lm(metadata: ModelMetadata, key: str) -> None:
 
 
 class MaskedLM:
+    """A masked language model that proposes whole words, for augmentation."""
+
     def __init__(self, metadata: ModelMetadata, folder: Path, device: torch.device) -> None:
         name, config = metadata.source.checkpoint, copy.deepcopy(metadata.config)
         self._model, fresh = load_weights(transformers.AutoModelForMaskedLM, config, folder, name)
@@ -39,21 +41,25 @@ class MaskedLM:
         self._model.eval().to(device)
         self._tokenizer, self._max_length = metadata.tokenizer, metadata.max_length
         decoded = (self._tokenizer.decode([token]) for token in range(len(self._tokenizer)))
-        spelled = [str(word).strip() for word in decoded]
+        words = [str(word).strip() for word in decoded]
         # A whole word is what its own spelling encodes to, which holds for WordPiece and BPE alike.
         self._words = {
             token: word
-            for token, (word, pieces) in enumerate(zip(spelled, self._pieces(spelled), strict=True))
+            for token, (word, pieces) in enumerate(zip(words, self._pieces(words), strict=True))
             if word.isalpha() and pieces == [token]
         }
         self._whole = torch.tensor(list(self._words), device=device)
 
     def is_one_piece(self, words: Sequence[str]) -> list[bool]:
+        """Returns for each word whether it is one whole-word token of the vocabulary."""
         return [len(pieces) == 1 and pieces[0] in self._words for pieces in self._pieces(words)]
 
     @torch.no_grad()
     def best_words(self, gaps: Sequence[Gap], count: int) -> list[list[str]]:
-        """The model sees the text with the word masked, and then the text as it was."""
+        """Returns the `count` likeliest whole words for each gap.
+
+        The model sees the text with the word masked, and then the text as it was.
+        """
         if not gaps:
             return []
         mask = self._tokenizer.mask_token
@@ -82,7 +88,10 @@ class MaskedLM:
         return best
 
     def _logits(self, batch: dict[str, Tensor]) -> Tensor:
-        """[B, vocabulary] at the masks. The head, as costly as several blocks, sees no other token."""
+        """Returns the logits [B, vocabulary] at the masks.
+
+        The head, as costly as several blocks, sees no other token.
+        """
         if not takes_token_types(self._model.config):
             batch.pop("token_type_ids", None)
         batch = {name: tensor.to(self._whole.device) for name, tensor in batch.items()}
@@ -96,6 +105,6 @@ class MaskedLM:
         return logits
 
     def _pieces(self, words: Sequence[str]) -> list[list[int]]:
-        """Of each word as it stands after a space."""
+        """Returns the token ids of each word as it stands after a space."""
         spaced = [f" {word}" for word in words]
         return self._tokenizer(spaced, add_special_tokens=False)["input_ids"] if spaced else []

@@ -23,6 +23,8 @@ _SIZES = ("num_hidden_layers", "hidden_size")
 
 @dataclass(frozen=True, eq=False)
 class ModelMetadata:
+    """A checkpoint's config and tokenizer, and what follows from them without its weights."""
+
     source: ModelSource
     config: PreTrainedConfig
     tokenizer: PreTrainedTokenizerBase
@@ -74,7 +76,10 @@ class ModelMetadata:
 
     @cached_property
     def for_saving(self) -> "ModelMetadata":
-        """Its tokenizer gives no token types that training withholds, lest transformers pass them on."""
+        """This metadata with a tokenizer that gives no token types which training withholds.
+
+        Otherwise transformers would pass them on to the saved model.
+        """
         names = self.tokenizer.model_input_names
         if "token_type_ids" not in names or not misreads_token_types(self.config):
             return self
@@ -84,12 +89,15 @@ class ModelMetadata:
 
     @cached_property
     def tokenization(self) -> str:
-        """Equal for two tokenizers that cut text into the same tokens, whatever their class."""
+        """A digest that is equal for tokenizers that cut text into the same tokens, whatever their class."""
         return digest_values(self.tokenizer.get_vocab(), self.tokenizer(*_PROBE)["input_ids"])
 
     @property
     def architecture(self) -> tuple[object, ...] | None:
-        """Equal for two models whose weights can stand in for each other. None outside the known families."""
+        """A key that is equal for two models whose weights can stand in for each other.
+
+        It is None outside the known families.
+        """
         sizes: tuple[str, ...] = (
             "hidden_size",
             "num_attention_heads",
@@ -120,7 +128,7 @@ class ModelMetadata:
             )
 
     def require_family(self, key: str, remedy: str) -> None:
-        """For what has to reach inside a model."""
+        """Raises UserError unless the model is of a known family, for a `key` that must reach inside it."""
         if family_of(self.config) is None:
             raise UserError(
                 f"{key} works on {', '.join(FAMILIES)} models, but {self.source.checkpoint} is "
@@ -147,7 +155,10 @@ def shape_of(config: PreTrainedConfig) -> ModelShape:
 
 @lru_cache(maxsize=64)
 def load_metadata(source: ModelSource, key: str) -> ModelMetadata:
-    """`key` is the config key that named the model, for messages."""
+    """Loads a checkpoint's config and tokenizer. Raises UserError if kdbench cannot use the model.
+
+    `key` is the config key that named the model, for messages.
+    """
     # Its notes on fresh heads and long texts concern things that we check ourselves.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -19,6 +19,8 @@ _ROW_LENGTHS_TO_TRY = (1, 1.2, 1.5, 2, 3)  # in units of the longest example
 
 @dataclass(frozen=True)
 class Packing:
+    """A batch laid out in R rows of T slots."""
+
     slots: Tensor  # [B, N]: where each real token lies in the flattened rows
     ids: Tensor  # [R, T]
     types: Tensor | None  # [R, T]
@@ -27,7 +29,7 @@ class Packing:
 
 
 def pack(tokens: Tokens, width: int) -> Packing:
-    """Packs for a model of that width, which sets the price of long rows."""
+    """Packs a batch into the rows that are cheapest for a model of that `width`."""
     lengths = tokens.attention_mask.sum(1).tolist()
     counts = {max(1, round(sum(lengths) / (max(lengths) * factor))) for factor in _ROW_LENGTHS_TO_TRY}
 
@@ -39,7 +41,7 @@ def pack(tokens: Tokens, width: int) -> Packing:
 
 
 def pack_in_one_row(tokens: Tokens) -> Packing:
-    """In order and with no unused slot, for attention that is told where the examples end."""
+    """Packs a batch in order and with no unused slot, for attention that is told where the examples end."""
     lengths = tokens.attention_mask.sum(1)
     return _lay_out(tokens, 1, int(lengths.sum()), (lengths.cumsum(0) - lengths).tolist())
 
@@ -59,12 +61,12 @@ def _lay_out(tokens: Tokens, rows: int, row_length: int, starts: list[int]) -> P
 
 
 def _balance(lengths: list[int], rows: int) -> tuple[int, int, list[int]]:
-    """Longest first, each into the emptiest row. Gives R, T and each example's first slot."""
+    """Puts each example, longest first, into the emptiest row. Returns R, T and each one's first slot."""
     filled = [(0, row) for row in range(rows)]
-    places = {}
+    starts = {}
     for example in sorted(range(len(lengths)), key=lambda example: -lengths[example]):
         used, row = filled[0]
-        places[example] = (row, used)
+        starts[example] = (row, used)
         heapq.heapreplace(filled, (used + lengths[example], row))
     row_length = max(filled)[0]
-    return rows, row_length, [row * row_length + used for _, (row, used) in sorted(places.items())]
+    return rows, row_length, [row * row_length + used for _, (row, used) in sorted(starts.items())]

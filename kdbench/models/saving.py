@@ -11,7 +11,10 @@ from kdbench.models.sources import weight_files
 
 
 def save_classifier(model: PreTrainedModel, metadata: ModelMetadata, folder: Path, max_length: int) -> None:
-    """For the store. Its files go into the ids of the runs that start from it, so their bytes must stay."""
+    """Saves a model and its tokenizer for the store.
+
+    Its files go into the ids of the runs that start from it, so their bytes must stay.
+    """
     model.save_pretrained(folder)
     for file in weight_files(folder):  # safetensors leaves them readable by their owner alone
         shutil.copymode(folder / "config.json", file)
@@ -25,7 +28,10 @@ def save_classifier(model: PreTrainedModel, metadata: ModelMetadata, folder: Pat
 def save_standalone_tokenizer(
     metadata: ModelMetadata, folder: Path, max_length: int, uses_windows: bool
 ) -> None:
-    """Its tokenizer.json cuts and pads by itself, since runtimes outside Python read no other file."""
+    """Saves a tokenizer whose tokenizer.json cuts and pads by itself.
+
+    Runtimes outside Python read no other file.
+    """
     tokenizer = _as_trained(metadata.for_saving.tokenizer, max_length)
     # A context's first window is its start, whichever end the tokenizer would keep.
     side = "right" if uses_windows else tokenizer.truncation_side

@@ -20,6 +20,8 @@ _ADAPTER = "adapter_config.json"
 
 
 class ModelSource(Schema):
+    """A checkpoint that is pinned to one version of its files."""
+
     checkpoint: str  # as the user named it
     folder: Path  # holds the config and the tokenizer; the weights come later
     version: str  # the hub commit, or the digest of a local folder
@@ -48,12 +50,13 @@ def pin(checkpoint: str, revision: str | None, key: str) -> ModelSource:
 
 
 def local_source(folder: Path, name: str) -> ModelSource:
+    """Pins a local folder to the digest of its files."""
     version = digest_files(model_files(folder))
     return ModelSource(checkpoint=name, folder=folder.resolve(), version=version, on_hub=False)
 
 
 def fetch(source: ModelSource, key: str) -> Path:
-    """A folder with the whole model, as it was pinned."""
+    """Returns a folder with the whole model as it was pinned, after downloading any missing weights."""
     if not source.on_hub:
         if local_source(source.folder, source.checkpoint).version != source.version:
             raise UserError(f"{key}: {source.folder} changed after planning. Run the command again.")
@@ -75,7 +78,7 @@ def fetch(source: ModelSource, key: str) -> Path:
 
 
 def has_weights(folder: Path) -> bool:
-    """Its one file of weights, or an index with every shard that it names."""
+    """Whether the folder has its one file of weights, or an index with every shard that it names."""
     files = weight_files(folder)
     if index := next((file for file in files if file.suffix == ".json"), None):
         with suppress(OSError, ValueError, KeyError):
@@ -85,12 +88,13 @@ def has_weights(folder: Path) -> bool:
 
 
 def model_files(folder: Path) -> set[Path]:
-    """Those that loading reads: the config, the tokenizer and the weights."""
+    """Returns the files that loading reads: the config, the tokenizer and the weights."""
     settings = {file for pattern in _SETTINGS for file in folder.glob(pattern) if file.is_file()}
     return settings | set(weight_files(folder))
 
 
 def weight_files(folder: Path) -> list[Path]:
+    """Returns the folder's weight files, in the first format that it has."""
     return next((files for pattern in _WEIGHTS if (files := sorted(folder.glob(pattern)))), [])
 
 

@@ -18,6 +18,8 @@ _SHORT, _EXAMPLES = 7, 4
 
 @dataclass(frozen=True)
 class Tryout:
+    """What `try_out` found out about a model that it did not refuse."""
+
     has_token_states: bool  # each layer gives one vector for each token
     feels_pads: bool  # a little
 
@@ -69,7 +71,7 @@ def _has_token_states(network: FeatureModel, tokens: Tokens) -> bool:
 
 
 def _tokens(metadata: ModelMetadata, examples: int, length: int, width: int) -> Tokens:
-    """Random words, after whatever token the tokenizer puts first, and padded to `width`."""
+    """Returns random words, after whatever token the tokenizer puts first, and padded to `width`."""
     tokenizer, generator = metadata.tokenizer, torch.Generator().manual_seed(0)
     left_out = {*tokenizer.all_special_ids, *metadata.misread_tokens}
     words = torch.tensor([token for token in range(min(len(tokenizer), 2000)) if token not in left_out])

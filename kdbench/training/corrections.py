@@ -1,4 +1,4 @@
-"""Stored results that an earlier training loop got wrong, although their ids still fit."""
+"""Recognises stored results that an earlier training loop got wrong, although their ids still fit."""
 
 from kdbench.runs.store import Result
 from kdbench.tasks.kinds.catalog import kind_of
@@ -8,6 +8,7 @@ LOOP_VERSION = 2  # 1, which results do not record, gave a step's short last bat
 
 
 def overweighted_a_batch(spec: RunSpec, result: Result) -> bool:
+    """Whether the run may have given a step's short last batch the weight of a full one."""
     size, batches = spec.training.batch_size, spec.training.train.accumulation
     if batches == 1 or "loop_version" in result:
         return False

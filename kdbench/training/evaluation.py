@@ -1,4 +1,4 @@
-"""Predicting and scoring whole splits."""
+"""Predicts and scores whole splits."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -27,14 +27,17 @@ _BATCH_SIZE = 64  # fixed, so that a model's predictions do not depend on how it
 
 @torch.no_grad()
 def predict(network: FeatureModel, inputs: TokenizedSplit, show_progress: bool = True) -> Array:
-    """Logits [rows, C] in the split's order; for spans [tokens, 2], the windows' real tokens end to end."""
+    """Returns the model's logits [rows, C], in the split's order.
+
+    For spans they are [tokens, 2]: the windows' real tokens end to end.
+    """
     network.eval()
     logits = []
     with progress_bar("scoring", len(inputs), unit="row", disable=not show_progress) as bar:
         for rows in torch.arange(len(inputs)).split(_BATCH_SIZE):
             tokens = inputs.tokens(rows)
-            own = network(tokens).logits.float()
-            logits.append(own.mT[tokens.attention_mask] if network.per_token else own)
+            output = network(tokens).logits.float()
+            logits.append(output.mT[tokens.attention_mask] if network.per_token else output)
             bar.update(len(rows))
     joined = torch.cat(logits).cpu().numpy()
     if not np.isfinite(joined).all():
@@ -43,7 +46,7 @@ def predict(network: FeatureModel, inputs: TokenizedSplit, show_progress: bool =
 
 
 def predict_once(network: Callable[[], FeatureModel], inputs: TokenizedSplit, path: Path) -> Array:
-    """As `predict`, for a model that does not change: the logits are kept at `path`."""
+    """Returns the logits of a model that does not change: from `path`, or else predicted and kept there."""
     if stored := read_checked(path):
         return np.asarray(np.load(BytesIO(stored)))
     logits, content = predict(network(), inputs), BytesIO()
@@ -66,12 +69,13 @@ def describe_metrics(metrics: Metrics) -> str:
 def write_predictions(
     path: Path, data: TaskData, split: str, predictions: Predictions, teacher: Predictions | None
 ) -> None:
+    """Writes a split's labels and predictions, with the teacher's if there is one, to a Parquet file."""
     rows = data.scored[split]
     columns: dict[str, Any] = {"row": rows.rows, **data.kind.label_columns(rows)}
-    for prefix, own in (("", predictions), ("teacher_", teacher)):
-        if own is not None:
-            logits = np.asarray(own["logits"], dtype=np.float32)
+    for prefix, predicted in (("", predictions), ("teacher_", teacher)):
+        if predicted is not None:
+            logits = np.asarray(predicted["logits"], dtype=np.float32)
             by_row = pa.FixedSizeListArray.from_arrays(logits.ravel(), logits.shape[1])
-            columns |= {prefix + name: values for name, values in (own | {"logits": by_row}).items()}
+            columns |= {prefix + name: values for name, values in (predicted | {"logits": by_row}).items()}
     with atomic(path) as temporary:
         parquet.write_table(pa.table(columns), temporary)

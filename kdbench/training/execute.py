@@ -1,4 +1,4 @@
-"""`execute(spec)`: does one run unless it is done, and records how it ended."""
+"""Does one run unless it is done, and records how it ended."""
 
 import logging
 import re
@@ -29,9 +29,9 @@ _SUMMARY_KEYS = ("steps", "selected_epoch", "parameters", "train_seconds", "seco
 
 
 def execute(spec: RunSpec, wait: bool = True) -> str | None:
-    """Gives the cause if the run failed, so that other runs go on. An interruption is raised.
+    """Does the run unless it is done. Returns the cause if it failed, so that other runs go on.
 
-    Without `wait`, so is ClaimedError if another process has the run.
+    An interruption is raised. Without `wait`, so is ClaimedError if another process has the run.
     """
     show_messages()
     allow_imports_from(spec.context.import_paths)
@@ -107,7 +107,7 @@ def _tracked_as(spec: RunSpec) -> dict[str, Any]:
 
 
 def _summary(result: Result) -> Result:
-    """The selected model's scores take the place of the last epoch's."""
+    """Returns the run's summary for W&B. The selected model's scores take the place of the last epoch's."""
     teacher = {"teacher": result["teacher_metrics"]} if "teacher_metrics" in result else {}
     summary = {**result["metrics"], **teacher, "score": dev_score(result)}
     if splits := incomplete_splits(result):
@@ -134,7 +134,10 @@ def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    """Only PyTorch's own GPU allocator has a class for it. The driver and cuBLAS say it in words."""
+    """Whether the error says that memory ran out.
+
+    Only PyTorch's own GPU allocator has a class for it. The driver and cuBLAS say it in words.
+    """
     in_words = re.search(r"out of memory|ALLOC_FAILED|can't allocate memory", str(error))
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
         isinstance(error, RuntimeError) and in_words is not None
@@ -142,7 +145,7 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 class _RunLog(logging.FileHandler):
-    """Drops the lines that it cannot write: no run should fail for its log."""
+    """A file handler that drops the lines that it cannot write: no run should fail for its log."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):  # from opening the file

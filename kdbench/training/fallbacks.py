@@ -25,7 +25,7 @@ class _Recorder(logging.Handler):
 
 @contextmanager
 def recorded_warnings() -> Iterator[list[str]]:
-    """Gives a list that grows with each new warning."""
+    """Yields a list that grows with each new warning."""
     recorder = _Recorder()
     log.addHandler(recorder)
     try:
@@ -35,6 +35,7 @@ def recorded_warnings() -> Iterator[list[str]]:
 
 
 def warn_if_cache_had_no_room(cache_note: str | None) -> None:
+    """Warns if the teacher runs live because of the disk, and not because of the run's config."""
     note = cache_note or ""
     if note.startswith(_LIVE) and any(words in note for words in _FOR_WANT_OF_ROOM):
         log.warning(

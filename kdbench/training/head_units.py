@@ -20,7 +20,7 @@ _ROWS_TRIED = 64
 
 
 def to_standard_units(model: PreTrainedModel, scale: ScoreScale) -> None:
-    """For a head that was trained in the user's units, such as a teacher's."""
+    """Makes a head that was trained in the user's units, such as a teacher's, give standard scores."""
     layer = output_layer(model)
     if not _shift(model, layer, -scale.offset):
         _shift_in_memory(layer, scale)
@@ -37,9 +37,10 @@ def to_users_units(model: PreTrainedModel, scale: ScoreScale) -> None:
 def start_in_standard_units(
     network: FeatureModel, inputs: TokenizedSplit, scores: Array, scale: ScoreScale, is_teachers: bool
 ) -> None:
-    """For the model that a run trains, whose checkpoint may have a head in the user's units or in any other.
+    """Sets up the head of the model that a run trains, so that it gives standard scores.
 
-    A head that is new, or in other units, starts as it is. `is_teachers` says that it is the teacher's head.
+    Its checkpoint may have a head in the user's units or in any other. A head that is new, or in other units,
+    starts as it is. `is_teachers` says that it is the teacher's head.
     """
     if is_teachers or _gives_users_units(network, inputs, scores, scale):
         to_standard_units(network.model, scale)
@@ -49,7 +50,7 @@ def start_in_standard_units(
 
 @lru_cache(maxsize=64)  # each point of a grid asks
 def check_offset(metadata: ModelMetadata, scale: ScoreScale, key: str) -> None:
-    """Before launch: refuses a model that can neither hold the scores' offset nor learn it."""
+    """Raises UserError, before launch, if a model can neither hold the scores' offset nor learn it."""
     if abs(scale.offset) <= MOST_SPREADS_FROM_ZERO * scale.spread:
         return
     config = copy.deepcopy(metadata.config)
@@ -72,18 +73,21 @@ def _gives_users_units(
     rows = torch.arange(0, len(scores), -(-len(scores) // _ROWS_TRIED))
     outputs = network.eval()(inputs.tokens(rows)).logits[:, 0].float().cpu().numpy()
     wanted = scale.standard(scores[rows.numpy()])
-    converted, as_it_is = (abs(own - wanted).mean() for own in (scale.standard(outputs), outputs))
+    converted, as_it_is = (abs(guess - wanted).mean() for guess in (scale.standard(outputs), outputs))
     return bool(converted < 0.75 * as_it_is)
 
 
 def _offset_holder(model: PreTrainedModel, layer: nn.Linear) -> Tensor | None:
-    """The head's bias. GPT-2 and its kin have none, but the norm whose output their head reads has one."""
+    """Returns the bias that can shift the score, which is the head's if it has one.
+
+    GPT-2 and its kin have none, but the norm whose output their head reads has one.
+    """
     biases = (getattr(module, "bias", None) for module in (layer, getattr(model.base_model, "ln_f", None)))
     return next((bias for bias in biases if bias is not None), None)
 
 
 def _shift(model: PreTrainedModel, layer: nn.Linear, amount: float) -> bool:
-    """Adds to the score. Gives False if the model has no weight that can."""
+    """Adds `amount` to the score. Returns False if the model has no weight that can."""
     if (bias := _offset_holder(model, layer)) is None:
         return False
     weight = layer.weight.data[0].double()  # [D]
@@ -93,7 +97,10 @@ def _shift(model: PreTrainedModel, layer: nn.Linear, amount: float) -> bool:
 
 
 def _shift_in_memory(layer: nn.Linear, scale: ScoreScale) -> None:
-    """The weights then give the score over the spread, offset included, and the terms see standard units."""
+    """Subtracts the offset in a hook, which is not saved.
+
+    The weights then give the score over the spread, offset included, and the terms see standard units.
+    """
     layer.register_forward_hook(lambda _layer, _inputs, output: output - scale.offset / scale.spread)
 
 

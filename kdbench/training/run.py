@@ -36,7 +36,10 @@ _BYTES_PER_WEIGHT, _BYTES_PER_TOKEN, _BYTES_PER_PREDICTION, _BYTES_OF_RECORDS = 
 
 
 def train(spec: RunSpec, folder: RunFolder, tracker: Tracker, guard: Callable[[], None]) -> Result:
-    """`guard` raises if this process may no longer write to the folder."""
+    """Trains the run, writes its model and predictions, and returns its result.
+
+    `guard` raises if this process may no longer write to the folder.
+    """
     started = time.monotonic()
     library_versions()  # read now, since a checkout may move on while the run trains
     with recorded_warnings() as warnings, Setup.from_spec(spec) as setup:
@@ -134,7 +137,7 @@ def _train(
 
 
 def _final_size(student: Student, data: TaskData) -> int:
-    """Roughly, in bytes: the model, its tokenizer, the predictions and the result."""
+    """Returns the rough size in bytes of the model, its tokenizer, the predictions and the result."""
     return (
         _BYTES_PER_WEIGHT * student.parameter_count
         + _BYTES_PER_TOKEN * len(student.metadata.tokenizer)
@@ -144,7 +147,7 @@ def _final_size(student: Student, data: TaskData) -> int:
 
 
 def _save(spec: RunSpec, folder: RunFolder, write_files: Callable[[], None]) -> dict[str, Any]:
-    """Gives the digests that the files are checked against before any use."""
+    """Writes the run's files. Returns the digests that they are checked against before any use."""
     try:
         save_with_room(Store(spec.context.output_dir), folder, write_files)
     except Exception:
@@ -166,12 +169,13 @@ def _write_files(
     shutil.rmtree(folder.model, ignore_errors=True)
     metric_logger.save()
     for split in setup.data.scored:
-        theirs = setup.teacher.predictions[split] if setup.teacher else None
-        write_predictions(folder.predictions(split), setup.data, split, predictions[split], theirs)
+        teacher = setup.teacher.predictions[split] if setup.teacher else None
+        write_predictions(folder.predictions(split), setup.data, split, predictions[split], teacher)
     save_classifier(student.network.model, student.metadata, folder.model, setup.spec.training.max_length)
 
 
 def _introduce(setup: Setup, trainer: Trainer, student: Student) -> None:
+    """Logs what the run is about to train, and how."""
     spec, teacher, data = setup.spec, setup.teacher, setup.data
     log.info(f"  objective: {formula(spec.terms)}")
     if spec.score_scale:

@@ -21,12 +21,13 @@ _FEWEST_LEVELS = 20  # of float32 within one standard deviation
 
 
 class ScoreScale(Schema):
-    """score = offset + spread * standard score"""
+    """The scale of a task's scores: score = offset + spread * standard score."""
 
     offset: float
     spread: float
 
     def standard(self, scores: Array) -> Array:
+        """Returns the scores in standard units."""
         return ((scores.astype(np.float64) - self.offset) / self.spread).astype(np.float32)
 
     def __str__(self) -> str:
@@ -34,12 +35,12 @@ class ScoreScale(Schema):
 
 
 def in_users_units(logits: Array, scale: ScoreScale | None) -> Array:
-    """Of a model within a run."""
+    """Returns the logits of a model within a run as scores in the user's units."""
     return (scale.offset + scale.spread * logits.astype(np.float64)).astype(np.float32) if scale else logits
 
 
 def scale_of(scores: Array) -> ScoreScale | None:
-    """None for scores of an ordinary size."""
+    """Returns the scale by which to standardise the scores, or None if they are of an ordinary size."""
     mean, spread = _moments(scores)
     if spread == 0:
         return ScoreScale(offset=mean, spread=1) if abs(mean) > _LARGEST_MEAN else None
@@ -52,7 +53,7 @@ def scale_of(scores: Array) -> ScoreScale | None:
 
 
 def rounding_warning(scores: Array) -> str | None:
-    """For scores whose differences are lost beside their offset."""
+    """Returns a warning if float32 loses the scores' differences beside their offset; else None."""
     mean, spread = _moments(scores)
     step = float(np.spacing(np.float32(abs(mean))))
     if abs(mean) <= _LARGEST_MEAN or spread >= _FEWEST_LEVELS * step:

@@ -53,11 +53,14 @@ class Phase(Schema):
     warmup: Share = 0
 
     def applied_to(self, main: TrainingConfig) -> TrainingConfig:
+        """Returns the main phase's settings, with this phase's in their place."""
         train = main.train.model_copy(update={"schedule": self.schedule, "warmup": self.warmup})
         return main.model_copy(update={"epochs": self.epochs, "lr": self.lr, "train": train})
 
 
 class AugmentOptions(Schema):
+    """The settings of the word replacement under `augmentation`."""
+
     candidates: Count  # M: the words that may replace one
     p: Annotated[Positive, Field(le=1)]  # that a word is replaced
     seed: Annotated[Integer, Field(ge=0)]
@@ -72,6 +75,8 @@ def _known_device(name: str) -> str:
 
 
 class Hardware(Schema):
+    """The keys under `hardware` that every run has."""
+
     device: Annotated[str, AfterValidator(_known_device)] = "auto"
     threads: Count | None = None
     precision: Precision = "fp32"
@@ -102,6 +107,8 @@ class Cluster(Schema):
 
 
 class Speed(Schema):
+    """The keys under `speed`."""
+
     pack: bool = True
     attention: Literal["masked", "varlen"] = "masked"  # how packed examples are kept apart
     compile: bool = False
@@ -109,15 +116,21 @@ class Speed(Schema):
 
 
 class CachePolicy(Schema):
+    """The keys under `cache`, for the teacher cache."""
+
     enabled: bool | Literal["auto"] = "auto"  # `auto`: where it pays
     budget_gb: NonNegative = 20
 
 
 class CheckpointPolicy(Schema):
+    """The keys under `checkpoint`: how often a run saves its state."""
+
     every_seconds: Positive | None = 60
     every_steps: Count | None = None
 
 
 class LogPolicy(Schema):
+    """The keys under `log`: how often a run logs its loss and scores dev."""
+
     every: Count = 10  # steps
     score_every: Count = 1  # epochs. The last is always scored, and with select=best each one

@@ -35,6 +35,7 @@ class Setup:
 
     @classmethod
     def from_spec(cls, spec: RunSpec) -> Self:
+        """Sets up the device, the rows, the teacher with its cache, and the objective."""
         device = use_hardware(spec.context.hardware)
         try:
             return cls._on(device, spec)

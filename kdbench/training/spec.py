@@ -55,12 +55,15 @@ class ModelSpec(Schema):
 
 
 class TeacherSpec(Schema):
+    """A run's teacher: a checkpoint, and the run that fine-tunes it, if any."""
+
     source: ModelSource
     run: str | None = None  # the run that fine-tunes `source`. None: it is used as it is
     outputs: tuple[int, ...] | None = None  # of a ready teacher: which output is each class
     sigmoid: tuple[float, float] | None = None  # of a ready teacher: the scores that its sigmoid spans
 
     def identity(self) -> dict[str, Any]:
+        """Returns what stands for the teacher in a run's id."""
         if self.run:
             return {"run": self.run}
         sigmoid = {"sigmoid": self.sigmoid} if self.sigmoid else {}
@@ -68,12 +71,16 @@ class TeacherSpec(Schema):
 
 
 class UnlabeledSpec(Schema):
+    """The rows that only the teacher labels."""
+
     file: TableFile | None  # None: the training rows that `max_train` leaves out
     digest: str
     rows: int = 0
 
 
 class AugmentSpec(AugmentOptions):
+    """A run's augmentation, with the pinned model and word vectors that propose the words."""
+
     source: ModelSource
     copies: int
     glove: Path | None
@@ -110,6 +117,8 @@ class RunContext(Schema):
 
 
 class RunSpec(Schema):
+    """One run as planned. All but `context` describes what it trains."""
+
     role: Literal["teacher", "student"]
     method: str
     terms: dict[str, TermSpec]
@@ -132,11 +141,14 @@ class RunSpec(Schema):
 
     @cached_property
     def seedless_id(self) -> str:
-        """Shared by the runs that differ in nothing but their seed."""
+        """An id that is shared by the runs that differ in nothing but their seed."""
         return self._id_with(self.training.model_dump(exclude_defaults=True, exclude={"seed"}))
 
     def _id_with(self, training: dict[str, Any]) -> str:
-        """A key added here must be left out at the value that gives the old behaviour."""
+        """Returns the id of this run with those training settings.
+
+        A key added here must be left out at the value that gives the old behaviour.
+        """
         task = self.data.task
         optional = {
             "step": self.step and self.step.identity(),
@@ -174,11 +186,12 @@ class RunSpec(Schema):
     @property
     def sources(self) -> list[ModelSource]:
         """Every checkpoint that the run reads."""
-        others = (own.source for own in (self.teacher, self.augmentation) if own)
+        others = (spec.source for spec in (self.teacher, self.augmentation) if spec)
         return [source for source in (self.model.source, *others) if source]
 
     @property
     def term_sources(self) -> dict[str, str]:
+        """The digest of the code of each term, and of the step if it is not the plain one."""
         return {name: component.source_digest() for name, component in self._components.items()}
 
     @property
@@ -194,7 +207,10 @@ class RunSpec(Schema):
 
     @property
     def keep_group(self) -> str | None:
-        """Under `keep=best`, names those of its stage and case with the same task, method and models."""
+        """The group within which `keep=best` keeps one student; else None.
+
+        It names the runs of its stage and case with the same task, method and models.
+        """
         if self.role == "teacher" or self.context.keep != "best":
             return None
         models = (self.teacher and self.teacher.identity(), self.model.source and self.model.source.version)
@@ -210,11 +226,12 @@ class RunSpec(Schema):
         return Store(self.context.output_dir).run(self.id)
 
     def is_done(self) -> bool:
+        """Whether the store has a result for this run, other than one that it is to replace."""
         result = self.folder.result()
         return result is not None and result["finished"] != self.context.replaces
 
     def headline(self) -> dict[str, Any]:
-        """What both result.json and failure.json start with."""
+        """Returns what both result.json and failure.json start with."""
         return {
             "id": self.id,
             "role": self.role,
@@ -225,5 +242,5 @@ class RunSpec(Schema):
         }
 
     def with_context(self, **changes: Any) -> "RunSpec":
-        """The same run in a changed context."""
+        """Returns the same run in a changed context."""
         return self.model_copy(update={"context": self.context.model_copy(update=changes)})

@@ -67,16 +67,16 @@ def average_into_first_token(
     probes = metadata.tokenizer(_PROBES, return_tensors="pt", padding=True, truncation=True, max_length=8)
 
     def first_tokens() -> tuple[Tensor, Tensor]:
-        """Those [B, D] that reach the query, and how far apart they leave the model."""
+        """Returns the first tokens [B, D] that reach the query, and how far apart they leave the model."""
         entering: list[Tensor] = []
         with query.register_forward_hook(lambda _module, inputs, _output: entering.append(inputs[0][:, 0])):
             leaving = model.base_model.eval()(probes["input_ids"], attention_mask=probes["attention_mask"])[0]
         return entering[0], leaving[:, 0].std(0).norm()
 
     (first, *_), spread = first_tokens()
-    own = query.weight.clone()
+    original = query.weight.clone()
     query.weight -= torch.outer(query(first), first) / first.square().sum()
     if only_if_sink and not first_tokens()[1] > _SPREAD_GAINED * spread:
-        query.weight.copy_(own)
+        query.weight.copy_(original)
         return False
     return True

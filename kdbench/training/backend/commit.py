@@ -13,12 +13,15 @@ _OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 def source_commit(package: Path = _PACKAGE) -> str | None:
-    """The full hash, with `-dirty` after it if tracked files have uncommitted changes. None if unknown."""
+    """Returns the full hash, with `-dirty` after it if tracked files have uncommitted changes.
+
+    It is None if unknown.
+    """
     return _of_installation(package) or _of_checkout(package.parent)
 
 
 def _of_installation(package: Path) -> str | None:
-    """pip records it for `pip install git+URL`."""
+    """Returns the commit that pip records for `pip install git+URL`."""
     for installed in distributions(name=package.name, path=[str(package.parent)]):
         with suppress(ValueError, KeyError, TypeError):
             return str(json.loads(installed.read_text("direct_url.json") or "")["vcs_info"]["commit_id"])

@@ -1,4 +1,4 @@
-"""Choosing the device and its arithmetic, and seeding it."""
+"""Chooses the device and its arithmetic, and seeds it."""
 
 import ctypes
 import os
@@ -23,7 +23,7 @@ _DEFAULT_THREADS = torch.get_num_threads()
 
 
 def choose_device(hardware: Hardware) -> torch.device:
-    """The device that `hardware` names. It takes no GPU memory, so a launcher may call it."""
+    """Returns the device that `hardware` names. It takes no GPU memory, so a launcher may call it."""
     gpus = torch.cuda.device_count()
     device = torch.device(hardware.device.replace("auto", "cuda" if gpus else "cpu"))
     if device.type == "cuda" and (device.index or 0) >= gpus:
@@ -38,13 +38,19 @@ def choose_device(hardware: Hardware) -> torch.device:
 
 
 def make_current(device: torch.device) -> None:
-    """For this thread. Else whatever names no GPU, such as a synchronisation, goes to GPU 0."""
+    """Makes a GPU this thread's current one.
+
+    Else whatever names no GPU, such as a synchronisation, goes to GPU 0.
+    """
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
 
 
 def use_hardware(hardware: Hardware) -> torch.device:
-    """Sets all that an earlier run in this process may have set."""
+    """Sets this process up for a run, and returns its device.
+
+    It sets all that an earlier run in this process may have set.
+    """
     device = choose_device(hardware)
     if hardware.device == "auto" and device.type == "cpu" and os.getenv("SLURM_STEP_GPUS"):
         log.warning("SLURM gave this job a GPU, but PyTorch sees none, so it runs on the CPU.")
@@ -60,7 +66,7 @@ def use_hardware(hardware: Hardware) -> torch.device:
 
 @cache
 def _advise_on_precision(device: torch.device, precision: Precision) -> None:
-    """Once a process, for the current GPU."""
+    """Logs, once a process, if another precision suits the current GPU better."""
     name = torch.cuda.get_device_name(device)
     if precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         log.warning(f"the {name} only emulates bf16, which is slow. Use hardware.precision=fp16.")
@@ -74,7 +80,10 @@ def _advise_on_precision(device: torch.device, precision: Precision) -> None:
 
 
 def _reuse_freed_memory() -> None:
-    """Else glibc hands large blocks back, and a step spends a tenth of its time on getting new pages."""
+    """Makes glibc keep the memory that is freed.
+
+    Else glibc hands large blocks back, and a step spends a tenth of its time on getting new pages.
+    """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, most_mapped_blocks = -1, -4  # their numbers in malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
@@ -82,7 +91,7 @@ def _reuse_freed_memory() -> None:
 
 
 def require_working_gpu() -> None:
-    """Some CUDA errors make every later call of the process fail."""
+    """Raises if the GPU has met one of the CUDA errors that make every later call of the process fail."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
 
@@ -96,10 +105,12 @@ def reseed(device: torch.device, *purpose: Any) -> None:
 
 
 def derive_seed(*purpose: Any) -> int:
+    """Returns a seed that depends on `purpose` alone."""
     return int(digest_values(*purpose)[:15], 16)
 
 
 def describe_hardware(device: torch.device, hardware: Hardware) -> dict[str, Any]:
+    """Returns the value of `hardware` in result.json."""
     return {
         "device": device.type,
         "name": torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine(),
@@ -116,7 +127,7 @@ def describe_hardware(device: torch.device, hardware: Hardware) -> dict[str, Any
 
 @cache
 def library_versions() -> dict[str, str]:
-    """Also kdbench's git `commit`, where that is known."""
+    """Returns the versions of Python and the main libraries, and kdbench's git `commit` if known."""
     installed = {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
     commit = source_commit()
     return {"python": platform.python_version(), **installed, **({"commit": commit} if commit else {})}

@@ -19,18 +19,22 @@ _KEPT_KERNELS = "32"  # each new shape costs 0.6 MB, and by default 1,024 are ke
 
 
 def reset_matmul_precision(device: torch.device, hardware: Hardware) -> None:
+    """Sets fp32 products to TF32 on a GPU where `hardware` asks for it, and else to plain fp32."""
     is_tf32 = (hardware.precision, device.type) == ("tf32", "cuda")
     torch.set_float32_matmul_precision(_TF32 if is_tf32 else _FP32)
 
 
 def use_onednn_if_faster(device: torch.device, hardware: Hardware, speed: Speed, width: int) -> None:
-    """For models of that width, until `reset_matmul_precision`."""
+    """Gives the products to oneDNN if that pays for models of that width, until `reset_matmul_precision`."""
     if speed.onednn and width >= _NARROWEST and _is_fp32_on_cpu(device, hardware) and onednn_pays():
         torch.set_float32_matmul_precision(_ONEDNN)
 
 
 def limit_kept_kernels(device: torch.device, hardware: Hardware) -> None:
-    """Before any model runs, since oneDNN reads the limit at its first kernel, which may be GELU."""
+    """Limits how many kernels oneDNN keeps in memory.
+
+    Call it before any model runs, since oneDNN reads the limit at its first kernel, which may be GELU.
+    """
     if _is_fp32_on_cpu(device, hardware) and _is_recent_amd():
         for capacity in _CAPACITIES:
             os.environ.setdefault(capacity, _KEPT_KERNELS)
@@ -51,6 +55,7 @@ def uses_onednn() -> bool:
 
 @cache
 def onednn_pays() -> bool:
+    """Whether oneDNN multiplies faster than MKL on this CPU, and in full fp32."""
     return _is_recent_amd() and _onednn_keeps_every_bit()
 
 
@@ -59,13 +64,16 @@ def _is_fp32_on_cpu(device: torch.device, hardware: Hardware) -> bool:
 
 
 def _is_recent_amd() -> bool:
-    """Zen 4 and later. On older CPUs PyTorch ignores the switch, and on Intel's MKL is as fast."""
+    """Whether the CPU is AMD's Zen 4 or later.
+
+    On older CPUs PyTorch ignores the switch, and on Intel's MKL is as fast.
+    """
     cpu = torch.cpu.get_capabilities()
     return "AMD" in cpu.get("cpu_name", "") and bool(cpu.get("avx512_bf16")) and not cpu.get("amx_tile")
 
 
 def _onednn_keeps_every_bit() -> bool:
-    """No document promises it, so every process checks."""
+    """Whether oneDNN multiplies in full fp32. No document promises it, so every process checks."""
     values, identity = torch.full((2, 256, 256), 1 + 2**-23), torch.eye(256)
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision(_ONEDNN)

@@ -1,4 +1,4 @@
-"""The augmented rows of a training set: made once, in parts that survive an interruption."""
+"""Makes the augmented rows of a training set, once and in shards that survive an interruption."""
 
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -23,32 +23,32 @@ from kdbench.tasks.split import Split
 from kdbench.training.spec import AugmentSpec
 
 _FORMAT = 1  # raise it when the same recipe gives other rows
-_ROWS_PER_PART = 256
+_ROWS_PER_SHARD = 256
 
 
 def augmented(train: Split, recipe: AugmentSpec, cache_dir: Path, device: torch.device) -> Split:
-    """The new rows alone, each with the label of the row that it came from."""
+    """Returns the new rows alone, each with the label of the row that it came from."""
     folder = cache_dir / "augmented" / digest_values(_FORMAT, train.digest, recipe.identity())[:32]
-    maker, parts = _Maker(train, recipe, device), []
+    augmenter, shards = _Augmenter(train, recipe, device), []
     # One process at a time, so that runs which start together train on the same rows.
     claim = Claim(folder / "augmentation.lease")
     with claim.held(), progress_bar("augmenting", len(train), unit="row") as bar:
-        for start in range(0, len(train), _ROWS_PER_PART):
+        for start in range(0, len(train), _ROWS_PER_SHARD):
             path = folder / f"{start:09d}.arrow"
-            parts.append(cached_table(path, train.table.schema, partial(maker.part, start)))
-            bar.update(min(_ROWS_PER_PART, len(train) - start))
-    table = pa.concat_tables(parts)
+            shards.append(cached_table(path, train.table.schema, partial(augmenter.shard, start)))
+            bar.update(min(_ROWS_PER_SHARD, len(train) - start))
+    table = pa.concat_tables(shards)
     return Split(table, np.arange(len(table)))
 
 
-class _Maker:
-    """Loads its model only if a part is missing."""
+class _Augmenter:
+    """Makes the augmented rows shard by shard. It loads its model only if a shard is missing."""
 
     def __init__(self, train: Split, recipe: AugmentSpec, device: torch.device) -> None:
         self._train, self._recipe, self._device = train, recipe, device
 
-    def part(self, start: int) -> Iterator[dict[str, Any]]:
-        rows, recipe = self._train.table.slice(start, _ROWS_PER_PART).to_pydict(), self._recipe
+    def shard(self, start: int) -> Iterator[dict[str, Any]]:
+        rows, recipe = self._train.table.slice(start, _ROWS_PER_SHARD).to_pydict(), self._recipe
         made = augment_rows(rows["texts"], start, self._candidates, recipe.copies, recipe.p, recipe.seed)
         pairs = [(texts, label) for new, label in zip(made, rows["label"], strict=True) for texts in new]
         yield {"texts": [texts for texts, _ in pairs], "label": [label for _, label in pairs]}

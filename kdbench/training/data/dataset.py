@@ -16,10 +16,13 @@ from kdbench.training.spec import RunSpec
 
 @dataclass(frozen=True, eq=False)
 class TrainingData(TaskData):
+    """A task's splits, with the augmented and the unlabelled rows appended to `train`."""
+
     row_counts: dict[str, int]  # how many of the training rows are `train`, `augmented` and `unlabeled`
 
 
 def load_training_data(spec: RunSpec, device: torch.device) -> TrainingData:
+    """Returns the run's rows. Raises UserError if they changed after planning."""
     cache = Store(spec.context.output_dir).cache
     data = load_task(spec.data, cache, is_planned=True)
     unlabeled = spec.unlabeled and load_unlabeled(spec.data, spec.unlabeled.file, cache, is_planned=True)
@@ -27,13 +30,13 @@ def load_training_data(spec: RunSpec, device: torch.device) -> TrainingData:
         unlabeled and spec.unlabeled and unlabeled.digest != spec.unlabeled.digest
     ):
         raise UserError(f"the data of {data.task.name} changed after planning. Run the command again.")
-    parts = {"train": data.train}
+    splits = {"train": data.train}
     if spec.augmentation:
-        parts["augmented"] = augmented(data.train, spec.augmentation, cache, device)
+        splits["augmented"] = augmented(data.train, spec.augmentation, cache, device)
     if unlabeled:
-        parts["unlabeled"] = unlabeled
-    train = joined(*parts.values()) if len(parts) > 1 else data.train
-    return TrainingData(data.task, train, data.scored, {name: len(part) for name, part in parts.items()})
+        splits["unlabeled"] = unlabeled
+    train = joined(*splits.values()) if len(splits) > 1 else data.train
+    return TrainingData(data.task, train, data.scored, {name: len(split) for name, split in splits.items()})
 
 
 def tokenize_splits(

@@ -15,6 +15,8 @@ from kdbench.transfer import to_device
 
 @dataclass(frozen=True)
 class StepInfo:
+    """The batches, the learning rate and the position of one training step."""
+
     step: int  # from 0, over all phases
     phase: str | None  # None is the main phase, which comes last
     batches: list[Batch]  # whose gradients the step averages, each by its number of rows
@@ -30,13 +32,16 @@ class StepInfo:
         return self.peak_lr * self.lr_factor
 
     def weighted(self, mean: Tensor, batch: Batch) -> Tensor:
-        """What a mean over one of the batches adds to the mean over all the step's rows."""
+        """Returns what a mean over one of the batches adds to the mean over all the step's rows."""
         # A division, since equal batches then divide by a whole number and round as they always have.
-        return mean / (sum(len(own.rows) for own in self.batches) / len(batch.rows))
+        return mean / (sum(len(other.rows) for other in self.batches) / len(batch.rows))
 
 
 class StepSampler:
-    """A moment depends on the seed and its step alone, so that any step can be resumed at."""
+    """Gives each training step its batches and learning rate.
+
+    They depend only on the seed and the step number, so a run can resume at any step.
+    """
 
     def __init__(
         self,
@@ -47,7 +52,7 @@ class StepSampler:
         device: torch.device,
         raw_labels: Tensor | None = None,
     ) -> None:
-        """`rows` are those to train on. `labels` and `raw_labels` are the whole training set's."""
+        """Plans the steps over `rows`. `labels` and `raw_labels` are the whole training set's."""
         self._rows, self._labels, self._raw_labels, self._device = rows, labels, raw_labels, device
         self.phases: dict[str | None, TrainingConfig] = {
             name: phase.applied_to(training) for name, phase in phases.items()
@@ -59,6 +64,7 @@ class StepSampler:
         self._order_seed, self._order = -1, rows
 
     def at(self, step: int) -> StepInfo:
+        """Returns the step of that number, counted from 0 over all phases."""
         phase, local = self._locate(step)
         training, steps = self.phases[phase], self.steps[phase]
         epoch, position = divmod(local, self._steps_per_epoch)
@@ -82,7 +88,7 @@ class StepSampler:
         return self._locate(step)[0]
 
     def _locate(self, step: int) -> tuple[str | None, int]:
-        """A step's phase, and its number within that."""
+        """Returns a step's phase, and its number within that."""
         for phase, steps in self.steps.items():
             if step < steps:
                 return phase, step
@@ -90,7 +96,7 @@ class StepSampler:
         raise IndexError(f"the run has only {self.total_steps} steps")
 
     def rows_at(self, step: int) -> tuple[Tensor, ...]:
-        """Of each of the step's batches. An epoch's last step takes what is left."""
+        """Returns the rows of each of the step's batches. An epoch's last step takes what is left."""
         phase, local = self._locate(step)
         training, (epoch, position) = self.phases[phase], divmod(local, self._steps_per_epoch)
         which = (epoch,) if phase is None else (phase, epoch)

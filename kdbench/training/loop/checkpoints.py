@@ -21,6 +21,8 @@ _TRAINING_PER_SAVING = 20  # timed saves wait long enough to take a twentieth of
 
 
 class Checkpointer:
+    """Saves a run's state during training, and finds the newest usable one on resuming."""
+
     def __init__(
         self,
         folder: Path,
@@ -29,7 +31,9 @@ class Checkpointer:
         reserve: int = 0,
         warnings: list[str] | None = None,
     ) -> None:
-        """A fingerprint covers what can change under one id: the teacher's weights and the terms' code.
+        """Keeps its checkpoints in `folder`.
+
+        A fingerprint covers what can change under one id: the teacher's weights and the terms' code.
 
         The first of `fingerprints` is saved, and any is accepted.
         `reserve` bytes stay free for the run's final files. `warnings` are saved too, and gain the earlier
@@ -40,6 +44,7 @@ class Checkpointer:
         self._last_saved, self._save_seconds = time.monotonic(), 0.0
 
     def due(self, step: int) -> bool:
+        """Whether the policy asks for a checkpoint after this step."""
         steps, seconds = self._policy.every_steps, self._policy.every_seconds
         if steps and step % steps == 0:
             return True
@@ -47,6 +52,7 @@ class Checkpointer:
         return seconds is not None and waited >= max(seconds, _TRAINING_PER_SAVING * self._save_seconds)
 
     def save(self, step: int, state: dict[str, Any]) -> None:
+        """Writes a checkpoint and removes old ones. If it cannot, it warns, and training goes on."""
         started = time.monotonic()
         try:
             self._make_room(state)
@@ -67,7 +73,7 @@ class Checkpointer:
         self._save_seconds = self._last_saved - started
 
     def latest(self) -> dict[str, Any] | None:
-        """The newest state that can be used. Those that cannot are removed."""
+        """Returns the newest state that can be used. Those that cannot are removed."""
         for leftover in self._folder.glob(".*.tmp"):
             leftover.unlink(missing_ok=True)
         for path in self._newest_first():
@@ -86,7 +92,7 @@ class Checkpointer:
             else:
                 if saved["fingerprint"] in self._fingerprints:
                     self._warnings[:0] = [
-                        own for own in saved.get("warnings", ()) if own not in self._warnings
+                        warning for warning in saved.get("warnings", ()) if warning not in self._warnings
                     ]
                     state: dict[str, Any] = saved["state"]
                     return state

@@ -1,4 +1,4 @@
-"""A run's curve, in `metrics.jsonl` and W&B, and the watch for a loss that is not finite."""
+"""Logs a run's metrics to `metrics.jsonl` and W&B, and stops at a loss that is not finite."""
 
 import json
 import math
@@ -21,7 +21,10 @@ STEP_VALUES = {"loss": "the weighted loss", "grad_norm": "the gradient", "quiz_l
 
 
 class MetricLogger:
-    """Values wait on the device until they are needed, so that a step never waits for the GPU."""
+    """Collects each step's values, and records their means.
+
+    Values wait on the device until they are needed, so that a step never waits for the GPU.
+    """
 
     def __init__(self, path: Path, mirror: Callable[[Record], None]) -> None:
         self._path, self._mirror = path, mirror
@@ -31,10 +34,11 @@ class MetricLogger:
         write_text(path, "")
 
     def observe(self, step: int, values: dict[str, Tensor]) -> None:
+        """Queues a step's values, without reading them from the device."""
         self._unread.append((step, values))
 
     def check(self, may_overflow: Collection[str]) -> None:
-        """Stops the run at the first value that is not finite, but for those named."""
+        """Reads the queued values. Raises UserError at the first that is not finite, but for those named."""
         unread = [(step, name, value) for step, values in self._unread for name, value in values.items()]
         numbers = torch.stack([value for _, _, value in unread]).tolist() if unread else []  # in one wait
         for (step, name, _), number in zip(unread, numbers, strict=True):
@@ -65,7 +69,7 @@ class MetricLogger:
         return {"records": self.records, "window": self._window}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Drops what was logged after the checkpoint: those steps will be taken again."""
+        """Restores the records, and drops those after the checkpoint: their steps will be taken again."""
         self.records, self._window = state["records"], state["window"]
         with suppress(OSError):
             self.save()

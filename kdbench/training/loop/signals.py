@@ -11,7 +11,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 
 
 class StopRequests:
-    """While entered, a signal only sets `pending`. A second Ctrl-C acts at once."""
+    """A context in which a stop signal only sets `pending`. A second Ctrl-C acts at once."""
 
     def __init__(self) -> None:
         self.pending: int | None = None
@@ -28,6 +28,7 @@ class StopRequests:
             signal.signal(number, handler)
 
     def honour(self) -> None:
+        """Raises Interrupted if a signal has come."""
         if self.pending is not None:
             raise Interrupted(self.pending)
 

@@ -19,9 +19,9 @@ Evaluation = tuple[Tensor, dict[str, Tensor]]  # the loss, and each term's value
 def evaluate_first_batch(
     terms: list[WeightedTerm], phase: str | None, evaluate: Callable[[], Evaluation]
 ) -> Evaluation:
-    """Gives `evaluate()`, after setting `trains_teacher_side` in those of `parts` that need it.
+    """Returns `evaluate()`, after setting `trains_teacher_side` in those of `terms` that need it.
 
-    `evaluate` reads `parts`, and makes the same draws each time. It runs once if all parameters are reached.
+    `evaluate` reads `terms`, and makes the same draws each time. It runs once if all parameters are reached.
     """
     evaluation = evaluate()
     # kdbench's own terms have none on that side.
@@ -49,8 +49,8 @@ def evaluate_first_batch(
 
 
 def _unreached(term: WeightedTerm, loss: Tensor) -> list[str]:
-    """The names of the term's trainable parameters that are not in the graph of `loss`."""
-    names = {id(own): name for name, own in term.module.named_parameters() if own.requires_grad}
+    """Returns the names of the term's trainable parameters that are not in the graph of `loss`."""
+    names = {id(weight): name for name, weight in term.module.named_parameters() if weight.requires_grad}
     pending, seen = [loss.grad_fn], set()
     while pending and names:
         if (node := pending.pop()) is not None and node not in seen:

@@ -12,7 +12,7 @@ from kdbench.training.settings import TrainOptions
 
 
 def schedule(options: TrainOptions, step: int, total_steps: int) -> float:
-    """The share of the peak learning rate at a step, counted from 0, as in transformers' schedules."""
+    """Returns the share of the peak learning rate at a step from 0, as in transformers' schedules."""
     warmup = math.ceil(round(options.warmup * total_steps, 6))
     if step < warmup:
         return step / warmup
@@ -23,6 +23,8 @@ def schedule(options: TrainOptions, step: int, total_steps: int) -> float:
 
 
 class Optimizer:
+    """Fused AdamW, with gradient clipping and, under fp16, loss scaling."""
+
     def __init__(
         self,
         parameters: Iterable[Tensor],
@@ -47,7 +49,7 @@ class Optimizer:
             self.scaler.scale(loss).backward(inputs=self.parameters)
 
     def step(self, lr: float) -> Tensor:
-        """Applies and clears the gradients. Gives their norm before clipping."""
+        """Applies and clears the gradients. Returns their norm before clipping."""
         if self._embedding:
             self._embedding.take_gradient()
         gradients = [parameter.grad for parameter in self._updated if parameter.grad is not None]
@@ -81,7 +83,7 @@ class Optimizer:
         return {"adamw": self.adamw.state_dict(), "scaler": self.scaler.state_dict(), "rows": ids}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """After the model's own."""
+        """Restores Adam's moments and the loss scale. Load the model's weights first."""
         self.adamw.load_state_dict(state["adamw"])
         for parameter, moments in self.adamw.state.items():  # saved on another kind of device
             for name in ("exp_avg", "exp_avg_sq"):

@@ -13,4 +13,5 @@ BUILT_IN = {
 
 
 def build_step(spec: ComponentSpec | None) -> Step:
+    """Returns the step that `spec` names, or the plain one for None."""
     return cast(Step, spec.instantiate()) if spec else Step()

@@ -20,7 +20,10 @@ from kdbench.transfer import to_device
 
 
 class MetaDistil(Step):
-    """`quiz_share` of the training rows are held out, to test the student on."""
+    """A step that first trains the teacher on the quiz loss of a virtually updated student.
+
+    `quiz_share` of the training rows are held out, to test the student on.
+    """
 
     needs_teacher = trains_teacher = True
 
@@ -70,7 +73,7 @@ class MetaDistil(Step):
         return super().__call__(info, log_zero_weight) | {"quiz_loss": torch.stack(quiz_losses).mean()}
 
     def quiz_loss(self, batch: Batch, info: StepInfo) -> Tensor:
-        """The task loss of a student that has taken one SGD step on `batch`, as a function of the teacher."""
+        """Returns the student's task loss after one SGD step on `batch`, as a function of the teacher."""
         network = self.student.network.train()
         weights = dict(network.named_parameters())
         # The fused attention kernels have no second derivative.

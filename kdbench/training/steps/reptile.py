@@ -21,7 +21,10 @@ from kdbench.training.steps.checks import live_model, require_one_architecture
 
 
 class Reptile(Step):
-    """`layers` ties the student's blocks to the teacher's. The embeddings and the heads are always tied."""
+    """A step that first moves the teacher towards an updated copy of the student, the scout.
+
+    `layers` ties the student's blocks to the teacher's. The embeddings and the heads are always tied.
+    """
 
     needs_teacher = trains_teacher = True
 
@@ -51,7 +54,7 @@ class Reptile(Step):
             zip(_tied(teacher, self._pairs.teacher), _tied(scout, self._pairs.student), strict=True)
         )
         self.teacher_optimizer = Optimizer(
-            (theirs.requires_grad_() for theirs, _ in self._ties), context.training.train
+            (parameter.requires_grad_() for parameter, _ in self._ties), context.training.train
         )
 
     def notes(self) -> list[str]:
@@ -60,15 +63,19 @@ class Reptile(Step):
         ]
 
     def __call__(self, info: StepInfo, log_zero_weight: bool = False) -> dict[str, Tensor]:
-        scout, student = (list(own.network.state_dict().values()) for own in (self._scout, self.student))
+        scout, student = (
+            list(runner.network.state_dict().values()) for runner in (self._scout, self.student)
+        )
         torch._foreach_copy_(scout, student)  # one operator for all the tensors, here and below
         self.accumulate(self._scout, self._scout_optimizer, info, "scout")
         # A new optimiser at the peak rate each time, as in the authors' code.
         self._scout_optimizer.step(info.peak_lr)
         self._scout_optimizer.reset_state()
-        theirs, ours = zip(*self._ties, strict=True)
+        teacher_weights, scout_weights = zip(*self._ties, strict=True)
         with torch.no_grad():
-            for parameter, difference in zip(theirs, torch._foreach_sub(theirs, ours), strict=True):
+            for parameter, difference in zip(
+                teacher_weights, torch._foreach_sub(teacher_weights, scout_weights), strict=True
+            ):
                 parameter.grad = difference
         self.teacher_optimizer.step(self.teacher_lr * info.lr_factor)
         return super().__call__(info, log_zero_weight)
@@ -79,7 +86,7 @@ class Reptile(Step):
 
 
 def _tied(network: FeatureModel, blocks: tuple[int, ...]) -> list[nn.Parameter]:
-    """All the parameters outside the blocks, then those of the given blocks."""
+    """Returns all the parameters outside the blocks, then those of the given blocks."""
     inside = set(network.blocks.parameters())
     outside = [parameter for parameter in network.parameters() if parameter not in inside]
     return outside + [parameter for block in blocks for parameter in network.blocks[block - 1].parameters()]

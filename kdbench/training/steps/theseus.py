@@ -18,7 +18,10 @@ from kdbench.training.steps.checks import live_model, require_one_architecture
 
 
 class Theseus(Step):
-    """At step t, each group is replaced with probability min(1, `replace_p` + `replace_slope`·t)."""
+    """A step that trains a random mix of the student's blocks and groups of the teacher's.
+
+    At step t, each group is replaced with probability min(1, `replace_p` + `replace_slope`·t).
+    """
 
     needs_teacher = starts_from_teacher = True
 

@@ -24,11 +24,11 @@ class TeacherSource(SummarySource, Protocol):
 
     @property
     def shape(self) -> ModelShape | None:
-        """None if it has no layers to read."""
+        """Its size, or None if it has no layers to read."""
 
     @property
     def digest(self) -> str:
-        """Changes whenever its summaries may, so that no checkpoint resumes under another teacher."""
+        """A digest that changes whenever its summaries may, so that no run resumes under another teacher."""
 
     @property
     def predictions(self) -> Mapping[str, Predictions]:

@@ -20,10 +20,14 @@ _CHECKSUM_BYTES = 4
 
 
 class DamagedError(Exception):
+    """A cache file cannot be read, or an example in it fails its checksum."""
+
     pass
 
 
 class CacheEntry:
+    """The file that holds one summary of every training example."""
+
     def __init__(self, folder: Path, key: str, layout: Layout, lengths: NDArray[np.int64]) -> None:
         self.key, self.layout, self.lengths = key, layout, lengths
         self.path, self._unfinished = folder / f"{key}.bin", folder / f"{key}.part"
@@ -33,7 +37,7 @@ class CacheEntry:
         self._checksums = b""  # of all examples, once it is open
 
     def open(self) -> bool:
-        """Gives whether it is there, whole."""
+        """Opens the file for reading. Returns whether it is there, whole."""
         self.close()
         with suppress(OSError):
             self._file = self.path.open("rb", buffering=0)
@@ -46,7 +50,9 @@ class CacheEntry:
         return False
 
     def read(self, rows: list[int], device: torch.device) -> Unpadded:
-        """Into the host's memory, ready for a copy to the device. Any thread may call it.
+        """Reads those examples into the host's memory, ready for a copy to the device.
+
+        Any thread may call it.
 
         The file is not mapped: a read lets other threads run, and where a network file system has lost the
         file it raises an error in place of killing the process.
@@ -73,6 +79,7 @@ class CacheEntry:
         self._file.truncate(self.size)
 
     def has(self, rows: range) -> bool:
+        """Whether the file that is being filled already holds those examples, undamaged."""
         stored = self._read(self._checksum_at(rows.start), self._checksum_at(rows.stop))
         contents = (self._read(self._starts[row], self._starts[row + 1]) for row in rows)
         return any(stored) and stored == b"".join(map(self._checksum, rows, contents))
@@ -88,11 +95,13 @@ class CacheEntry:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def finish(self) -> None:
+        """Gives the filled file its final name."""
         assert self._file is not None
         os.fsync(self._file.fileno())
         self._unfinished.rename(self.path)
 
     def abandon(self) -> None:
+        """Removes the unfinished file and its description."""
         self.close()
         for path in (self._unfinished, self.path.with_suffix(".json")):
             path.unlink(missing_ok=True)

@@ -21,7 +21,7 @@ _TOLERANCE, _TOLERANCE_UNDER_AUTOCAST = 1e-3, 0.1
 
 @torch.no_grad()
 def fill(teacher: LiveTeacher, entries: Sequence[tuple[CacheEntry, WeightedTerm]]) -> None:
-    """The entries must have begun. One pass serves them all."""
+    """Writes the summaries that the entries lack, all in one pass. Each entry must have begun."""
     lengths = entries[0][0].lengths
     size = min(_MOST_ROWS_PER_BATCH, max(2, int(_TOKENS_PER_BATCH / lengths.mean())))
     with progress_bar("caching the teacher", len(lengths), unit="row") as bar, torch.random.fork_rng([]):
@@ -39,16 +39,19 @@ def _summaries(
 ) -> list[Any]:
     terms = [term for _, term in entries]
     features = teacher.features(terms, torch.tensor(rows))
-    return [term.module.summarize(own) for term, own in zip(terms, features, strict=True)]
+    return [term.module.summarize(term_features) for term, term_features in zip(terms, features, strict=True)]
 
 
 def _check(teacher: LiveTeacher, entries: Sequence[tuple[CacheEntry, WeightedTerm]]) -> None:
-    """That storing loses nothing, and that the shortest example's summary is the same beside the longest."""
+    """Raises NotCacheableError if storing loses anything, or if a summary depends on its batch.
+
+    For that, it summarises the shortest example alone and beside the longest.
+    """
     real = teacher.inputs.lengths
     rows = [int(real.argmin()), int(real.argmax())]
     is_exact = teacher.runner.network.autocast is None and not uses_tf32()
     tolerance = _TOLERANCE if is_exact else _TOLERANCE_UNDER_AUTOCAST
-    summaries = (_summaries(teacher, entries, own) for own in (rows, rows[:1]))
+    summaries = (_summaries(teacher, entries, batch) for batch in (rows, rows[:1]))
     for (entry, term), together, alone in zip(entries, *summaries, strict=True):
         layout, lengths = entry.layout, entry.lengths[rows]
         stored = layout.to_bytes(together, lengths.tolist())
@@ -59,10 +62,10 @@ def _check(teacher: LiveTeacher, entries: Sequence[tuple[CacheEntry, WeightedTer
             )
 
 
-def _agree(ours: Any, theirs: Any, tolerance: float) -> bool:
-    pairs = zip(pytree.tree_leaves(ours), pytree.tree_leaves(theirs), strict=True)
+def _agree(stored: Any, computed: Any, tolerance: float) -> bool:
+    pairs = zip(pytree.tree_leaves(stored), pytree.tree_leaves(computed), strict=True)
     return all(
-        own.shape == other.shape
-        and (own.double() - other.cpu().double()).norm() <= tolerance * own.double().norm()
-        for own, other in pairs
+        leaf.shape == other.shape
+        and (leaf.double() - other.cpu().double()).norm() <= tolerance * leaf.double().norm()
+        for leaf, other in pairs
     )

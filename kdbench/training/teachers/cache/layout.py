@@ -26,7 +26,7 @@ _PROBE_LENGTHS = (5, 7)
 
 
 class NotCacheableError(Exception):
-    """Says why the teacher must run live."""
+    """The teacher's summaries cannot be cached. The message says why it must run live."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Field:
         return self.dtype.itemsize * fixed * lengths ** self.shape.count(None)
 
     def padded(self, values: Tensor, lengths: NDArray[np.int64], device: torch.device) -> Tensor:
-        """The examples' values end to end, on the CPU -> [B, ...] on the device, as long as the longest."""
+        """Pads the examples' values, which lie end to end on the CPU, to [B, ...] on the device."""
         values, longest = to_device(values, device), int(lengths.max())
         shape = (len(lengths), *self.shape_at(longest))
         if values.numel() == prod(shape):
@@ -80,41 +80,38 @@ class Unpadded:
 
 @dataclass(frozen=True)
 class Layout:
+    """The tensors of a summary and their nesting, by which it is turned into bytes and back."""
+
     fields: tuple[Field, ...]
     nesting: pytree.TreeSpec
     probe: str  # tells apart the states of a user's term, such as a buffer that is drawn with the run's seed
 
     def sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Each example's bytes."""
+        """Returns the number of bytes of each example."""
         return sum((field.sizes(lengths) for field in self.fields), np.zeros_like(lengths))
 
     def to_bytes(self, summary: Any, lengths: list[int]) -> list[bytes]:
+        """Returns the bytes of each example of a batch's summary, without its padding."""
         tensors = [tensor.cpu() for tensor in pytree.tree_leaves(summary)]
         if [tensor.shape[1:] for tensor in tensors] != [
             field.shape_at(max(lengths)) for field in self.fields
         ]:
             raise NotCacheableError("a summary's shape does not simply follow the number of tokens")
 
-        def own(field: Field, tensor: Tensor, length: int) -> bytes:
-            return (
-                tensor[field.region(length)]
-                .to(field.dtype)
-                .flatten()
-                .contiguous()
-                .view(torch.uint8)
-                .numpy()
-                .tobytes()
-            )
+        def unpadded(field: Field, tensor: Tensor, length: int) -> bytes:
+            values = tensor[field.region(length)].to(field.dtype).flatten().contiguous()
+            return values.view(torch.uint8).numpy().tobytes()
 
         return [
             b"".join(
-                own(field, tensor[index], length) for field, tensor in zip(self.fields, tensors, strict=True)
+                unpadded(field, tensor[index], length)
+                for field, tensor in zip(self.fields, tensors, strict=True)
             )
             for index, length in enumerate(lengths)
         ]
 
     def from_bytes(self, examples: list[bytes], lengths: NDArray[np.int64]) -> Any:
-        """The batch's summary on the CPU, padded to its longest."""
+        """Returns the batch's summary on the CPU, padded to its longest."""
         cpu = torch.device("cpu")
         batch = self.allocate(lengths, cpu)
         for content, buffers in zip(map(BytesIO, examples), batch.examples, strict=True):
@@ -123,7 +120,7 @@ class Layout:
         return self.padded(batch, cpu)
 
     def allocate(self, lengths: NDArray[np.int64], device: torch.device) -> Unpadded:
-        """Memory to read a batch into, from which it can be copied straight to the device."""
+        """Returns memory to read a batch into, from which it can be copied straight to the device."""
         values, by_field = [], []
         for field in self.fields:
             ends = field.sizes(lengths).cumsum().tolist()
@@ -134,7 +131,7 @@ class Layout:
         return Unpadded(values, lengths, list(zip(*by_field, strict=True)))
 
     def padded(self, batch: Unpadded, device: torch.device) -> Any:
-        """The batch's summary on the device. Only the real tokens' values travel there."""
+        """Returns the batch's summary on the device. Only the real tokens' values travel there."""
         pairs = zip(self.fields, batch.values, strict=True)
         tensors = [field.padded(values, batch.lengths, device) for field, values in pairs]
         return pytree.tree_unflatten(tensors, self.nesting)
@@ -196,7 +193,7 @@ def _follows_parameters(term: WeightedTerm, summary: list[Tensor], summarize: Ca
 def _made_up(
     term: WeightedTerm, teacher: ModelShape, head: HeadSpec, length: int, device: torch.device
 ) -> Features:
-    """Three examples, the last of them padded."""
+    """Returns random features of three examples, the last of them padded."""
     mask = torch.arange(length) < torch.tensor([[length], [length], [length - 2]])
     layers = len(term.layers.teacher)
 

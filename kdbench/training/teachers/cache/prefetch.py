@@ -13,7 +13,7 @@ _Reads = dict[tuple[CacheEntry, tuple[int, ...]], Future[Unpadded]]  # by entry 
 
 
 class Prefetcher:
-    """Holds two steps' reads at most: this step's and the next one's."""
+    """Reads cache entries ahead in a thread. It holds this step's reads and the next one's at most."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -31,7 +31,7 @@ class Prefetcher:
         self._current, self._next = self._next, started
 
     def read(self, entry: CacheEntry, rows: list[int]) -> Unpadded:
-        """As `CacheEntry.read`, errors included. What was not requested is read now."""
+        """Returns what `CacheEntry.read` does, errors included. What was not requested is read now."""
         key = (entry, tuple(rows))
         started = self._current.pop(key, None) or self._next.pop(key, None)
         return started.result() if started else entry.read(rows, self._device)

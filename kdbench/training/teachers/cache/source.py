@@ -27,6 +27,8 @@ _FORMAT = 1  # raise it when the files, or the features of an unchanged model, c
 
 @dataclass
 class CachedTeacher:
+    """Serves the terms' summaries from disk, and from the live teacher where they are not cached."""
+
     live: LiveTeacher
     shape: ModelShape
     head: HeadSpec
@@ -34,12 +36,15 @@ class CachedTeacher:
     budget: float  # bytes, for all entries together
     reserve: int  # bytes of disk to leave for the run's own files
     about: dict[str, Any]  # for `kdbench cache`
-    _entries: dict[str, CacheEntry] = field(default_factory=dict)  # by part
+    _entries: dict[str, CacheEntry] = field(default_factory=dict)  # by term name
     _terms_by_key: dict[str, WeightedTerm] = field(default_factory=dict)  # one for each entry, by its key
     _leases: ExitStack = field(default_factory=ExitStack)
 
     def open(self, terms: Sequence[WeightedTerm]) -> str:
-        """Gives what the run should say of it. Raises NotCacheableError."""
+        """Opens the terms' entries, and fills those that are missing. Returns a note for the log.
+
+        Raises NotCacheableError if the teacher must run live.
+        """
         lengths = self.live.inputs.lengths
         lengths = np.full_like(lengths, self.live.padded_length) if self.live.padded_length else lengths
         by_key: dict[str, CacheEntry] = {}
@@ -49,7 +54,7 @@ class CachedTeacher:
             summary = summary_identity(term.module, term.options)
             key = self.live.key(term, _FORMAT, summary, layout.probe, *term.stored)
             entry = by_key.get(key) or CacheEntry(self._cache_dir.folder, key, layout, lengths)
-            if term.weight or sum(own.size for own in (by_key | {key: entry}).values()) <= self.budget:
+            if term.weight or sum(other.size for other in (by_key | {key: entry}).values()) <= self.budget:
                 by_key[key], self._terms_by_key[key], self._entries[term.name] = entry, term, entry
         size = sum(entry.size for entry in by_key.values())
         if size > self.budget:
@@ -109,7 +114,7 @@ class CachedTeacher:
             return entry.read(rows, self.device)
 
     def _fill(self, entries: list[CacheEntry], is_damaged: bool = False) -> bool:
-        """Gives False if another process has done it meanwhile."""
+        """Fills the entries under their locks. Returns False if another process has done it meanwhile."""
         try:
             with self._locked(*(entry.key for entry in entries)):
                 entries = [entry for entry in entries if is_damaged or not entry.open()]
@@ -123,7 +128,7 @@ class CachedTeacher:
         try:
             with self._locked("room"):
                 keys = [entry.key for entry in entries]
-                there = sum(own.size for own in self._cache_dir.entries() if own.path.stem in keys)
+                there = sum(file.size for file in self._cache_dir.entries() if file.path.stem in keys)
                 wanted = sum(entry.size for entry in entries) - there
                 if obstacle := self._cache_dir.make_room(
                     wanted, self.budget, self.reserve, spared=self._terms_by_key
