@@ -9,6 +9,8 @@ from hydra_plugins.hydra_submitit_launcher.submitit_launcher import BaseSubmitit
 
 
 class KdbenchLocalLauncher(Launcher):
+    """A Hydra launcher that runs jobs in parallel on the slots of this machine."""
+
     def setup(self, **_context: Any) -> None:
         from kdbench.launchers.plugins import LocalLaunches
 
@@ -19,7 +21,11 @@ class KdbenchLocalLauncher(Launcher):
 
 
 class KdbenchSlurmLauncher(BaseSubmititLauncher):  # type: ignore[misc]  # its package has no types
-    """Hydra's submitit launcher on the nodes. On the login node it can attach, and never blocks on sacct."""
+    """A Hydra launcher that submits jobs to SLURM.
+
+    On the nodes it is Hydra's submitit launcher. On the login node it can attach to queued jobs, and never
+    blocks on sacct.
+    """
 
     _EXECUTOR = "slurm"
 

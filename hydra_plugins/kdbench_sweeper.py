@@ -1,4 +1,4 @@
-"""Hydra finds plugins only in this package, and imports them in every app, so this one stays light."""
+"""The sweeper plugin. Hydra finds plugins only here, and imports them in every app, so it stays light."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +11,16 @@ if TYPE_CHECKING:
 
 
 class KdbenchSweeper(Sweeper):
+    """A Hydra sweeper that plans and checks every run, then launches teachers before their students."""
+
     def __init__(self, params: Any = None) -> None:
-        """Planning reads `params` from the config, so that a dry run and `prefetch` see them too."""
+        """Ignores `params`. Planning reads them from the config, so a dry run and `prefetch` see them too."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self._setup = (hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str], composer: "ConfigComposer | None" = None) -> Any:
-        """`composer` has the files that the caller has already read."""
+        """Plans and runs the sweep. `composer` has the files that the caller has already read."""
         from kdbench.sweep.launch.sweeper import sweep
 
         return sweep(arguments, *self._setup, composer)

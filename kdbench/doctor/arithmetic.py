@@ -1,4 +1,4 @@
-"""Holds a device's losses and gradients against the CPU's, on every path that a step can take."""
+"""Compares a device's losses and gradients with the CPU's, on every path that a step can take."""
 
 import copy
 import warnings
@@ -49,7 +49,10 @@ _COMPILED = Path("compiled", "Use speed.compile=false.", compile=True)
 
 
 def check_arithmetic(device: torch.device, hardware: Hardware, compiles: bool) -> Iterator[Finding]:
-    """`compiles` adds the compiled path, which takes a minute, in the sweep's own precision."""
+    """Yields a finding for each precision and path, against fp64 on the CPU, and one for the losses.
+
+    `compiles` adds the compiled path, which takes a minute, in the sweep's precision only.
+    """
     model, tokens = _model(), _tokens()
     reference = _loss_and_gradient(FeatureModel(copy.deepcopy(model).double(), pack=False), tokens)
     try:
@@ -58,9 +61,9 @@ def check_arithmetic(device: torch.device, hardware: Hardware, compiles: bool) -
                 continue  # it is fp32 there
             reset_matmul_precision(device, hardware.model_copy(update={"precision": precision}))
             for path in (*_PATHS, *[_COMPILED] * (compiles and precision == hardware.precision)):
-                network = partial(_network, model, device, precision, path)
+                build = partial(_feature_model, model, device, precision, path)
                 others = "" if precision == "fp32" else f" Or avoid hardware.precision={precision}."
-                test = partial(_compare_path, network, tokens, reference, _TOLERANCES[precision])
+                test = partial(_compare_path, build, tokens, reference, _TOLERANCES[precision])
                 yield examine(f"{precision}, {path.name}", test, path.remedy + others)
         reset_matmul_precision(device, hardware.model_copy(update={"precision": "fp32"}))
         yield examine("the papers' losses", partial(_compare_losses, device), _PATHS[0].remedy)
@@ -71,18 +74,19 @@ def check_arithmetic(device: torch.device, hardware: Hardware, compiles: bool) -
 def _compare_path(
     build: Callable[[], FeatureModel], tokens: Tokens, reference: Values, tolerance: float
 ) -> str:
-    network = build()
+    model = build()
     with warnings.catch_warnings(action="ignore"):  # of paths that the sweep may never take
-        found = _errors(_loss_and_gradient(network, tokens), reference, tolerance)
-        gap = _dropout_gap(network, tokens)
+        found = _errors(_loss_and_gradient(model, tokens), reference, tolerance)
+        gap = _dropout_gap(model, tokens)
     if not gap <= tolerance:
         raise Failed(f"attention drops other elements backwards than forwards (off by {gap:.0e})")
     return found
 
 
 def _errors(values: Values, reference: Values, tolerance: float) -> str:
+    """Describes the relative errors of the loss and the gradients. Raises `Failed` above `tolerance`."""
     loss, gradient = (
-        float((own - exact).norm() / exact.norm()) for own, exact in zip(values, reference, strict=True)
+        float((value - exact).norm() / exact.norm()) for value, exact in zip(values, reference, strict=True)
     )
     found = f"loss off by {loss:.0e}, gradients by {gradient:.0e}"
     if not (loss <= tolerance and gradient <= tolerance):  # so that NaN fails too
@@ -90,31 +94,32 @@ def _errors(values: Values, reference: Values, tolerance: float) -> str:
     return found
 
 
-def _loss_and_gradient(network: FeatureModel, tokens: Tokens) -> Values:
-    """In training mode, of a loss that reads the logits, the hidden states and the attention."""
-    activations = network.train()(tokens, output_hidden_states=True, attention={1})
+def _loss_and_gradient(model: FeatureModel, tokens: Tokens) -> Values:
+    """Returns a loss on the logits, hidden states and attention, with its gradient, in training mode."""
+    activations = model.train()(tokens, output_hidden_states=True, attention={1})
     features, first = activations.features((1, 2)), activations.features((1,), attention=True)
-    labels = (torch.arange(len(_LENGTHS)) % 2).to(network.device)
+    labels = (torch.arange(len(_LENGTHS)) % 2).to(model.device)
     loss = functional.cross_entropy(features.logits, labels) + features.hidden.sin().square().mean()
     loss = loss + (first.query * first.key).square().mean()
     # A method on logits alone takes a shorter way through the last block.
-    loss = loss + functional.cross_entropy(network(tokens).features().logits, labels)
-    gradients = torch.autograd.grad(_LOSS_SCALE * loss, list(network.parameters()))
+    loss = loss + functional.cross_entropy(model(tokens).features().logits, labels)
+    gradients = torch.autograd.grad(_LOSS_SCALE * loss, list(model.parameters()))
     return _on_cpu(loss), torch.cat([_on_cpu(gradient).flatten() for gradient in gradients]) / _LOSS_SCALE
 
 
-def _dropout_gap(network: FeatureModel, tokens: Tokens) -> float:
-    """Attention's output O is linear in the values V, so <O, O> equals <V, its gradient from O>.
+def _dropout_gap(model: FeatureModel, tokens: Tokens) -> float:
+    """Returns how far attention's backward pass is from dropping what its forward pass dropped.
 
-    That holds whatever was dropped, but only if both directions drop the same.
+    Attention's output O is linear in the values V, so <O, O> equals <V, its gradient from O>. That holds
+    whatever was dropped, but only if both directions drop the same.
     """
-    attention, seen = network.blocks[0].get_submodule("attention"), []
+    attention, seen = model.blocks[0].get_submodule("attention"), []
     attention.get_submodule("self.dropout").p = 0.5  # type: ignore[assignment]
     with (
         attention.get_submodule("self.value").register_forward_hook(lambda *call: seen.append(call[2])),
         attention.get_submodule("output").register_forward_pre_hook(lambda *call: seen.append(call[1][0])),
     ):
-        network.train()(tokens, output_hidden_states=True, attention={1})
+        model.train()(tokens, output_hidden_states=True, attention={1})
     values, output = seen
     (gradient,) = torch.autograd.grad(output, values, output.detach())
     return abs(float((_on_cpu(values) * _on_cpu(gradient)).sum() / _on_cpu(output).square().sum()) - 1)
@@ -123,14 +128,16 @@ def _dropout_gap(network: FeatureModel, tokens: Tokens) -> float:
 def _compare_losses(device: torch.device) -> str:
     mask = _tokens().attention_mask
     generator = torch.Generator().manual_seed(0)
-    states = torch.randn(2, len(mask), 3, mask.shape[1], 32, generator=generator)  # two of [B, L, N, D]
+    hidden_states = torch.randn(
+        2, len(mask), 3, mask.shape[1], 32, generator=generator
+    )  # two of [B, L, N, D]
 
-    def on(place: torch.device, dtype: torch.dtype, name: str) -> Values:
-        student, teacher = states.to(place, dtype)
+    def on(target: torch.device, dtype: torch.dtype, name: str) -> Values:
+        student, teacher = hidden_states.to(target, dtype)
         student.requires_grad_()
         layer = slice(None) if name.endswith(("pair", "angle", "correlation")) else -1
-        labels = [(torch.arange(len(mask)) % 2).to(place)] if name == "intra_class_knn" else []
-        loss = getattr(losses, name)(student[:, layer], teacher[:, layer], *labels, mask.to(place))
+        labels = [(torch.arange(len(mask)) % 2).to(target)] if name == "intra_class_knn" else []
+        loss = getattr(losses, name)(student[:, layer], teacher[:, layer], *labels, mask.to(target))
         return _on_cpu(loss), _on_cpu(torch.autograd.grad(loss, student)[0]).flatten()
 
     names = "word_pair word_angle layer_pair layer_angle token_correlation sample_correlation"
@@ -142,18 +149,18 @@ def _compare_losses(device: torch.device) -> str:
     return "values and gradients agree"
 
 
-def _network(
+def _feature_model(
     model: BertForSequenceClassification, device: torch.device, precision: Precision, path: Path
 ) -> FeatureModel:
-    network = FeatureModel(copy.deepcopy(model), path.pack, AUTOCAST[precision], path.varlen).to(device)
+    wrapped = FeatureModel(copy.deepcopy(model), path.pack, AUTOCAST[precision], path.varlen).to(device)
     if path.compile:
-        network.compile_blocks()
+        wrapped.compile_blocks()
     reseed(device, "doctor")
-    return network
+    return wrapped
 
 
 def _model() -> BertForSequenceClassification:
-    """Its weights are large enough for a token that attends to the wrong others to show."""
+    """Returns a tiny BERT, with weights large enough for attention to the wrong tokens to show."""
     config = BertConfig(
         vocab_size=64,
         hidden_size=_WIDTH,

@@ -8,6 +8,8 @@ from kdbench.schema import Schema
 
 
 class Finding(Schema):
+    """A check's verdict, with what it found and what to do about it."""
+
     check: str
     verdict: Literal["ok", "note", "failed"]  # a note is worth knowing, and stops no sweep
     detail: str
@@ -19,17 +21,20 @@ class Failed(Exception):
 
 
 class Noted(Exception):
-    """The same, for what stops no sweep."""
+    """Raised by a check like `Failed`, for a problem that stops no sweep."""
 
 
 def examine(check: str, test: Callable[[], str], remedy: str) -> Finding:
-    """`test` describes what it found right. `remedy` goes with an error that it did not expect."""
+    """Runs `test` and returns its finding, whatever it raises.
+
+    `test` returns a description of what it found right. `remedy` goes with an error that brings none.
+    """
     try:
         return Finding(check=check, verdict="ok", detail=test())
     except (Failed, Noted) as found:
-        detail, own_remedy = (*found.args, remedy)[:2]
+        detail, shown_remedy = (*found.args, remedy)[:2]
         verdict: Literal["note", "failed"] = "note" if isinstance(found, Noted) else "failed"
-        return Finding(check=check, verdict=verdict, detail=detail, remedy=own_remedy)
+        return Finding(check=check, verdict=verdict, detail=detail, remedy=shown_remedy)
     except Exception as error:  # a check must outlive whatever a driver or a file system raises
         detail = (
             str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {first_line(error)}"

@@ -34,18 +34,19 @@ class Exchange:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.claim = folder, Claim(folder / "launcher.claim")
-        self.order, self._own = folder / "order.json", folder / f"findings-{uuid.uuid4().hex}.json"
+        self.order, self._findings_file = folder / "order.json", folder / f"findings-{uuid.uuid4().hex}.json"
 
     def findings(self) -> list[Finding]:
-        """Of several runs' findings, every device's and every failure, and one of each other check."""
+        """Returns the findings of all runs: every device, every failure, and one of each other check."""
         files = sorted(self.folder.glob("findings-*.json"))
         found = [finding for file in files for finding in _FINDINGS.validate_json(file.read_bytes())]
         checks = dict.fromkeys(finding.check for finding in found)
         by_check = ([finding for finding in found if finding.check == check] for check in checks)
-        return [finding for own in by_check for finding in _worth_showing(own)]
+        return [finding for same_check in by_check for finding in _worth_showing(same_check)]
 
     def report(self, findings: list[Finding]) -> None:
-        write_bytes(self._own, _FINDINGS.dump_json(findings))
+        """Writes this run's findings so far, for the launcher to read."""
+        write_bytes(self._findings_file, _FINDINGS.dump_json(findings))
 
 
 def _worth_showing(findings: list[Finding]) -> list[Finding]:

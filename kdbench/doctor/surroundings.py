@@ -27,6 +27,8 @@ _SHARE_IT = "Put output_dir on a file system that every node shares and can writ
 
 
 def check_device(device: torch.device, context: RunContext) -> Finding:
+    """Describes the job's device. The check fails if a job that asks for a GPU trains on the CPU."""
+
     def test() -> str:
         machine = describe_hardware(device, context.hardware)
         if device.type == "cuda":
@@ -46,7 +48,10 @@ def check_device(device: torch.device, context: RunContext) -> Finding:
 
 
 def check_store(folder: Path, launchers_claim: Claim) -> Iterator[Finding]:
-    """`folder` lies in the store. The launcher holds its claim for as long as the job runs."""
+    """Checks that the store's locks and clock work from the job's machine.
+
+    `folder` lies in the store. The launcher holds its claim for as long as the job runs.
+    """
 
     def locks() -> str:
         try:
@@ -54,10 +59,10 @@ def check_store(folder: Path, launchers_claim: Claim) -> Iterator[Finding]:
                 raise Failed("the job took a lock that its launcher holds, so two could train one run")
         except ClaimedError:
             pass
-        own = Claim(folder / f"{os.getpid()}.claim")
+        job_claim = Claim(folder / f"{os.getpid()}.claim")
         for _ in range(2):  # a released one can be taken again
-            with own.held(wait=False):
-                if own.owner() is None:
+            with job_claim.held(wait=False):
+                if job_claim.owner() is None:
                     raise Failed("a lock does not show who holds it")
         return f"the job sees the lock of {launchers_claim.owner() or 'its launcher'}, and takes its own"
 
@@ -76,7 +81,7 @@ def check_store(folder: Path, launchers_claim: Claim) -> Iterator[Finding]:
 
 
 def check_inputs(specs: Sequence[RunSpec]) -> Iterator[Finding]:
-    """That the job finds each model, data set and term of the sweep without the network."""
+    """Checks that the job finds each model, data set and term of the sweep without the network."""
 
     def model(source: ModelSource) -> str:
         if not (source.folder / "config.json").is_file():
@@ -115,7 +120,10 @@ def check_inputs(specs: Sequence[RunSpec]) -> Iterator[Finding]:
 
 
 def check_wandb(config: TrackingConfig, folder: Path) -> Finding:
-    """It logs a run offline, and only asks the server who we are, so the user's project gets no stray run."""
+    """Checks that W&B can log in the configured mode.
+
+    It logs a run offline, and only asks the server who we are, so the user's project gets no stray run.
+    """
 
     def test() -> str:
         if config.mode == "disabled" or (config.mode, os.getenv("WANDB_MODE")) == ("auto", "disabled"):

@@ -35,7 +35,10 @@ _ROWS = 120
 def examine_sweep(
     plan: Plan, overrides: Sequence[str], composer: ConfigComposer, folder: Path
 ) -> list[Finding]:
-    """`plan` is the sweep's, as a dry run. `folder` is empty, and lies in its store."""
+    """Returns the findings of every check, those of the launcher and those of a tiny run.
+
+    `plan` is the sweep's, as a dry run. `folder` is empty, and lies in its store.
+    """
     specs, exchange = _representatives(plan), Exchange(folder)
     found = list(_check_downloads(plan, specs, overrides))
     found += [
@@ -55,7 +58,7 @@ def examine_sweep(
 
 
 def _representatives(plan: Plan) -> list[RunSpec]:
-    """One run for each choice of models, data and terms."""
+    """Returns one run for each choice of models, data and terms."""
 
     def inputs(spec: RunSpec) -> tuple[object, ...]:
         return *spec.sources, spec.data_digest, *(term.target for term in spec.terms.values())
@@ -64,7 +67,7 @@ def _representatives(plan: Plan) -> list[RunSpec]:
 
 
 def _check_downloads(plan: Plan, specs: list[RunSpec], overrides: Sequence[str]) -> Iterator[Finding]:
-    command = shlex.join([*plan.planner.maker.program, *overrides]).replace("run", "prefetch", 1)
+    command = shlex.join([*plan.planner.builder.program, *overrides]).replace("run", "prefetch", 1)
     remedy = f"On a machine with internet, and with the same HF_HOME and output_dir, run: {command}"
 
     def absent(source: ModelSource) -> str:
@@ -82,7 +85,7 @@ def _check_downloads(plan: Plan, specs: list[RunSpec], overrides: Sequence[str])
 
 
 def _train(context: RunContext, overrides: Sequence[str], composer: ConfigComposer, folder: Path) -> str:
-    """CKD for a few steps, with the sweep's launcher, hardware and speed switches."""
+    """Trains CKD for a few steps, with the sweep's launcher, hardware and speed switches."""
     shared = flatten({key: context.config[key] for key in ("hardware", "speed")})
     tiny = [
         *_write_inputs(folder),
@@ -94,20 +97,20 @@ def _train(context: RunContext, overrides: Sequence[str], composer: ConfigCompos
         f"+terms.probe.folder={literal(folder)}",
         *("checkpoint.every_steps=10", "wandb.mode=disabled", "report.enabled=false"),
     ]
-    outcome = run_sweep(tiny, composer, multirun=True, launcher_of=overrides)
-    assert outcome is not None
-    for cause in outcome.failures.values():
+    result = run_sweep(tiny, composer, multirun=True, launcher_of=overrides)
+    assert result is not None
+    for cause in result.failures.values():
         raise Failed(cause)
-    run = outcome.store.run(outcome.manifest.final_runs[0])
-    curve = map(json.loads, run.curve.read_text(encoding="utf-8").splitlines())
-    first, *_, last = (record["train/loss"] for record in curve if "train/loss" in record)
+    run = result.store.run(result.manifest.final_runs[0])
+    records = map(json.loads, run.curve.read_text(encoding="utf-8").splitlines())
+    first, *_, last = (record["train/loss"] for record in records if "train/loss" in record)
     if not last < first:
         raise Failed(f"its loss went from {first:.3g} to {last:.3g}, so it learnt nothing")
     return f"its loss fell from {first:.3g} to {last:.3g}"
 
 
 def _runs_to_fill(context: RunContext) -> int:
-    """As many as reach every local GPU, and share each as the sweep's will."""
+    """Returns how many runs reach every local GPU, and share each as the sweep's will."""
     if "slots" not in context.config["hardware"]:  # only `hardware=local` has the key
         return context.slots.runs_per_gpu
     slots = divide_machine(context.hardware, context.slots)
@@ -115,7 +118,7 @@ def _runs_to_fill(context: RunContext) -> int:
 
 
 def _write_inputs(folder: Path) -> list[str]:
-    """A random teacher and a table, so that the trial needs neither hub nor data. Gives their overrides."""
+    """Writes a random teacher and a table, and returns their overrides. The trial then needs no download."""
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_WORDS]
     sizes: dict[str, Any] = {
         "hidden_size": 64,

@@ -35,7 +35,7 @@ class Child:
         self._status: int | None = None
 
     def wait(self, seconds: float | None = None) -> int | None:
-        """Its exit status, or minus the signal that ended it. None while it lives."""
+        """Waits, and returns the exit status, or minus the signal that ended it. None if it still lives."""
         if self._status is None and self._reports.poll(seconds):
             try:
                 self._status = self._reports.recv()
@@ -51,24 +51,28 @@ class Child:
 
 
 class ForkServer:
+    """The launcher's handle on the server process."""
+
     def __init__(self, environment: Mapping[str, str], from_this_process: bool = False) -> None:
-        """`environment` holds what libraries read as they load, such as thread counts.
+        """Starts the server.
+
+        `environment` holds what libraries read as they load, such as thread counts.
 
         `from_this_process` saves the import. It is for a process that has computed nothing yet.
         """
-        self._control, theirs = Pipe()
+        self._control, server_end = Pipe()
         self._errors = TemporaryFile()  # noqa: SIM115  # closed by `close`
         self._pid: int | None
         # The server keeps them blocked, and a worker unblocks them once it can answer them.
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, worker.STOP_SIGNALS)
         try:
             if from_this_process:
-                self._process, self._pid = None, _fork(partial(self._serve_as_copy, theirs))
+                self._process, self._pid = None, _fork(partial(self._serve_as_copy, server_end))
             else:
                 self._process = subprocess.Popen(
-                    _command("kdbench.launchers.fork_server", theirs.fileno()),
+                    _command("kdbench.launchers.fork_server", server_end.fileno()),
                     env=os.environ | dict(environment) | _search_path(),
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[server_end.fileno()],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=self._errors,
@@ -76,18 +80,19 @@ class ForkServer:
                 self._pid = self._process.pid
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-            theirs.close()
+            server_end.close()
 
     @property
     def has_died(self) -> bool:
         return self._control.poll()  # it says nothing unasked
 
     def start_worker(self, environment: Mapping[str, str], pipe: Connection, errors: IO[bytes]) -> Child:
-        reports, theirs = Pipe(duplex=False)
+        """Forks a worker that takes its jobs from `pipe` and writes its stderr to `errors`."""
+        reports, report_writer = Pipe(duplex=False)
         try:
-            with theirs:
+            with report_writer:
                 self._control.send(dict(environment))
-                for handle in (pipe, errors, theirs):
+                for handle in (pipe, errors, report_writer):
                     send_handle(self._control, handle.fileno(), None)
             return Child(self._control.recv(), reports)
         except (EOFError, OSError, RuntimeError):
@@ -112,7 +117,7 @@ class ForkServer:
 
 
 def serve(control: Connection) -> None:
-    """Until the launcher is gone."""
+    """Forks a worker for each request and reports how each ends, until the launcher is gone."""
     if sys.platform == "linux":
         import_for_forking()
     children: dict[int, Connection] = {}
@@ -121,8 +126,8 @@ def serve(control: Connection) -> None:
             if control.poll(_SECONDS_BETWEEN_LOOKS):
                 environment = control.recv()
                 pipe, errors, reports = (recv_handle(control) for _ in range(3))
-                own = [control, *children.values(), report := Connection(reports, readable=False)]
-                pid = _fork(partial(_become_worker, environment, pipe, errors, os.getpid(), own))
+                inherited = [control, *children.values(), report := Connection(reports, readable=False)]
+                pid = _fork(partial(_become_worker, environment, pipe, errors, os.getpid(), inherited))
                 children[pid] = report
                 os.close(pipe)
                 os.close(errors)
@@ -134,7 +139,10 @@ def serve(control: Connection) -> None:
 
 
 def import_for_forking() -> None:
-    """Libraries ask for CUDA as they load. PyTorch can answer from NVML, and leave the driver asleep."""
+    """Imports the training stack without initialising CUDA.
+
+    Libraries ask for CUDA as they load. PyTorch can answer from NVML, and leave the driver asleep.
+    """
     name = "PYTORCH_NVML_BASED_CUDA_CHECK"
     was_set = name in os.environ
     os.environ.setdefault(name, "1")
@@ -175,7 +183,10 @@ def _become_worker(
 
 
 def _fork(work: Callable[[], None]) -> int:
-    """The child never returns, and at its end runs only the exit handlers that it has added."""
+    """Runs `work` in a forked child, and returns the child's pid.
+
+    The child never returns, and at its end runs only the exit handlers that it has added.
+    """
     if pid := os.fork():
         return pid
     status = 1

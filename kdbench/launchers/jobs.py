@@ -31,11 +31,13 @@ _SECONDS_TO_BE_KILLED = 900  # longer than any cluster's grace time
 
 @dataclass(frozen=True)
 class Job:
+    """One run to launch, named by the path of its spec."""
+
     path: Path
 
     @classmethod
     def from_overrides(cls, overrides: Sequence[str]) -> "Job":
-        """The last of a job's overrides names its file."""
+        """Returns the job whose file the last of the overrides names."""
         (path,) = cast(list[str], OverridesParser.create().parse_override(overrides[-1]).value())
         return cls(Path(path.replace(r"\${", "${")))
 
@@ -47,11 +49,11 @@ class Job:
 
     @property
     def key(self) -> str:
-        """The same in every launch of this work."""
+        """The name of this work, which is the same in every launch of it."""
         return f"prepare-{self.spec.id}" if self.spec.context.prepare_only else self.spec.id
 
     def fail(self, cause: str) -> str:
-        """Records what the run itself could not."""
+        """Records a failure that the run itself could not record, and returns `cause`."""
         if not self.spec.context.prepare_only:
             with suppress(OSError):
                 self.spec.folder.fail(
@@ -61,16 +63,17 @@ class Job:
 
 
 def literal(path: Path) -> str:
-    """In the grammar of overrides, safe from interpolation."""
+    """Returns the path quoted in the grammar of overrides, safe from interpolation."""
     return QuotedString(str(path).replace("${", r"\${"), Quote.double).with_quotes()
 
 
 def override_for(jobs: Sequence[Job]) -> str:
+    """Returns the override that hands these jobs to `run_job`."""
     return f"{_KEY}=[{','.join(literal(job.path) for job in jobs)}]"
 
 
 def run_job(config: DictConfig) -> str | None:
-    """Hydra's task function. Gives the cause if a run failed."""
+    """Runs the jobs in `config.job.specs`, as Hydra's task function. Returns the first failure's cause."""
     import_for_forking()
     jobs = [Job(Path(path)) for path in config.job.specs]
     is_shared = len(jobs) > 1 and jobs[0].spec.context.slots.runs_per_gpu > 1
@@ -96,7 +99,10 @@ def _run_in_turn(jobs: Sequence[Job]) -> list[str | None]:
 
 
 def _run_together(jobs: Sequence[Job]) -> list[str | None]:
-    """In a SLURM job, which has done nothing but import. Its launcher retries what is crowded out."""
+    """Runs the jobs side by side in a SLURM job, which has done nothing but import.
+
+    Its launcher retries what is crowded out.
+    """
     from kdbench.launchers.local import Pool
     from kdbench.launchers.slots import divide_job
     from kdbench.training.loop.signals import StopRequests
@@ -107,7 +113,7 @@ def _run_together(jobs: Sequence[Job]) -> list[str | None]:
 
 
 def _hand_back_to_slurm(signal_number: int) -> None:
-    """Every run that was training has saved its checkpoint."""
+    """Lets SLURM requeue the job. Every run that was training has saved its checkpoint."""
     signal.raise_signal(signal_number)  # at a time limit, submitit's handler now requeues the job
     # After SIGTERM, SLURM requeues a pre-empted job only if it did not end by itself.
     time.sleep(_SECONDS_TO_BE_KILLED)

@@ -25,14 +25,16 @@ _Memory = Literal["device", "machine"]
 
 
 class _Worker:
+    """The pool's handle on one slot's worker process, with the job that it is doing."""
+
     def __init__(self, slot: Slot, server: ForkServer) -> None:
-        self.pipe, theirs = Pipe()
+        self.pipe, worker_end = Pipe()
         self.slot = slot
         self.job: Job | None = None
         self.neighbours: set[str | None] = set()  # the GPUs of the workers that lived during its job
         self._errors = TemporaryFile()  # noqa: SIM115  # closed by `stop`
-        with theirs:
-            self.process = server.start_worker(slot.environment, theirs, self._errors)
+        with worker_end:
+            self.process = server.start_worker(slot.environment, worker_end, self._errors)
 
     @property
     def has_died(self) -> bool:
@@ -44,7 +46,7 @@ class _Worker:
             self.pipe.send((str(job.path), may_wait))
 
     def receive(self) -> Message | None:
-        """None if it has died."""
+        """Returns the worker's next message, or None if it has died."""
         with suppress(EOFError, OSError):
             if self.pipe.poll():
                 return Message(*self.pipe.recv())
@@ -57,7 +59,7 @@ class _Worker:
         return f"its process ended with {ending}. {last_line(self._errors)}".strip()
 
     def shared_memory_behind(self, cause: str | None) -> _Memory | None:
-        """Which memory its job ran out of, if other workers had a share of it."""
+        """Returns which memory its job ran out of, if other workers had a share of it."""
         if cause and cause.startswith(_KILLED) and self.neighbours:
             return "machine"
         if cause and cause.startswith(OUT_OF_MEMORY) and self.slot.gpu in self.neighbours:
@@ -75,8 +77,10 @@ class _Worker:
 
 
 class Pool:
+    """Runs jobs on one worker for each slot, and retries alone those that ran out of shared memory."""
+
     def __init__(self, slots: Sequence[Slot], in_job: bool = False) -> None:
-        """`in_job`: this process is a SLURM job's, and has computed nothing."""
+        """Starts the fork server. `in_job` says that this is a SLURM job, which has computed nothing."""
         self._slots, self._in_job = slots, in_job
         self._server = ForkServer(slots[0].environment, from_this_process=in_job)
         self._workers: dict[int, _Worker] = {}  # by slot; started when first needed
@@ -89,18 +93,21 @@ class Pool:
         return f"{counted(len(self._slots), 'slot')} on {where}, with {threads} each"
 
     def run(self, jobs: Sequence[Job], check: Callable[[], None] = lambda: None) -> list[str | None]:
-        """Gives each job's cause of failure. `check` is called often, and stops the work by raising."""
-        with ProgressDisplay(jobs) as board:
-            crowded_out = self._work_off(jobs, range(len(self._slots)), board, check)
+        """Runs the jobs, and returns each one's cause of failure, or None.
+
+        `check` is called often, and stops the work by raising.
+        """
+        with ProgressDisplay(jobs) as display:
+            crowded_out = self._work_off(jobs, range(len(self._slots)), display, check)
             if self._in_job:  # the launcher gives each a job of its own
                 for job in crowded_out:
-                    board.end(job, self._crowding)
+                    display.end(job, self._crowding)
             else:
-                self._try_alone(crowded_out, board, check)
-            return [board.causes[job] for job in jobs]
+                self._try_alone(crowded_out, display, check)
+            return [display.causes[job] for job in jobs]
 
     def close(self) -> None:
-        """A worker that is training saves a checkpoint first."""
+        """Stops the workers and their server. A worker that is training saves a checkpoint first."""
         if any(worker.job for worker in self._workers.values()):
             log.info(
                 "Waiting for the runs to save." + " Ctrl-C again ends them at once." * (not self._in_job)
@@ -120,16 +127,16 @@ class Pool:
         return f"{CROWDED_OUT}. Lower {self._sharing_key}."
 
     def _try_alone(
-        self, crowded_out: dict[Job, _Memory], board: ProgressDisplay, check: Callable[[], None]
+        self, crowded_out: dict[Job, _Memory], display: ProgressDisplay, check: Callable[[], None]
     ) -> None:
-        """With a GPU to itself, or the whole machine if it was that whose memory ran out."""
+        """Runs each job again with a GPU to itself, or the whole machine if that ran out of memory."""
         gpus = [slot.gpu for slot in self._slots]
         for memory, slots in (("device", sorted(set(map(gpus.index, gpus)))), ("machine", [0])):
-            if again := [job for job, own in crowded_out.items() if own == memory]:
+            if again := [job for job, exhausted in crowded_out.items() if exhausted == memory]:
                 log.info(f"Trying again alone: {counted(len(again), 'run')} that ran out of memory")
                 self._stop_workers()  # an idle one holds memory too
-                self._work_off(again, slots, board, check, is_last_try=True)
-        if rescued := sum(not board.causes[job] for job in crowded_out):
+                self._work_off(again, slots, display, check, is_last_try=True)
+        if rescued := sum(not display.causes[job] for job in crowded_out):
             log.warning(
                 f"{counted(rescued, 'run')} ran out of memory beside other runs, and finished alone. "
                 f"Lower {self._sharing_key}."
@@ -139,11 +146,14 @@ class Pool:
         self,
         jobs: Sequence[Job],
         slots: Sequence[int],
-        board: ProgressDisplay,
+        display: ProgressDisplay,
         check: Callable[[], None],
         is_last_try: bool = False,
     ) -> dict[Job, _Memory]:
-        """Gives the jobs that ran out of memory beside others. All the rest have ended on the board."""
+        """Runs the jobs on `slots`, and returns those that ran out of memory beside others.
+
+        All the rest have ended on the display.
+        """
         crowded_out: dict[Job, _Memory] = {}
         queue = deque((job, False) for job in jobs)
         while queue or any(worker.job for worker in self._workers.values()):
@@ -152,7 +162,9 @@ class Pool:
                     worker.give(*queue.popleft())
             busy = {index: worker for index, worker in self._workers.items() if worker.job}
             for worker in busy.values():
-                worker.neighbours |= {own.slot.gpu for own in self._workers.values() if own is not worker}
+                worker.neighbours |= {
+                    other.slot.gpu for other in self._workers.values() if other is not worker
+                }
             ready = wait([worker.pipe for worker in busy.values()], _SECONDS_BETWEEN_DISPLAYS)
             check()
             for index, worker in busy.items():
@@ -168,8 +180,8 @@ class Pool:
                     job.fail(self._crowding)  # stands if there is no other try
                     crowded_out[job] = memory
                 else:
-                    board.end(job, message.text)
-            board.show([worker.job for worker in self._workers.values() if worker.job])
+                    display.end(job, message.text)
+            display.show([worker.job for worker in self._workers.values() if worker.job])
         return crowded_out
 
     def _idle_worker(self, index: int) -> _Worker | None:
@@ -184,7 +196,7 @@ class Pool:
         return None if self._workers[index].job else self._workers[index]
 
     def _hear(self, index: int, job: Job) -> Message:
-        """A worker's death comes as the end of its job."""
+        """Returns a worker's next message. A worker's death comes as the end of its job."""
         worker = self._workers[index]
         message = worker.receive()
         if message and message.kind == "warning":

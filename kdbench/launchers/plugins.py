@@ -1,4 +1,4 @@
-"""From Hydra's launcher interface to the local pool and to SLURM."""
+"""Connects Hydra's launcher interface to the local pool and to SLURM."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ Overrides = Sequence[Sequence[str]]
 
 
 class LocalLaunches:
-    """Its workers stay warm from one wave to the next, until `close`."""
+    """Launches waves on one local pool. Its workers stay warm from one wave to the next, until `close`."""
 
     def __init__(self) -> None:
         self._pool: Any = None
@@ -39,6 +39,7 @@ class LocalLaunches:
 def launch_on_slurm(
     launcher: Callable[..., Any], parameters: dict[str, Any], overrides: Overrides
 ) -> list[JobReturn]:
+    """Submits one wave to SLURM and waits for its end. `parameters` are those of Hydra's `launcher`."""
     from kdbench.launchers.sbatch import Sbatch
     from kdbench.launchers.slurm import SlurmWave
     from kdbench.launchers.slurm_feeder import Feeder
@@ -48,7 +49,7 @@ def launch_on_slurm(
     spec, common, state = jobs[0].spec, overrides[0][:-1], Singleton.get_state()
 
     def arguments(group: Sequence[Job]) -> tuple[Any, ...]:
-        """As Hydra's own launcher passes them."""
+        """Returns the arguments of one array task, as Hydra's submitit launcher passes them."""
         return [*common, override_for(group)], "hydra.sweep.dir", 0, "", state
 
     cluster, slots = spec.context.cluster, spec.context.slots

@@ -11,6 +11,8 @@ from kdbench.runs.completeness import marked_score
 
 
 class ProgressDisplay:
+    """A wave's progress bar, which also collects the cause of each job's failure."""
+
     def __init__(self, jobs: Sequence[Job]) -> None:
         context, self._total = jobs[0].spec.context, len(jobs)
         name = "shared caches" if context.prepare_only else f"{jobs[0].spec.role}s"
@@ -27,6 +29,7 @@ class ProgressDisplay:
         self._bar.close()
 
     def end(self, job: Job, cause: str | None) -> None:
+        """Records and logs the end of a job. `cause` is None if it succeeded."""
         self.causes[job], spec = cause, job.spec
         if spec.context.prepare_only:
             return
@@ -35,6 +38,7 @@ class ProgressDisplay:
         log.info(f"  [{len(self.causes)}/{self._total}] {spec.id}  {spec.context.label}: {outcome}")
 
     def show(self, running: Collection[Job], waiting_for: str = "") -> None:
+        """Redraws the bar. `waiting_for` says why the other jobs have not started."""
         under_way = [job for job in running if job not in self.causes]
         done = len(self.causes) + sum(
             job.spec.folder.progress() for job in under_way if not job.spec.context.prepare_only

@@ -22,8 +22,18 @@ _SITE_VARIABLES = (
     "SLURM_MPI_TYPE",
 )
 _ALLOCATION_VARIABLES = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_EXECUTOR", "SUBMITIT_FOLDER")
-# SBATCH_NAME beats the script. These go always: the launcher relies on its own, and on its count of GPUs.
-_OURS = ("ARRAY_INX", "ERROR", "JOB_NAME", "NO_REQUEUE", "OPEN_MODE", "OUTPUT", "REQUEUE", "SIGNAL", "WAIT")
+# SBATCH_NAME beats the script. These always go: the launcher relies on its values, and on its count of GPUs.
+_RESERVED = (
+    "ARRAY_INX",
+    "ERROR",
+    "JOB_NAME",
+    "NO_REQUEUE",
+    "OPEN_MODE",
+    "OUTPUT",
+    "REQUEUE",
+    "SIGNAL",
+    "WAIT",
+)
 _GPUS = ("GPUS", "GPUS_PER_NODE", "GPUS_PER_SOCKET", "GPUS_PER_TASK", "GRES")
 _MEMORY = ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU")  # a job may have only one
 # The variables that set a flag or clash with it, where that is not just its name in capitals.
@@ -39,11 +49,13 @@ _NO_ROOM = re.compile(
     r"Resource temporarily unavailable|MaxJobCount|Unable to create job record"  # the cluster's, by version
     r"|(Max|Grp)SubmitJob"  # a QOS's or an association's, as in QOSMaxSubmitJobPerUserLimit
 )
-_OWN_LIMIT = re.compile(r"MaxSubmitJobPerUser|AssocMaxSubmitJob")  # which others' jobs cannot use up
+_PER_USER_LIMIT = re.compile(r"MaxSubmitJobPerUser|AssocMaxSubmitJob")  # which others' jobs cannot use up
 
 
 @dataclass(frozen=True)
 class Sbatch:
+    """One request for resources, which can be checked, tried out and submitted as an array."""
+
     parameters: dict[str, Any]  # as `request` gives them
 
     @property
@@ -56,7 +68,7 @@ class Sbatch:
         try:
             self.try_out(1)
         except UserError as error:
-            if _OWN_LIMIT.search(str(error)) and all(job.has_ended for job in read_queue().values()):
+            if _PER_USER_LIMIT.search(str(error)) and all(job.has_ended for job in read_queue().values()):
                 raise UserError(
                     f"{error}\nYou have no jobs, so that limit allows you none. "
                     "Change hardware.account or hardware.qos, or ask the cluster's staff."
@@ -77,7 +89,7 @@ class Sbatch:
         slurm("sbatch", "--test-only", script=script, environment=environment_for(script, os.environ))
 
     def submit(self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> str:
-        """One array, with a task for each call. Gives its id."""
+        """Submits one array, with a task for each call, and returns its id."""
         from submitit.core.utils import FailedJobError
 
         # submitit takes no environment, and prints a refusal besides raising it.
@@ -93,24 +105,28 @@ class Sbatch:
         return str(jobs[0].job_id).partition("_")[0]
 
     def as_array(self, name: str, width: int, after: Sequence[str]) -> "Sbatch":
+        """Returns the request for an array that runs `width` tasks at once, after the jobs in `after`."""
         more = dict(self.parameters["additional_parameters"])
         if after:
             more["dependency"] = ",".join(
                 filter(None, [more.get("dependency"), ":".join(["afterany", *after])])
             )
-        for own in ("job-name", "job_name"):  # the queue is read by name
-            more.pop(own, None)
+        for key in ("job-name", "job_name"):  # the queue is read by name
+            more.pop(key, None)
         changes = {"job_name": name, "array_parallelism": width, "additional_parameters": more}
         return Sbatch(self.parameters | changes)
 
     def script(self, tasks: int = 1) -> str:
-        """As submitit will write it."""
+        """Returns the batch script as submitit will write it."""
         executor = self._executor()
         executor.parameters["map_count"] = tasks if tasks > 1 else None
         return str(executor._make_submission_file_text(executor._submitit_command_str, ""))
 
     def _executor(self) -> Any:
-        """Not AutoExecutor, which takes None for its own default and so keeps `--wckey=submitit`."""
+        """Returns submitit's SlurmExecutor for this request.
+
+        Not AutoExecutor, which takes None for its own default and so keeps `--wckey=submitit`.
+        """
         from submitit import SlurmExecutor
 
         parameters = dict(self.parameters)
@@ -125,15 +141,18 @@ class Sbatch:
 
 
 def lacks_room(error: UserError) -> bool:
-    """Whether it is a limit on the number of jobs that refused them."""
+    """Whether sbatch refused because of a limit on the number of jobs."""
     return bool(_NO_ROOM.search(str(error)))
 
 
 def environment_for(script: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """Without what would override the script, or leak into the job from an allocation around the launcher."""
+    """Returns the environment in which to submit `script`.
+
+    It lacks what would override the script, or leak into the job from an allocation around the launcher.
+    """
     names = [_name(flag) for flag in _flags(script)]
     rivals = (rival for name in names for rival in _RIVALS.get(name, (name.upper().replace("-", "_"),)))
-    dropped = {f"SBATCH_{name}" for name in (*_OURS, *_GPUS, *rivals)}
+    dropped = {f"SBATCH_{name}" for name in (*_RESERVED, *_GPUS, *rivals)}
     if "SLURM_JOB_ID" in environment:
         dropped.add("CUDA_VISIBLE_DEVICES")
     return {

@@ -16,6 +16,8 @@ _BYTES_PER_SLOT = 4e9  # a run with BERT-base
 
 @dataclass(frozen=True)
 class Slot:
+    """The GPU and the CPU threads on which one run trains at a time."""
+
     gpu: str | None  # as CUDA_VISIBLE_DEVICES names it
     threads: int
 
@@ -28,19 +30,25 @@ class Slot:
 
 
 class JobSlot(Slot):
-    """A place in a SLURM job, whose own environment already says which GPU and how many threads."""
+    """A slot in a SLURM job, whose environment already says which GPU and how many threads."""
 
     @property
     def environment(self) -> dict[str, str]:
         return {}
 
 
-def divide_job(wish: Slots) -> list[Slot]:
-    return [JobSlot(os.getenv("CUDA_VISIBLE_DEVICES") or None, torch.get_num_threads())] * wish.runs_per_gpu
+def divide_job(settings: Slots) -> list[Slot]:
+    """Returns the slots of this SLURM job, one for each run that shares its GPU."""
+    return [
+        JobSlot(os.getenv("CUDA_VISIBLE_DEVICES") or None, torch.get_num_threads())
+    ] * settings.runs_per_gpu
 
 
-def divide_machine(hardware: Hardware, wish: Slots) -> list[Slot]:
-    """It does not depend on the number of runs, since other thread counts would round otherwise."""
+def divide_machine(hardware: Hardware, settings: Slots) -> list[Slot]:
+    """Returns the slots of this machine.
+
+    They do not depend on the number of runs, since other thread counts would round otherwise.
+    """
     if ":" in hardware.device:
         raise UserError(
             f"hardware.device={hardware.device}: hardware=local uses every visible GPU. "
@@ -48,17 +56,18 @@ def divide_machine(hardware: Hardware, wish: Slots) -> list[Slot]:
         )
     choose_device(hardware)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    places: Sequence[str | None]
+    slot_gpus: Sequence[str | None]
     if gpus := visible_gpus() if hardware.device != "cpu" else []:
-        places = [*gpus * wish.runs_per_gpu][: wish.slots]
-    elif wish.slots or hardware.threads:
-        places = [None] * (wish.slots or max(1, cores // (hardware.threads or 1)))
+        slot_gpus = [*gpus * settings.runs_per_gpu][: settings.slots]
+    elif settings.slots or hardware.threads:
+        slot_gpus = [None] * (settings.slots or max(1, cores // (hardware.threads or 1)))
     else:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        places = [None] * max(1, min(cores, _MOST_CPU_SLOTS, int(memory // _BYTES_PER_SLOT)))
-    return [Slot(place, hardware.threads or max(1, cores // len(places))) for place in places]
+        slot_gpus = [None] * max(1, min(cores, _MOST_CPU_SLOTS, int(memory // _BYTES_PER_SLOT)))
+    return [Slot(gpu, hardware.threads or max(1, cores // len(slot_gpus))) for gpu in slot_gpus]
 
 
 def visible_gpus() -> list[str]:
+    """Returns the visible GPUs, as CUDA_VISIBLE_DEVICES names them."""
     count, named = torch.cuda.device_count(), os.getenv("CUDA_VISIBLE_DEVICES")
     return [name.strip() for name in named.split(",")][:count] if named else list(map(str, range(count)))

@@ -20,7 +20,9 @@ _DOUBT_AFTER_DEATH, _DOUBT_OTHERWISE = 15, 90  # seconds
 
 @dataclass
 class _Followed:
-    place: ArrayTask
+    """A submitted job, with what the queue last showed of its array task."""
+
+    task: ArrayTask
     placed: Placed
     entry: QueueEntry | None = None  # as last seen
     ended_at: float | None = None
@@ -38,48 +40,50 @@ class _Followed:
 
 @dataclass
 class SlurmWave:
+    """Watches the queue and the store until each job of a wave has ended, and resubmits where that helps."""
+
     feeder: Feeder
     _followed: dict[Job, _Followed] = field(default_factory=dict)
     _crowded_out: set[Job] = field(default_factory=set)
     _has_warned: bool = False
 
     def run(self, jobs: Sequence[Job]) -> list[str | None]:
-        """Gives each job's cause of failure."""
+        """Runs the jobs, and returns each one's cause of failure, or None."""
         started = time.monotonic()
         self.feeder.add(jobs)
         try:
-            with ProgressDisplay(jobs) as board:
+            with ProgressDisplay(jobs) as display:
                 while True:
-                    if self._look(board):
-                        self._feed(board)
-                    if len(board.causes) == len(jobs):
+                    if self._look(display):
+                        self._feed(display)
+                    if len(display.causes) == len(jobs):
                         break
                     time.sleep(min(_LONGEST_PAUSE, _SHORTEST_PAUSE + (time.monotonic() - started) / 60))
         except (KeyboardInterrupt, UserError):
             self._say_what_remains()
             raise
-        if rescued := sum(not board.causes[job] for job in self._crowded_out):
+        if rescued := sum(not display.causes[job] for job in self._crowded_out):
             log.warning(
                 f"{counted(rescued, 'run')} ran out of memory beside other runs, and finished alone. "
                 "Lower hardware.runs_per_gpu, or raise hardware.memory_gb."
             )
-        return [board.causes[job] for job in jobs]
+        return [display.causes[job] for job in jobs]
 
-    def _feed(self, board: ProgressDisplay) -> None:
-        states = {own.state for own in self._followed.values()}
+    def _feed(self, display: ProgressDisplay) -> None:
+        states = {followed.state for followed in self._followed.values()}
         if "CANCELLED" in states and not states & {"PENDING", "RUNNING"}:  # scancel ends the whole wave
             for job in self.feeder.waiting:
-                board.end(job, "it was not submitted, since the wave's SLURM jobs were cancelled.")
+                display.end(job, "it was not submitted, since the wave's SLURM jobs were cancelled.")
             self.feeder.waiting.clear()
         with closing(self.feeder.feed()) as feed:
             for placed in feed:
-                if placed.place:
-                    self._followed[placed.job] = _Followed(placed.place, placed)
+                if placed.task:
+                    self._followed[placed.job] = _Followed(placed.task, placed)
                 else:
-                    board.end(placed.job, None)
+                    display.end(placed.job, None)
 
-    def _look(self, board: ProgressDisplay) -> bool:
-        """Gives whether the queue could be read."""
+    def _look(self, display: ProgressDisplay) -> bool:
+        """Updates every followed job from the queue, and returns whether the queue could be read."""
         try:
             queue = read_queue() if self._followed else {}
         except UserError as error:  # a busy controller must not end a sweep
@@ -88,45 +92,49 @@ class SlurmWave:
         # The tasks that had not begun when their array was cancelled leave one entry between them.
         cancelled = {name: entry for (name, _), entry in queue.items() if entry.state == "CANCELLED"}
         running, reasons = [], Counter[str]()
-        for job, own in list(self._followed.items()):
-            entry = queue.get(own.place)
-            if entry is None and own.state in (None, "PENDING"):
-                entry = cancelled.get(own.place[0])
-            own.entry, is_alive = entry or own.entry, entry is not None and not entry.has_ended
-            own.ended_at = None if is_alive else own.ended_at or time.monotonic()
+        for job, followed in list(self._followed.items()):
+            entry = queue.get(followed.task)
+            if entry is None and followed.state in (None, "PENDING"):
+                entry = cancelled.get(followed.task[0])
+            followed.entry, is_alive = entry or followed.entry, entry is not None and not entry.has_ended
+            followed.ended_at = None if is_alive else followed.ended_at or time.monotonic()
             if entry and entry.state == "PENDING":
                 reasons[entry.reason] += 1
-            elif self._settle(job, own, is_alive, board):
+            elif self._settle(job, followed, is_alive, display):
                 del self._followed[job]
             elif job.spec.context.prepare_only or self.feeder.store.claim(job.spec.id).owner():
                 running.append(job)
-        board.show(running, ", ".join(reason for reason, _ in reasons.most_common(2) if reason != "None"))
+        display.show(running, ", ".join(reason for reason, _ in reasons.most_common(2) if reason != "None"))
         return True
 
-    def _settle(self, job: Job, own: _Followed, is_alive: bool, board: ProgressDisplay) -> bool:
-        """Ends the job on the board or hands it back to the feeder, unless it is too early to tell."""
+    def _settle(self, job: Job, followed: _Followed, is_alive: bool, display: ProgressDisplay) -> bool:
+        """Ends the job on the display or hands it back to the feeder. Returns False if it is too early."""
         if job.spec.context.prepare_only:
             if not is_alive:
-                board.end(job, None)
+                display.end(job, None)
             return not is_alive
         with suppress(OSError):
             list(job.spec.folder.path.iterdir())  # makes NFS look again
         if job.spec.is_done():
-            board.end(job, None)
+            display.end(job, None)
             self._warn_of_an_unused_gpu(job)
             return True
         failure = job.spec.folder.failure()
-        cause = failure["error"] if failure and failure != own.placed.earlier_failure else None
-        if is_alive or (cause is None and own.may_yet_finish):
+        cause = failure["error"] if failure and failure != followed.placed.earlier_failure else None
+        if is_alive or (cause is None and followed.may_yet_finish):
             return False
-        shared_its_memory = own.state == "OUT_OF_MEMORY" and job.spec.context.slots.runs_per_gpu > 1
+        shared_its_memory = followed.state == "OUT_OF_MEMORY" and job.spec.context.slots.runs_per_gpu > 1
         was_crowded_out = cause.startswith(CROWDED_OUT) if cause else shared_its_memory
-        if own.placed.may_resubmit and own.state != "CANCELLED" and (was_crowded_out or cause is None):
+        if (
+            followed.placed.may_resubmit
+            and followed.state != "CANCELLED"
+            and (was_crowded_out or cause is None)
+        ):
             if was_crowded_out:
                 self._crowded_out.add(job)
             self.feeder.add([job], alone=True)
         else:
-            board.end(job, cause or job.fail(self._cause_of_death(own.entry)))
+            display.end(job, cause or job.fail(self._cause_of_death(followed.entry)))
         return True
 
     def _warn_of_an_unused_gpu(self, job: Job) -> None:
@@ -151,8 +159,8 @@ class SlurmWave:
 
     def _say_what_remains(self) -> None:
         with suppress(UserError):
-            queue, places = read_queue(), {own.place for own in self._followed.values()}
-            alive = [queue[place] for place in places if place in queue and not queue[place].has_ended]
+            queue, tasks = read_queue(), {followed.task for followed in self._followed.values()}
+            alive = [queue[task] for task in tasks if task in queue and not queue[task].has_ended]
             if arrays := sorted({entry.job_id.partition("_")[0] for entry in alive}):
                 running = sum(entry.state != "PENDING" for entry in alive)
                 waiting = len(self.feeder.waiting)

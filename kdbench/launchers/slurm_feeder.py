@@ -19,14 +19,18 @@ _SECONDS_AFTER_TROUBLE = 30  # a submission that timed out may still arrive
 
 @dataclass(frozen=True)
 class Placed:
+    """A job that no longer waits, with the array task that has it."""
+
     job: Job
-    place: ArrayTask | None  # None: it is finished
+    task: ArrayTask | None  # None: it is finished
     may_resubmit: bool = False  # if its job dies, that may be for another run's or another launch's reasons
     earlier_failure: dict[str, Any] | None = None
 
 
 @dataclass
 class Feeder:
+    """Holds the jobs of a wave that wait, and submits them in arrays as room frees up."""
+
     store: Store
     sbatch: Sbatch
     function: Callable[..., Any]  # Hydra's launcher, which submitit calls on the node
@@ -39,11 +43,15 @@ class Feeder:
     _not_before: float = 0
 
     def add(self, jobs: Sequence[Job], alone: bool = False) -> None:
+        """Queues the jobs for submission. With `alone`, each gets an array task to itself."""
         self.waiting |= dict.fromkeys(jobs, alone)
         self._keys |= {job.key for job in jobs}
 
     def feed(self) -> Generator[Placed, None, None]:
-        """Each call reads the queue anew, so what got through despite an error is not repeated."""
+        """Submits what there is room for, and yields each job that no longer waits.
+
+        Each call reads the queue anew, so what got through despite an error is not repeated.
+        """
         if not self.waiting or time.monotonic() < self._not_before:
             return
         try:
@@ -58,16 +66,16 @@ class Feeder:
     def _feed(self) -> Iterator[Placed]:
         self._limits = self._limits or Limits.of_cluster(self.sbatch.parameters["array_parallelism"])
         listed = Submissions(self.store).listed(read_queue())
-        own = [array for array in listed if any(self._keys.intersection(keys) for keys in array.keys)]
-        if attached := list(self._attach(own)):
+        submissions = [array for array in listed if any(self._keys.intersection(keys) for keys in array.keys)]
+        if attached := list(self._attach(submissions)):
             yield from attached
             return  # the wave looks at them first, and submits no more if they are being cancelled
         lanes: dict[str, list[str]] = {}  # the ids of each one's arrays
-        for submitted in (array for array in own if array.alive):
+        for submitted in (array for array in submissions if array.alive):
             lanes.setdefault(submitted.lane, []).append(submitted.job_id)
         ids, count = [], 0
         kind = "teacher-cache job" if any(job.spec.context.prepare_only for job in self.waiting) else "job"
-        for array in top_up(sum(1 for _ in self._groups(self.waiting)), own, self._limits):
+        for array in top_up(sum(1 for _ in self._groups(self.waiting)), submissions, self._limits):
             room = self._room_for(array.tasks)
             finished: list[Job] = []
             groups = list(islice(self._groups(self._unfinished(finished)), room))
@@ -90,14 +98,17 @@ class Feeder:
             )
 
     def _attach(self, arrays: Sequence[Submission]) -> Iterator[Placed]:
-        places = {key: place for array in arrays for key, place in array.places().items()}
-        if attached := [job for job in self.waiting if job.key in places]:
+        tasks = {key: task for array in arrays for key, task in array.places().items()}
+        if attached := [job for job in self.waiting if job.key in tasks]:
             log.info(f"Attached to {counted(len(attached), 'run')} that SLURM already has")
         for job in attached:
-            yield Placed(job, places[job.key], not self.waiting.pop(job), job.spec.folder.failure())
+            yield Placed(job, tasks[job.key], not self.waiting.pop(job), job.spec.folder.failure())
 
     def _unfinished(self, finished: list[Job]) -> Iterator[Job]:
-        """Lazily, since a wave may have far more runs than there is room for. The rest go to `finished`."""
+        """Yields the waiting jobs that are not done, and appends the rest to `finished`.
+
+        It is lazy, since a wave may have far more runs than there is room for.
+        """
         for job in self.waiting:
             if not job.spec.context.prepare_only and job.spec.is_done():
                 finished.append(job)
@@ -118,7 +129,10 @@ class Feeder:
             yield group
 
     def _room_for(self, tasks: int) -> int:
-        """How many of them the cluster would take. Only it knows other users' jobs, and this one's limits."""
+        """Returns how many of `tasks` the cluster would take.
+
+        Only the cluster knows other users' jobs, and this user's limits.
+        """
         size = tasks if self._accepted is None else min(tasks, 2 * self._accepted + 1)
         while size:
             try:
@@ -148,6 +162,6 @@ class Feeder:
         job_id = self.sbatch.as_array(name, array.width, after).submit(
             self.function, list(map(self.arguments, groups))
         )
-        for own in placed:
-            del self.waiting[own.job]
+        for placement in placed:
+            del self.waiting[placement.job]
         return job_id, placed

@@ -11,9 +11,10 @@ _RENAMED = {"name": "job_name", "timeout_min": "time", "mem_gb": "mem", "tasks_p
 def request(
     launcher: dict[str, Any], cluster: Cluster, slots: Slots, is_shared: bool = True
 ) -> dict[str, Any]:
-    """The parameters of Hydra's submitit launcher with `hardware` laid over them, under sbatch's names.
+    """Returns the submitit launcher's parameters with `hardware` laid over them, under sbatch's names.
 
-    `is_shared`: the job's cores are divided between `runs_per_gpu` runs. That changes only their threads.
+    With `is_shared`, the job's cores are divided between `runs_per_gpu` runs. That changes only their
+    threads.
     """
     given = cluster.model_dump(include={"partition", "account", "qos", "constraint"}) | {
         "timeout_min": cluster.minutes,
@@ -43,6 +44,7 @@ def request(
 
 
 def students_per_job(cluster: Cluster, slots: Slots) -> int:
+    """Returns how many student runs share one SLURM job."""
     if 1 < cluster.runs_per_job < slots.runs_per_gpu:
         raise UserError(
             f"hardware.runs_per_gpu={slots.runs_per_gpu} needs that many runs in a job, but "

@@ -15,12 +15,14 @@ from typing import Self
 
 from kdbench.runs.slurm_queue import Submission, slurm
 
-_TASKS_PER_PLACE = 16  # a place is one of `max_parallel`
+_TASKS_PER_SLOT = 16  # a slot is one of `max_parallel`
 _SMALLEST_WINDOW = 1000
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The limits on a wave's tasks, the user's and the cluster's."""
+
     parallel: int  # tasks that run at once
     array: int  # tasks in one array
     records: int  # the cluster's MaxJobCount, which counts everyone's tasks until MinJobAge after their end
@@ -36,17 +38,19 @@ class Limits:
 
     @property
     def share(self) -> int:
-        """Of the cluster's records. The rest is left to other users."""
+        """The most job records that a wave takes. The rest of the cluster's are left to other users."""
         return max(1, self.records // 2)
 
     @property
     def window(self) -> int:
         """The most tasks that are queued or running."""
-        return min(self.share, max(_SMALLEST_WINDOW, _TASKS_PER_PLACE * self.parallel))
+        return min(self.share, max(_SMALLEST_WINDOW, _TASKS_PER_SLOT * self.parallel))
 
 
 @dataclass(frozen=True)
 class Array:
+    """A job array that is to be submitted."""
+
     tasks: int
     lane: str
     width: int  # its tasks that may run at once
@@ -59,7 +63,10 @@ class _Lane:
 
 
 def top_up(waiting: int, submitted: Sequence[Submission], limits: Limits) -> list[Array]:
-    """The arrays to submit now, for some of `waiting` tasks. `submitted` are the wave's that SLURM lists."""
+    """Returns the arrays to submit now, for some of `waiting` tasks.
+
+    `submitted` are the wave's arrays that SLURM lists.
+    """
     lanes: dict[str, _Lane] = defaultdict(_Lane)
     for array in (array for array in submitted if array.alive):
         lane, alive = lanes[array.lane], len(array.alive)
@@ -75,7 +82,7 @@ def top_up(waiting: int, submitted: Sequence[Submission], limits: Limits) -> lis
     )
     if tasks < waiting:
         # A lane stands partly idle while an array's last tasks run. So only the wave's end, which then needs
-        # no launcher, queues behind other arrays. Until then, places get new lanes as they come free.
+        # no launcher, queues behind other arrays. Until then, slots get new lanes as they come free.
         tasks = min(tasks, free * ceil(limits.window / limits.parallel))
         lanes.clear()
     if tasks <= 0 or free < 0:
@@ -91,7 +98,7 @@ def top_up(waiting: int, submitted: Sequence[Submission], limits: Limits) -> lis
 
 
 def _deal(tasks: int, lanes: dict[str, _Lane]) -> dict[str, int]:
-    """Each task goes to the lane that would start it first."""
+    """Returns how many of the tasks each lane gets. Each task goes to the lane that would start it first."""
     dealt: dict[str, int] = defaultdict(int)
     backlogs = [(lane.tasks / lane.width, name) for name, lane in lanes.items()]
     heapq.heapify(backlogs)

@@ -22,11 +22,14 @@ _SECONDS_TO_SAVE = 60
 
 
 class Message(NamedTuple):
+    """What a worker tells its pool: a warning, the end of its job, or that another process has the run."""
+
     kind: Literal["warning", "ended", "claimed"]
     text: str | None = None  # the warning, or the cause of a failure
 
 
 def serve(pipe: Connection, parent: int) -> None:
+    """Does the jobs that arrive on `pipe`, until it closes, a signal comes or `parent` ends."""
     # The pool hears Ctrl-C and SLURM's warning too, and passes them on as SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
@@ -56,6 +59,8 @@ def _do_jobs(pipe: Connection) -> None:
 
 
 class _Relay(logging.Handler):
+    """A log handler that sends the main thread's warnings to the pool."""
+
     def __init__(self, pipe: Connection) -> None:
         super().__init__(logging.WARNING)
         self._pipe = pipe
@@ -66,7 +71,10 @@ class _Relay(logging.Handler):
 
 
 def _stop_without(parent: int) -> None:
-    """A launcher that is killed leaves no worker behind: its fork server, the parent, ends with it."""
+    """Stops this worker once its parent is gone.
+
+    A launcher that is killed so leaves no worker behind: its fork server, the parent, ends with it.
+    """
     while os.getppid() == parent:
         time.sleep(0.5)
     os.kill(os.getpid(), signal.SIGTERM)

@@ -1,1 +1,1 @@
-"""From overrides to a checked plan of runs, and from a plan to jobs on a Hydra launcher."""
+"""Turns overrides into a checked plan of runs, and a plan into jobs on a Hydra launcher."""

@@ -14,6 +14,7 @@ _OPERATIONS: dict[str, Callable[[Sequence[float]], float]] = {
 
 
 def register_arithmetic() -> None:
+    """Registers `mul`, `sub` and `pick` as OmegaConf resolvers."""
     for name, operation in _OPERATIONS.items():
         OmegaConf.register_new_resolver(name, partial(_calculate, operation), replace=True)
     OmegaConf.register_new_resolver("pick", _pick, replace=True)

@@ -1,4 +1,4 @@
-"""Overrides, from the command line or a sweep file, as axes: a key with the values that it takes."""
+"""Reads overrides, from the command line or a sweep file, as axes."""
 
 import re
 import shlex
@@ -23,6 +23,8 @@ format_value = for_hydra
 
 @dataclass(frozen=True)
 class Axis:
+    """A config key or group, with the values that it takes in a sweep."""
+
     key: str
     values: tuple[Any, ...]
     is_group: bool
@@ -35,10 +37,11 @@ class Axis:
         return self.key.partition(".")[0]
 
     def override(self, value: Any) -> str:
+        """Returns the override that sets this key to `value`."""
         return f"{self.prefix}{self.key}={format_value(value)}"
 
     def __str__(self) -> str:
-        """As the user wrote it, for messages."""
+        """Returns the axis as the user wrote it, for messages."""
         word = f"{self.prefix}{self.key}"
         if len(self.values) <= 5:
             word = shlex.quote(f"{word}={','.join(map(format_value, self.values))}")
@@ -50,22 +53,30 @@ def too_many_points() -> UserError:
 
 
 def is_for_hydra(override: str) -> bool:
+    """Whether the override sets a key or a group of Hydra itself."""
     return override.lstrip("+~").startswith(("hydra.", "hydra/"))
 
 
 def is_param(override: str) -> bool:
+    """Whether the override sets `hydra.sweeper.params`."""
     return bool(re.match(rf"\+*{re.escape(PARAMS)}[.=]", override))
 
 
 def command_line_axes(overrides: Sequence[str], composer: ConfigComposer) -> list[Axis]:
-    """As in Hydra, the later of two overrides of a key counts, and one beats `hydra.sweeper.params`."""
+    """Returns one axis for each key that the overrides set.
+
+    As in Hydra, the later of two overrides of a key counts, and one beats `hydra.sweeper.params`.
+    """
     params = (axis for override in filter(is_param, overrides) for axis in _parse_params(override, composer))
     axes = (_parse(override, composer) for override in overrides if not is_for_hydra(override))
     return list({axis.key: axis for axis in (*params, *axes)}.values())
 
 
 def param_axes(params: Any, composer: ConfigComposer, inside: str = "") -> list[Axis]:
-    """Each entry of `hydra.sweeper.params` is read as the override `key=value`, as Hydra's sweeper does."""
+    """Returns the axes of `hydra.sweeper.params`.
+
+    Each item is read as the override `key=value`, as Hydra's sweeper does.
+    """
     if not isinstance(params, dict | None):
         raise UserError(f"{PARAMS} should give each key its values, as in `lr: 2e-5,5e-5`.")
     axes = []
@@ -80,14 +91,17 @@ def param_axes(params: Any, composer: ConfigComposer, inside: str = "") -> list[
 
 
 def group_overrides(axes: Sequence[Axis]) -> list[str]:
-    """Of the groups that are not swept, in the order in which a grid composes them."""
+    """Returns the overrides of the groups that are not swept, in the order in which a grid composes them."""
     groups = (axis for axis in axes if axis.is_group and len(axis.values) == 1 and axis.values[0] is not None)
     in_order = sorted(groups, key=lambda axis: axis.key not in ("sweep", "preset"))
     return [axis.override(axis.values[0]) for axis in in_order]
 
 
 def file_axis(key: str, values: Any, file: str, composer: ConfigComposer) -> Axis:
-    """`values` is a list, or anything that the command line takes, such as range(5)."""
+    """Returns one axis of a sweep file.
+
+    `values` is a list, or anything that the command line takes, such as range(5).
+    """
     try:
         if not isinstance(values, list):
             axis = _parse(f"{key}={values if isinstance(values, str) else format_value(values)}", composer)
@@ -143,6 +157,7 @@ def _axis_of(override: Override, composer: ConfigComposer) -> Axis:
 
 @lru_cache(maxsize=256)  # Hydra takes milliseconds for one, and a launch reads each several times
 def grammar(text: str) -> Override:
+    """Parses one override with Hydra's grammar. Raises `UserError` if it cannot be read."""
     try:
         return OverridesParser.create().parse_overrides([text])[0]
     except HydraException as error:

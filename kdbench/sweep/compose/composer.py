@@ -31,6 +31,7 @@ RawConfig = dict[str, Any]
 
 
 def set_up_hydra() -> None:
+    """Sets the global state that `@hydra.main` would, and registers kdbench's resolvers."""
     version.setbase("1.3")
     setup_globals()
     JobRuntime().set("name", "kdbench")
@@ -38,6 +39,8 @@ def set_up_hydra() -> None:
 
 
 class ConfigComposer:
+    """Lists, reads and composes the config files, and caches what Hydra is slow to give."""
+
     def __init__(self, loader: ConfigLoaderImpl, config_name: str = "config") -> None:
         self.loader, self.config_name = loader, config_name
         self.options, self.read = cache(self._options), cache(self._read)  # Hydra takes 20 ms a file
@@ -46,6 +49,7 @@ class ConfigComposer:
 
     @classmethod
     def open(cls, config_dir: str | None = None, config_name: str = "config") -> "ConfigComposer":
+        """Returns a composer for the built-in configs and, if it is given, the user's `config_dir`."""
         set_up_hydra()
         search_path = create_config_search_path(str(CONF))
         if config_dir is not None:
@@ -59,20 +63,22 @@ class ConfigComposer:
 
     @property
     def user_folders(self) -> list[str]:
+        """The folders that `--config-dir` put on the search path."""
         return [source.path for source in self.loader.get_sources() if source.provider == "command-line"]
 
     def is_group(self, key: str) -> bool:
         return self.loader.repository.group_exists(key)
 
     def _options(self, group: str) -> list[str]:
-        """Nested ones too, such as glue/sst2, which Hydra's own listing leaves out."""
+        """Returns a group's options, also nested ones such as glue/sst2, which Hydra's listing leaves out."""
         listed = self.loader.repository.get_group_options  # the loader's would copy the repository first
         folders = listed(group, ObjectType.GROUP)
         nested = [f"{folder}/{option}" for folder in folders for option in self.options(f"{group}/{folder}")]
-        own = (name for name in listed(group, ObjectType.CONFIG) if name[0] != "_")
-        return sorted({*own, *nested})
+        direct = (name for name in listed(group, ObjectType.CONFIG) if name[0] != "_")
+        return sorted({*direct, *nested})
 
     def check_option(self, group: str, option: str) -> None:
+        """Raises `UserError`, with a suggestion, if the group has no such option."""
         options = self.options(group)
         if option.removesuffix(".yaml") not in options:
             same_name = [known for known in options if known.rpartition("/")[2] == option.lower()]
@@ -85,7 +91,7 @@ class ConfigComposer:
             )
 
     def _read(self, path: str) -> RawConfig:
-        """One file's top-level entries, with those of the files that it includes and the groups it picks."""
+        """Returns one file's top-level items, with those of the files it includes and the groups it picks."""
         with explained(f"{path}.yaml"):
             loaded = self.loader.repository.load_config(path)
         if loaded is None:
@@ -101,12 +107,12 @@ class ConfigComposer:
                     )
                 except RecursionError:
                     raise UserError(f"{path}.yaml includes itself. Mend its defaults.") from None
-        own = OmegaConf.to_container(loaded.config)
-        if not isinstance(own, dict) or not all(isinstance(key, str) for key in own):
+        content = OmegaConf.to_container(loaded.config)
+        if not isinstance(content, dict) or not all(isinstance(key, str) for key in content):
             raise UserError(f"{path}.yaml should hold names with their values, not a list or numbers.")
-        if own and loaded.header.get("package") != "_global_":
+        if content and loaded.header.get("package") != "_global_":
             raise UserError(f"{path}.yaml sets top-level keys, so it must start with `# @package _global_`.")
-        return _merged(entries, cast(RawConfig, own))
+        return _merged(entries, cast(RawConfig, content))
 
     @cached_property
     def knobs(self) -> dict[str, set[str]]:
@@ -114,6 +120,7 @@ class ConfigComposer:
         return {method: set(self.read(f"method/{method}")) for method in self.options("method")}
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
+        """Composes a config with Hydra. Raises `UserError` if that fails."""
         with explained(shlex.join(overrides)):
             try:
                 config = self.loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
@@ -129,18 +136,24 @@ class ConfigComposer:
         return config
 
     def tree(self, groups: Sequence[str]) -> tuple[RawConfig, dict[str, Any]]:
-        """The unresolved config for a choice of groups, and every group's option. It takes 0.2 s, once."""
+        """Returns the unresolved config for a choice of groups, and every group's option.
+
+        It takes 0.2 s, once for each choice.
+        """
         choices = self.sections(groups)["hydra"]["runtime"]["choices"]
         return self._composed[tuple(groups)][0], choices
 
     def sections(self, overrides: Sequence[str]) -> RawConfig:
-        """The unresolved `hydra` and `sweep` sections, which `tree` leaves out."""
+        """Returns the unresolved `hydra` and `sweep` sections, which `tree` leaves out."""
         if tuple(overrides) not in self._composed:
             self._spare = {tuple(overrides): self.compose(overrides)}
         return self._composed[tuple(overrides)][1]
 
     def master(self, overrides: Sequence[str]) -> DictConfig:
-        """A config that the caller may change. The one that `sections` has just composed serves once."""
+        """Returns a config that the caller may change.
+
+        The one that `sections` has just composed serves once.
+        """
         return self._spare.pop(tuple(overrides), None) or self.compose(overrides)
 
 
@@ -150,13 +163,20 @@ def _is_from_environment(error: KeyError) -> bool:
 
 
 def _merged(earlier: RawConfig, later: RawConfig) -> RawConfig:
-    """As Hydra merges them, except that an axis is replaced whole."""
+    """Merges two configs as Hydra does, except that an axis is replaced whole."""
 
     def is_section(value: Any) -> bool:
         return isinstance(value, dict) and "by" not in value
 
     shared = [key for key, value in later.items() if is_section(value) and is_section(earlier.get(key))]
     return earlier | later | {key: _merged(earlier[key], later[key]) for key in shared}
+
+
+def value_at(node: Any, path: Sequence[str]) -> Any:
+    """Returns the value at a path of keys in a raw config, or None."""
+    for name in path:
+        node = node.get(name) if isinstance(node, dict) else None
+    return node
 
 
 @contextmanager

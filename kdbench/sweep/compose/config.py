@@ -29,7 +29,7 @@ def _absolute(path: str) -> str:
 
 
 def _as_text(name: Any) -> Any:
-    """YAML and Hydra read the class True as a switch."""
+    """Returns a class's name as text, since YAML and Hydra read the class True as a boolean."""
     return str(name) if isinstance(name, bool) else name
 
 
@@ -37,6 +37,8 @@ Folder = Annotated[Name, AfterValidator(_absolute)]
 
 
 class TeacherConfig(TrainingConfig):
+    """The `teacher` section: its checkpoint, and whether and how it is fine-tuned."""
+
     checkpoint: Name | None
     revision: Name | None
     finetune: bool
@@ -51,6 +53,8 @@ class TeacherConfig(TrainingConfig):
 
 
 class StudentConfig(Schema):
+    """The `student` section: where its weights come from, and which layers it keeps."""
+
     checkpoint: Name | None
     revision: Name | None
     from_teacher: bool | Literal["auto"]  # `auto`: if it is the teacher's checkpoint, or none
@@ -66,6 +70,8 @@ class StudentConfig(Schema):
 
 
 class AugmentConfig(AugmentOptions):
+    """The `augmentation` section, with the masked language model that proposes words."""
+
     checkpoint: Name
     revision: Name | None
     copies: Count | None  # None: the task's own
@@ -73,15 +79,19 @@ class AugmentConfig(AugmentOptions):
 
 
 class HardwareConfig(Hardware, Slots, Cluster):
+    """The `hardware` section: the device, the local slots and the SLURM request."""
+
     pass
 
 
 class ReportConfig(Schema):
+    """The `report` section."""
+
     enabled: bool | Literal["auto"] = "auto"  # `auto`: after a sweep, and not after a single run
 
 
 class _WithOptions(Schema):
-    """Every other key is an option, which the named class checks."""
+    """A section whose undeclared keys are options, which the named class checks."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -91,10 +101,14 @@ class _WithOptions(Schema):
 
 
 class StepConfig(_WithOptions):
+    """The `method.step` section: the name of a training step, and its options."""
+
     name: Name
 
 
 class MethodConfig(Schema):
+    """The `method` section: what a method has besides its terms."""
+
     name: str
     step: StepConfig | None = None
     phases: dict[str, Phase] = Field(default_factory=dict)
@@ -103,6 +117,8 @@ class MethodConfig(Schema):
 
 
 class TermConfig(_WithOptions):
+    """One item of `terms`: its weight, phase and class, and that class's options."""
+
     weight: NonNegative
     enabled: bool = True
     phase: Name | None = None
@@ -110,6 +126,8 @@ class TermConfig(_WithOptions):
 
 
 class Config(TrainingConfig):
+    """The validated config of one point. Its top-level training keys are the student's."""
+
     task: TaskConfig | TableTask
     teacher: TeacherConfig
     student: StudentConfig

@@ -13,7 +13,10 @@ from kdbench.sweep.compose.knobs import references
 
 
 def resolved(tree: RawConfig) -> RawConfig:
-    """Each interpolation goes through OmegaConf once for each set of values that it refers to."""
+    """Returns the config with its interpolations resolved.
+
+    Each interpolation goes through OmegaConf once for each set of values that it refers to.
+    """
     try:
         return dict(_resolved(tree, tree, ()))
     except Exception:  # a relative or circular reference, or a mistake: OmegaConf resolves or names it

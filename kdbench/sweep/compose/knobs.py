@@ -13,7 +13,7 @@ FRAMEWORK_KEYS = frozenset({*Config.model_fields, "sweep"})
 
 
 def references(value: Any) -> Iterator[str]:
-    """The keys that a value, or anything inside it, interpolates."""
+    """Yields the keys that a value, or anything inside it, interpolates."""
     if isinstance(value, str):
         yield from re.findall(r"(?<!\\)(?:\\\\)*\$\{([\w.]+)\}", value)
     elif isinstance(value, dict | list | tuple):
@@ -22,12 +22,16 @@ def references(value: Any) -> Iterator[str]:
 
 
 def knobs_in(tree: RawConfig, axes: Iterable[Axis]) -> set[str]:
+    """Returns the knobs that the config, or a value of an axis, refers to."""
     referred = references([tree, *(axis.values for axis in axes)])
     return {key.partition(".")[0] for key in referred} - FRAMEWORK_KEYS
 
 
 def applicable(axes: list[Axis], tree: RawConfig, knobs: set[str]) -> list[Axis]:
-    """A knob applies to the methods that have it, and a term's option to those that have the term."""
+    """Returns the axes that apply to the method of `tree`.
+
+    A knob applies to the methods that have it, and a term's option to those that have the term.
+    """
     terms = {*(tree.get("terms") or {}), *(_term_of(axis) for axis in axes if _adds_term(axis))}
     return [
         axis
@@ -37,7 +41,10 @@ def applicable(axes: list[Axis], tree: RawConfig, knobs: set[str]) -> list[Axis]
 
 
 def refuse_unused(axis: Axis, methods: Iterable[str], knobs: set[str], composer: ConfigComposer) -> None:
-    """For an axis that applied to none of the chosen methods."""
+    """Raises `UserError` for an axis that applied to none of the chosen methods.
+
+    A sweep file's axis passes if any other method has its knob or term.
+    """
     chosen = f"no chosen method ({', '.join(methods)})"
     if term := _term_of(axis):
         is_known = any(
@@ -55,10 +62,12 @@ def refuse_unused(axis: Axis, methods: Iterable[str], knobs: set[str], composer:
 
 
 def owners_of(knob: str, composer: ConfigComposer) -> list[str]:
+    """Returns the methods whose files set the knob."""
     return [method for method, keys in composer.knobs.items() if knob in keys]
 
 
 def suggestion(key: str, knobs: set[str], composer: ConfigComposer) -> str:
+    """Returns a hint for an unknown key, to append to a message."""
     for section in ("train", "hardware"):
         if key in getattr(Config.model_fields[section].annotation, "model_fields", ()):
             return f" Did you mean {section}.{key}?"
@@ -70,7 +79,10 @@ def suggestion(key: str, knobs: set[str], composer: ConfigComposer) -> str:
 
 
 def refuse_mixed_meanings(knob: str, meanings: dict[str, str]) -> None:
-    """`meanings` says, by method, what a knob that was given to them all stands for."""
+    """Raises `UserError` if the methods mean different things by one knob.
+
+    `meanings` says, by method, what a knob that was given to them all stands for.
+    """
     if len(set(meanings.values())) > 1:
         listed = "".join(f"\n  {method}: {meaning}" for method, meaning in meanings.items())
         raise UserError(f"{knob} means different things to these methods. Sweep them one by one.{listed}")

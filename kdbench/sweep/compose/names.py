@@ -1,4 +1,4 @@
-"""Names of files, columns and classes on the command line, which Hydra's grammar refuses or misreads.
+"""Reads names of files, columns and classes on the command line, which Hydra's grammar refuses or misreads.
 
 A word has readings: overrides in that grammar, the likeliest first. Most words have one.
 """
@@ -45,7 +45,10 @@ _QUOTED = r"""\s*(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')\s*"""
 
 
 def readings(word: str, is_sweep: Callable[[], bool]) -> list[str]:
-    """Outside a sweep, a comma in a name is part of it."""
+    """Returns the overrides that a word may mean, the likeliest first.
+
+    Outside a sweep, a comma in a name is part of it.
+    """
     head, _, text = word.partition("=")
     key = head.lstrip("+")
     if key not in TEXT_KEYS or not text:
@@ -57,7 +60,7 @@ def readings(word: str, is_sweep: Callable[[], bool]) -> list[str]:
         texts = [_of_paths(key, text, is_sweep)]
     else:
         texts = _of_names(key, text, is_sweep)
-    return [f"{head}={own}" for own in dict.fromkeys(texts)]
+    return [f"{head}={reading}" for reading in dict.fromkeys(texts)]
 
 
 def _of_names(key: str, text: str, is_sweep: Callable[[], bool]) -> list[str]:
@@ -73,7 +76,7 @@ def _of_names(key: str, text: str, is_sweep: Callable[[], bool]) -> list[str]:
 
 
 def _of_name(text: str, numbers_as_typed: bool = True) -> list[str]:
-    """The readings of one name."""
+    """Returns the readings of one name."""
     value, *others = _values(text)
     if others or isinstance(value, bool | list | dict) or value is _UNREADABLE:
         value, text = text, for_hydra(text)
@@ -89,7 +92,7 @@ def _of_name(text: str, numbers_as_typed: bool = True) -> list[str]:
 
 
 def _of_paths(key: str, text: str, is_sweep: Callable[[], bool]) -> str:
-    """What is on disk settles it."""
+    """Returns the one reading of a path or a sweep of paths. What is on disk settles it."""
     if _is_function(text) and not _exists(text):
         return text
     parts = _split(text)
@@ -106,11 +109,11 @@ def _of_paths(key: str, text: str, is_sweep: Callable[[], bool]) -> str:
 
 
 def _of_path(text: str, is_store: bool = False) -> str:
-    own = _of_name(text)
-    if (value := _values(own[0])[0]) is None:
+    candidates = _of_name(text)
+    if (value := _values(candidates[0])[0]) is None:
         return text
     # A store stays where Hydra's reading of a number has put it.
-    if own[1:] == [text] and _exists(str(_values(text)[0])) and (is_store or not _exists(text)):
+    if candidates[1:] == [text] and _exists(str(_values(text)[0])) and (is_store or not _exists(text)):
         return text
     for path in dict.fromkeys([str(value), text]):
         if path.startswith("~") and _exists(f"./{path}"):
@@ -118,16 +121,19 @@ def _of_path(text: str, is_store: bool = False) -> str:
         # A new store may lie in a folder whose name only looks like an interpolation.
         folder = re.match(r".*\$\{[^/]*", path) if is_store else None
         if _exists(folder[0] if folder else path):
-            return own[0] if path == str(value) and "${" not in path else _typed(path)
-    return own[0]
+            return candidates[0] if path == str(value) and "${" not in path else _typed(path)
+    return candidates[0]
 
 
 def _of_classes(text: str, is_sweep: Callable[[], bool]) -> list[str]:
-    """Hydra's reading comes first, since the spelling of the classes is part of a run's id."""
+    """Returns the readings of a list of classes, or of a sweep of such lists.
+
+    Hydra's reading comes first, since the spelling of the classes is part of a run's id.
+    """
     if not (text.startswith("[") and text.endswith("]")):
         return [text]
     lists = re.split(r"(?<=\])\s*,\s*(?=\[)", text)
-    swept = _joined([_of_list(own) for own in lists]) if len(lists) > 1 else []
+    swept = _joined([_of_list(one_list) for one_list in lists]) if len(lists) > 1 else []
     if swept and is_sweep():
         return [*swept, *_of_list(text)]
     return [text] if len(_values(text)) > 1 else _of_list(text)
@@ -136,29 +142,31 @@ def _of_classes(text: str, is_sweep: Callable[[], bool]) -> list[str]:
 def _of_list(text: str) -> list[str]:
     parts = [part.strip() for part in _split(text[1:-1])] if text[1:-1].strip() else []
     each = [[_typed(part)] if _values(part) == [None] else _of_name(part) for part in parts]
-    typed = [f"[{own}]" for own in _joined(each)]
+    typed = [f"[{reading}]" for reading in _joined(each)]
     names, *others = _values(text)
     if others or not isinstance(names, list):
         return typed
     if not all(isinstance(name, int | float | str) and is_well_formed(str(name)) for name in names):
         return typed
-    is_misread = any(len(own) > 1 for own in each) or any(isinstance(name, bool) for name in names)
+    is_misread = any(len(candidates) > 1 for candidates in each) or any(
+        isinstance(name, bool) for name in names
+    )
     return [text, *typed] if is_misread else [text]
 
 
 def _joined(each: list[list[str]]) -> list[str]:
-    """Of several values: all in their first reading, and all in their last."""
-    return [",".join(own[index] for own in each) for index in (0, -1)]
+    """Joins several values twice: all in their first reading, and all in their last."""
+    return [",".join(candidates[index] for candidates in each) for index in (0, -1)]
 
 
 def _split(text: str) -> list[str]:
-    """At the commas that are not escaped, nor inside a quoted value or an interpolation."""
+    """Splits at the commas that are not escaped, nor inside a quoted value or an interpolation."""
     part = rf"{_QUOTED}(?=,|\Z)|(?:\\,|\$\{{[^}}]*\}}|[^,])*"
     return re.findall(rf",({part})", f",{text}", re.DOTALL)
 
 
 def _values(text: str) -> list[Any]:
-    """As Hydra reads them, up to the second."""
+    """Returns the first two values that Hydra reads in the text, or the only one."""
     try:
         override = grammar(f"key={text}")
     except UserError:
@@ -179,7 +187,7 @@ def _interpolates(text: str) -> bool:
 
 
 def is_well_formed(text: str) -> bool:
-    """OmegaConf can parse its interpolations, and does not take it for a missing value."""
+    """Whether OmegaConf can parse the text's interpolations, and does not take it for a missing value."""
     try:
         return bool(parse(text)) if "${" in text else text != "???"
     except GrammarParseError:
@@ -187,6 +195,7 @@ def is_well_formed(text: str) -> bool:
 
 
 def _typed(text: str) -> str:
+    """Returns the text escaped so that Hydra and OmegaConf keep it as it was typed."""
     return for_hydra(for_omegaconf(text))
 
 

@@ -10,7 +10,7 @@ from kdbench.errors import UserError, did_you_mean
 from kdbench.escaping import override
 from kdbench.sweep.compose import interpolation
 from kdbench.sweep.compose.axes import format_value
-from kdbench.sweep.compose.composer import RawConfig, explained
+from kdbench.sweep.compose.composer import RawConfig, explained, value_at
 from kdbench.sweep.compose.config import Config
 from kdbench.sweep.compose.knobs import references
 from kdbench.sweep.compose.names import TEXT_KEYS
@@ -30,7 +30,7 @@ _PLAIN_WORDS |= dict.fromkeys(["model", "dict"], "should hold keys of its own")
 
 
 def resolve(point: Point) -> tuple[Config, RawConfig]:
-    """The typed config, and the plain one, which has the method's knobs too."""
+    """Returns the point's typed config, and the plain one, which has the method's knobs too."""
     try:
         with explained(lambda: shlex.join(point.overrides())):
             resolved = interpolation.resolved(point.tree)
@@ -45,17 +45,17 @@ def resolve(point: Point) -> tuple[Config, RawConfig]:
     if isinstance(task := framework.get("task"), dict):
         kind: type[BaseModel] = TaskConfig if {"files", "hub"} & task.keys() else TableTask
         if kind is TaskConfig and (
-            own := sorted(task.keys() & TableTask.model_fields.keys() - kind.model_fields.keys())
+            table_keys := sorted(task.keys() & TableTask.model_fields.keys() - kind.model_fields.keys())
         ):
             raise UserError(
-                f"task.{own[0]} is for your own data, but the task is {task['name']}. Add task=table."
+                f"task.{table_keys[0]} is for your own data, but the task is {task['name']}. Add task=table."
             )
         framework["task"] = validate(kind, task, point, ["task"])
     return validate(Config, framework, point), resolved
 
 
 def validate(schema: type[Model], values: RawConfig, point: Point, inside: Sequence[str] = ()) -> Model:
-    """`inside` is where `values` lie in the config."""
+    """Returns `values` as a `schema`, or raises `UserError`. `inside` is where they lie in the config."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
@@ -80,19 +80,19 @@ def _explain(
         missing = ".".join(filter(None, [key, str(first["loc"][-1])]))
         return f"{missing} is missing. Give it a value, with +{missing}=VALUE or in the file."
     # A union of types gives one problem for each of its members.
-    requests = dict.fromkeys(
-        _wish(problem) for problem in problems if _locate(problem["loc"], values)[0] == path
+    requirements = dict.fromkeys(
+        _requirement(problem) for problem in problems if _locate(problem["loc"], values)[0] == path
     )
-    wish = ", or ".join(requests).replace(", or should ", ", or ")
+    expected = ", or ".join(requirements).replace(", or should ", ", or ")
     if isinstance(value, dict):
-        return f"{key} {wish}."
+        return f"{key} {expected}."
     if knobs := _knobs_behind([*inside, *path], point):
-        return f"{shlex.join(knobs)}: {key} {wish}, but is then {format_value(value)}."
-    return f"{override(key, value)}: it {wish}."
+        return f"{shlex.join(knobs)}: {key} {expected}, but is then {format_value(value)}."
+    return f"{override(key, value)}: it {expected}."
 
 
 def _locate(location: Sequence[int | str], values: Any) -> tuple[list[str], Any]:
-    """The part of pydantic's location that is a path in the config, and the value there."""
+    """Returns the start of pydantic's location that is a path in the config, and the value there."""
     path = []
     for part in location:
         if not isinstance(values, dict) or part not in values:
@@ -102,7 +102,8 @@ def _locate(location: Sequence[int | str], values: Any) -> tuple[list[str], Any]
     return path, values
 
 
-def _wish(problem: Any) -> str:
+def _requirement(problem: Any) -> str:
+    """Returns what pydantic asked of a value, in plain words."""
     kind, _, detail = problem["type"].partition("_")
     if kind in _PLAIN_WORDS and detail in ("parsing", "type", "from_float", "instance_of"):
         return _PLAIN_WORDS[kind]
@@ -125,15 +126,11 @@ def _keys_of(schema: type[BaseModel], path: Sequence[str]) -> list[str]:
 
 
 def _knobs_behind(path: Sequence[str], point: Point) -> list[str]:
-    """The settings from which the value at `path` is worked out: the user's own, if there are any."""
-    keys = list(references(_at(point.tree, path)))
+    """Returns the settings from which the value at `path` is worked out: the user's, if there are any."""
+    keys = list(references(value_at(point.tree, path)))
     for key in keys:
-        keys += [further for further in references(_at(point.tree, key.split("."))) if further not in keys]
+        keys += [
+            further for further in references(value_at(point.tree, key.split("."))) if further not in keys
+        ]
     given = [axis.override(value) for axis, value in point.choices if axis.key in keys]
-    return given or [f"{key}={format_value(_at(point.tree, key.split('.')))}" for key in keys]
-
-
-def _at(node: Any, path: Sequence[str]) -> Any:
-    for part in path:
-        node = node.get(part) if isinstance(node, dict) else None
-    return node
+    return given or [f"{key}={format_value(value_at(point.tree, key.split('.')))}" for key in keys]

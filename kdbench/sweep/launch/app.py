@@ -26,7 +26,10 @@ def run_sweep(
     multirun: bool,
     launcher_of: Sequence[str] | None = None,
 ) -> SweepResult | None:
-    """`launcher_of` are another sweep's overrides, whose launcher this one is to use."""
+    """Runs a sweep or a single run through Hydra. Returns None for a dry run.
+
+    `launcher_of` are another sweep's overrides, whose launcher this one is to use.
+    """
     master = composer.master(master_overrides(overrides if launcher_of is None else launcher_of, composer))
     if master.hydra.runtime.choices["hydra/sweeper"] != "kdbench":
         raise UserError(
@@ -43,19 +46,22 @@ def run_sweep(
         sweeper: Any = Plugins.instance().instantiate_sweeper(
             hydra_context=HydraContext(composer.loader, callbacks), task_function=run_job, config=master
         )
-        outcome = cast(SweepResult | None, sweeper.sweep(list(overrides), composer))
+        result = cast(SweepResult | None, sweeper.sweep(list(overrides), composer))
     callbacks.on_multirun_end(config=master, config_name=composer.config_name)
-    return outcome
+    return result
 
 
 def master_overrides(overrides: Sequence[str], composer: ConfigComposer) -> list[str]:
-    """For the config from which Hydra makes the launcher. The file of any group that is not swept counts."""
+    """Returns the overrides of the config from which Hydra makes the launcher.
+
+    The file of any group that is not swept counts.
+    """
     for_hydra = (word for word in overrides if is_for_hydra(word) and not is_param(word))
     return [*for_hydra, *group_overrides(command_line_axes(overrides, composer))]
 
 
 def asks_for_sweep(overrides: Sequence[str], composer: ConfigComposer) -> bool:
-    """Without -m."""
+    """Whether the overrides make a sweep without -m, by a sweep file or by `hydra.mode`."""
     if any(axis.key == "sweep" for axis in command_line_axes(overrides, composer)):
         return True
     return bool(composer.sections(master_overrides(overrides, composer))["hydra"]["mode"] == RunMode.MULTIRUN)

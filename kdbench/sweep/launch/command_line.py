@@ -1,4 +1,4 @@
-"""From the words that the user typed to overrides in Hydra's grammar, which is how commands are stored."""
+"""Turns the words that the user typed into overrides in Hydra's grammar, in which commands are stored."""
 
 import shlex
 from collections.abc import Sequence
@@ -19,7 +19,10 @@ _MOST_TRIALS = 32
 
 
 def read_overrides(words: Sequence[str], composer: ConfigComposer, multirun: bool) -> list[str]:
-    """Where a name can be read in several ways, the first with which the command can be planned counts."""
+    """Returns the words as overrides, and warns of those that will not do what they seem to.
+
+    Where a name can be read in several ways, the first with which the command can be planned counts.
+    """
 
     @cache
     def is_sweep() -> bool:
@@ -27,10 +30,10 @@ def read_overrides(words: Sequence[str], composer: ConfigComposer, multirun: boo
         return multirun or asks_for_sweep(likeliest_overrides(others, multirun), composer)
 
     choices = [readings(word, is_sweep) for word in words]
-    overrides = [own[0] for own in choices]
+    overrides = [candidates[0] for candidates in choices]
     for warning in (*check_hydra_keys(overrides, composer), *_renamed_titles(overrides)):
         log.warning(warning)
-    doubtful = [_key(own[0]) for own in choices if len(own) > 1]
+    doubtful = [_key(candidates[0]) for candidates in choices if len(candidates) > 1]
     if not doubtful:
         return overrides
     refused_elsewhere = []
@@ -46,7 +49,7 @@ def read_overrides(words: Sequence[str], composer: ConfigComposer, multirun: boo
 
 
 def likeliest_overrides(words: Sequence[str], multirun: bool) -> list[str]:
-    """Without a look at the data."""
+    """Returns each word's likeliest reading, without a look at the data."""
     return [readings(word, lambda: multirun)[0] for word in words]
 
 

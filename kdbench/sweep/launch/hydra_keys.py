@@ -1,4 +1,4 @@
-"""Hydra's own keys that have no effect here, whether the command line or a file sets them."""
+"""Finds Hydra's keys that have no effect here, whether the command line or a file sets them."""
 
 import pkgutil
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from kdbench.errors import UserError
 from kdbench.sweep.compose.axes import PARAMS, Axis, command_line_axes, is_for_hydra
-from kdbench.sweep.compose.composer import ConfigComposer, RawConfig, explained
+from kdbench.sweep.compose.composer import ConfigComposer, RawConfig, explained, value_at
 from kdbench.sweep.launch.app import master_overrides
 from kdbench.sweep.planning.unused_keys import no_effect
 
@@ -45,7 +45,11 @@ _UNDER_HARDWARE = {
 
 
 def check_hydra_keys(overrides: Sequence[str], composer: ConfigComposer) -> list[str]:
-    """Gives warnings. Refuses another folder, since the runs would not be where the user looks for them."""
+    """Returns warnings for the `hydra.` keys that have no effect.
+
+    Raises `UserError` for a key that the sweeper or the launcher lacks, and for another output folder, since
+    the runs would not be where the user looks for them.
+    """
     chosen, axes = master_overrides(overrides, composer), command_line_axes(overrides, composer)
     sections = composer.sections(chosen)
     hydra = sections["hydra"]
@@ -58,25 +62,25 @@ def check_hydra_keys(overrides: Sequence[str], composer: ConfigComposer) -> list
     if str(hydra["launcher"].get("_target_")).endswith((".BasicLauncher", ".KdbenchLocalLauncher")):
         for key in sorted(hydra["launcher"].keys() - {"_target_"}):
             raise UserError(f"hydra.launcher.{key}: only a cluster's launcher has keys. Add hardware=slurm.")
-    idle: dict[str, str] = {}
-    for key in (key for key, default in _FOLDERS.items() if _at(hydra, key) != default):
+    unused: dict[str, str] = {}
+    for key in (key for key, default in _FOLDERS.items() if value_at(hydra, key.split(".")) != default):
         folder, store = _folders(key, composer.compose(chosen), axes)
         if folder not in (store, Path.cwd()):
             raise UserError(f"hydra.{key}: kdbench keeps all runs in one store. Name it with output_dir.")
-        idle |= {} if folder == store else {f"hydra.{key}": _BY_ID}
+        unused |= {} if folder == store else {f"hydra.{key}": _BY_ID}
     given = [
         word.lstrip("+~").partition("=")[0].replace("/", ".") for word in filter(is_for_hydra, overrides)
     ]
-    idle |= {f"hydra.{key}": why for key, why in _idle(hydra, given, composer.tree(chosen)[0], axes)}
-    idle |= dict(_in_unread_files(sections, axes, composer))
-    return no_effect(idle)
+    unused |= {f"hydra.{key}": why for key, why in _unused_keys(hydra, given, composer.tree(chosen)[0], axes)}
+    unused |= dict(_in_unread_files(sections, axes, composer))
+    return no_effect(unused)
 
 
 def _folders(key: str, master: DictConfig, axes: list[Axis]) -> tuple[Path | None, Path | None]:
-    """That of Hydra's key, and the store's."""
+    """Returns the folder that Hydra's key names, or None if it does not resolve, and the store's."""
     with explained("output_dir"):
         master.output_dir = next(
-            (own.values[0] for own in axes if own.key == "output_dir"), master.output_dir
+            (axis.values[0] for axis in axes if axis.key == "output_dir"), master.output_dir
         )
         store = Path(str(master.output_dir)).expanduser().resolve()
     try:
@@ -85,9 +89,13 @@ def _folders(key: str, master: DictConfig, axes: list[Axis]) -> tuple[Path | Non
         return None, store
 
 
-def _idle(hydra: RawConfig, given: list[str], tree: RawConfig, axes: list[Axis]) -> Iterator[tuple[str, str]]:
+def _unused_keys(
+    hydra: RawConfig, given: list[str], tree: RawConfig, axes: list[Axis]
+) -> Iterator[tuple[str, str]]:
+    """Yields each key under `hydra` that is set but has no effect, with the reason."""
+
     def is_given(key: str) -> bool:
-        return any(f"{own}.".startswith(f"hydra.{key}.") for own in given)
+        return any(f"{given_key}.".startswith(f"hydra.{key}.") for given_key in given)
 
     choices = hydra["runtime"]["choices"]
     launcher = choices["hydra/launcher"]
@@ -107,30 +115,35 @@ def _idle(hydra: RawConfig, given: list[str], tree: RawConfig, axes: list[Axis])
         yield "job.name", "runs are named by their ids. task.name and wandb.project name them in reports"
     if launcher == "kdbench_local":
         why = "hardware=local starts its workers without Hydra. They inherit the shell's environment"
-        yield from ((key, why) for key, inert in _AROUND_A_JOB.items() if _at(hydra, key) not in inert)
+        yield from (
+            (key, why) for key, inert in _AROUND_A_JOB.items() if value_at(hydra, key.split(".")) not in inert
+        )
         yield from ((key, why) for key in logs)
         yield from ((key, why) for key in _hooks(hydra, "on_job_start", "on_job_end"))
     if launcher == "kdbench_slurm":
         if "hydra_logging" in logs:
             yield "hydra_logging", "hardware=slurm submits its jobs without Hydra"
         hardware = tree["hardware"] | {axis.key.removeprefix("hardware."): axis.values[0] for axis in axes}
-        for key, own in _UNDER_HARDWARE.items():
-            if is_given(f"launcher.{key}") and hardware.get(own) is not None:
-                yield f"launcher.{key}", f"hardware.{own} wins"
+        for key, hardware_key in _UNDER_HARDWARE.items():
+            if is_given(f"launcher.{key}") and hardware.get(hardware_key) is not None:
+                yield f"launcher.{key}", f"hardware.{hardware_key} wins"
 
 
 def _hooks(hydra: RawConfig, *names: str) -> Iterator[str]:
-    """Those of the names that a callback defines."""
+    """Yields the key of each hook among `names` that a configured callback defines."""
     for key, callback in hydra["callbacks"].items():
         with suppress(Exception):  # Hydra names the fault when it makes the callback
             kind = pkgutil.resolve_name(callback["_target_"])
-            own = [name for name in names if getattr(kind, name, None) not in (None, getattr(Callback, name))]
-            yield from (f"callbacks.{key}.{name}" for name in own)
+            defined = [
+                name for name in names if getattr(kind, name, None) not in (None, getattr(Callback, name))
+            ]
+            yield from (f"callbacks.{key}.{name}" for name in defined)
 
 
 def _in_unread_files(
     sections: RawConfig, axes: list[Axis], composer: ConfigComposer
 ) -> Iterator[tuple[str, str]]:
+    """Yields each `sweep` or `hydra` section of a chosen file that nothing reads, with the reason."""
     if sections["sweep"] and not any(axis.key == "sweep" and any(axis.values) for axis in axes):
         yield "a file's `sweep` section", "only the file that sweep=NAME names may have one"
     for axis in (axis for axis in axes if axis.is_group and len(axis.values) > 1):
@@ -142,9 +155,3 @@ def _in_unread_files(
                 read = {"sweeper", "mode"} if axis.key in ("sweep", "preset") else {"mode"}
                 if hydra.keys() - read:
                     yield f"`hydra` in {axis.key}/{option}.yaml", "one launcher serves all of a swept group"
-
-
-def _at(node: Any, key: str) -> Any:
-    for part in key.split("."):
-        node = node.get(part) if isinstance(node, dict) else None
-    return node

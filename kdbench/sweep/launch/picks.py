@@ -1,4 +1,4 @@
-"""The best point of each search, by the stored dev scores alone."""
+"""Picks the best point of each search, by the stored dev scores alone."""
 
 from collections import defaultdict
 from statistics import fmean
@@ -13,7 +13,10 @@ from kdbench.sweep.search.stages import Search
 
 
 def make_picks(stage: Stage, store: Store, picks: dict[Search, tuple[Choice, ...]]) -> list[Pick]:
-    """Adds to `picks`, where a search has any finished point."""
+    """Picks each search's best point, and returns the records for the manifest.
+
+    The choices are added to `picks`, where a search has any finished point.
+    """
     records = []
     for search, members in stage.members.items():
         if not members:  # nothing varies, or the teacher is used as it is
@@ -21,7 +24,7 @@ def make_picks(stage: Stage, store: Store, picks: dict[Search, tuple[Choice, ...
             continue
         record, choices = _pick(search, members, store)
         records.append(record)
-        which = f"{stage.outline.name}{f' for {format_overrides(search.group)}' if search.group else ''}"
+        which = f"{stage.spec.name}{f' for {format_overrides(search.group)}' if search.group else ''}"
         if choices is None:
             log.warning(f"no run of the stage {which} finished, so the stages after it are not run.")
             continue
@@ -47,8 +50,8 @@ def _pick(
         by_settings[repr([(axis.key, value) for axis, value in search.searched(point)])].append((point, run))
     # Points that differ only in a knob with no effect are one.
     points: dict[tuple[str, ...], Point] = {}
-    for own in by_settings.values():
-        points.setdefault(tuple(run for _, run in own), own[0][0])
+    for same_settings in by_settings.values():
+        points.setdefault(tuple(run for _, run in same_settings), same_settings[0][0])
     scores = {}
     for runs in points:
         results = list(filter(None, (store.run(run).result() for run in runs)))

@@ -12,7 +12,10 @@ from kdbench.training.spec import RunSpec
 
 
 def prefetch(plan: Plan) -> Iterator[str]:
-    """Names each thing as it is done. Planning has already read the data, the configs and the tokenizers."""
+    """Fetches the plan's weights and tokenises its data, and yields a description of each when it is done.
+
+    Planning has already read the data, the configs and the tokenizers.
+    """
     specs = [run.spec for run in plan.runs]
     roles = {source: role for spec in specs for role, source in _models(spec).items()}
     roles |= {spec.augmentation.source: "augmentation" for spec in specs if spec.augmentation}

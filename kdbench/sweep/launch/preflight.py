@@ -17,7 +17,7 @@ from kdbench.training.backend.devices import choose_device
 
 
 def check_launcher(plan: Plan, master: DictConfig) -> None:
-    """That the keys under `hardware` suit the launcher, and that it can have what they ask for."""
+    """Raises `UserError` unless the `hardware` keys suit the launcher, and it can get what they ask for."""
     launcher = master.hydra.runtime.choices["hydra/launcher"]
     contexts = [run.spec.context for run in plan.runs]
     if not contexts:

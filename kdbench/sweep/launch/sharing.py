@@ -10,14 +10,14 @@ from kdbench.training.steps.catalog import build_step
 
 
 def preparations(students: Iterable[RunSpec], begun: Collection[str]) -> list[RunSpec]:
-    """One job for each set of students with the same rows and summaries.
+    """Returns one cache-filling job for each set of students with the same rows and summaries.
 
     A lone student needs none, and nor does a set of which one is in `begun`.
     """
     groups: dict[str, list[RunSpec]] = defaultdict(list)
     summaries: dict[str, object] = {}
     for spec in students:
-        teacher_terms = []
+        term_summaries = []
         if spec.teacher and spec.context.cache.enabled and not build_step(spec.step).trains_teacher:
             for term in spec.terms.values():
                 if (name := term.model_dump_json(include={"target", "options"})) not in summaries:
@@ -26,8 +26,8 @@ def preparations(students: Iterable[RunSpec], begun: Collection[str]) -> list[Ru
                         built.needs.layers,
                         summary_identity(built, term.options),
                     )
-                teacher_terms.append(summaries[name])
-        if any(teacher_terms) or spec.augmentation or spec.unlabeled:
+                term_summaries.append(summaries[name])
+        if any(term_summaries) or spec.augmentation or spec.unlabeled:
             rows = (
                 spec.data_digest,
                 spec.unlabeled and spec.unlabeled.digest,
@@ -46,7 +46,7 @@ def preparations(students: Iterable[RunSpec], begun: Collection[str]) -> list[Ru
             )
             groups[
                 digest_values(
-                    rows, teacher, form, sorted({repr(summary) for summary in teacher_terms if summary})
+                    rows, teacher, form, sorted({repr(summary) for summary in term_summaries if summary})
                 )
             ].append(spec)
     return [

@@ -28,6 +28,8 @@ _MOST_LISTED = 10
 
 @dataclass
 class SweepResult:
+    """What a sweep that has run leaves for the command line: its manifest, failures and report settings."""
+
     store: Store
     manifest: manifest.Manifest
     failures: dict[str, str] = field(default_factory=dict)  # the cause, by run id
@@ -42,7 +44,10 @@ def sweep(
     master: DictConfig,
     composer: ConfigComposer | None = None,
 ) -> SweepResult | None:
-    """`master` is the config from which Hydra makes the launcher. A dry run has no outcome."""
+    """Plans and checks a sweep, and runs its stages. Returns None for a dry run.
+
+    `master` is the config from which Hydra makes the launcher.
+    """
     composer = composer or ConfigComposer(
         cast(ConfigLoaderImpl, context.config_loader), master.hydra.job.config_name
     )
@@ -64,23 +69,25 @@ def sweep(
     check_models(planned)
     if planned.dry_run:
         return None
-    progress = _Progress(planned)
+    runner = _StageRunner(planned)
     with waves_of(planned, context, task_function, master) as waves:
         for index, stage in enumerate(planned.stages):
             if index:
-                stage = planned.planner.with_picks(stage.outline, progress.picks)
+                stage = planned.planner.with_picks(stage.spec, runner.picks)
                 log.info("\n".join(["", *describe_stage(stage, planned)]))
                 for warning in stage.warnings:
                     log.warning(warning)
-            progress.run(stage, waves)
-    for warning in progress.closing_warnings():
+            runner.run(stage, waves)
+    for warning in runner.closing_warnings():
         log.warning(warning)
     wants_report = bool(planned.axes) if planned.report == "auto" else planned.report
-    return SweepResult(planned.store, progress.record(), progress.failures, wants_report, planned.wandb)
+    return SweepResult(planned.store, runner.record(), runner.failures, wants_report, planned.wandb)
 
 
 @dataclass
-class _Progress:
+class _StageRunner:
+    """Runs the stages of a plan one at a time, and keeps their picks and failures."""
+
     planned: Plan
     begun: list[Stage] = field(default_factory=list)
     picks: dict[Search, tuple[Choice, ...]] = field(default_factory=dict)
@@ -89,6 +96,7 @@ class _Progress:
     lost_bests: list[str] = field(default_factory=list)  # a warning for each
 
     def run(self, stage: Stage, waves: Waves) -> None:
+        """Launches a stage's three waves, then makes its picks."""
         from kdbench.sweep.launch.prefetch import tokenize
         from kdbench.sweep.launch.sharing import preparations
         from kdbench.sweep.planning.stored_models import settle_best
@@ -123,12 +131,12 @@ class _Progress:
                     keep_the_best(store, run.result)
         contestants = (run.spec for run in stage.students if run.spec.context.keep == "best")
         self.lost_bests += settle_best(store, (spec.with_context(group=waves.group) for spec in contestants))
-        if stage.outline.picks:
-            self.records[stage.outline.name] = make_picks(stage, store, self.picks)
+        if stage.spec.picks:
+            self.records[stage.spec.name] = make_picks(stage, store, self.picks)
             self.record().save(store)
 
     def closing_warnings(self) -> Iterator[str]:
-        """What a job says on a cluster stays in its own log, so this repeats what bears on results."""
+        """Yields the warnings that bear on results, since what a job says on a cluster stays in its log."""
         from kdbench.training.fallbacks import lacked_its_cache
 
         yield from self.lost_bests[:_MOST_LISTED]
@@ -145,6 +153,7 @@ class _Progress:
             )
 
     def record(self) -> manifest.Manifest:
+        """Returns the sweep's manifest as it stands."""
         planned = self.planned
         return manifest.Manifest(
             id=planned.id,
@@ -169,16 +178,16 @@ class _Progress:
     def _stages(self) -> Iterator[manifest.Stage]:
         stages = [*self.begun, *self.planned.stages[len(self.begun) :]]
         for index, stage in enumerate(stages):
-            outline, is_begun = stage.outline, index < len(self.begun)
-            if outline.trains == "student" and stage.teachers and is_begun:
+            spec, is_begun = stage.spec, index < len(self.begun)
+            if spec.trains == "student" and stage.teachers and is_begun:
                 needed = [run.spec.id for run in stage.teachers if run.state != "not needed"]
                 yield manifest.Stage(name="teachers", role="teacher", runs=needed)
-            own = stage.teachers if outline.trains == "teacher" else stage.students
+            runs = stage.teachers if spec.trains == "teacher" else stage.students
             yield manifest.Stage(
-                name=outline.name,
-                role=outline.trains,
-                runs=[run.spec.id for run in own] if is_begun else [],
-                awaited=0 if is_begun else len(own),
-                is_search=outline.picks,
-                picks=self.records.get(outline.name, []),
+                name=spec.name,
+                role=spec.trains,
+                runs=[run.spec.id for run in runs] if is_begun else [],
+                awaited=0 if is_begun else len(runs),
+                is_search=spec.picks,
+                picks=self.records.get(spec.name, []),
             )

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Waves:
+    """Writes runs to job files, and hands them to one Hydra launcher."""
+
     launcher: Launcher
     common: list[str]  # the overrides of every job
     folder: Path
@@ -35,7 +37,7 @@ class Waves:
     launched: int = 0
 
     def launch(self, runs: "list[RunSpec]") -> dict[str, str]:
-        """Gives the causes of the runs that failed."""
+        """Launches the runs and waits for them. Returns the cause of each failure, by run id."""
         if not runs:
             return {}
         jobs = [Job(self.folder / f"{self.launched + index}.json") for index in range(len(runs))]
@@ -54,6 +56,7 @@ class Waves:
 def waves_of(
     planned: Plan, context: HydraContext, task_function: TaskFunction, master: DictConfig
 ) -> Iterator[Waves]:
+    """Instantiates the configured launcher for a plan, and closes it afterwards."""
     folder = use_sweep_folder(planned, master)
     launcher = Plugins.instance().instantiate_launcher(context, task_function, master)
     # Hydra puts a job's folder into its config unescaped. A job keeps nothing there.
@@ -75,7 +78,7 @@ def waves_of(
 
 
 def use_sweep_folder(planned: Plan, master: DictConfig) -> Path:
-    """Makes it Hydra's too, so that a launcher keeps its logs there."""
+    """Sets `hydra.sweep.dir` to the sweep's folder, so that a launcher logs there, and returns it."""
     folder = planned.store.sweep(planned.id)
     OmegaConf.update(master, "hydra.sweep.dir", for_omegaconf(folder))
     return folder

@@ -25,7 +25,10 @@ PlannedTerms = dict[tuple[str, str, TaskKindName], tuple[TermSpec, Term]]  # by 
 def plan_terms(
     config: Config, point: Point, kind: TaskKindName, known: PlannedTerms | None = None
 ) -> tuple[dict[str, TermSpec], dict[str, Term]]:
-    """`known` gathers the plan's terms, since the points of a grid share most of theirs."""
+    """Checks a point's enabled terms, and returns their specs and their modules, by name.
+
+    `known` caches the plan's terms, since the points of a grid share most of theirs.
+    """
     specs, built, phases, known = {}, {}, config.method.phases, {} if known is None else known
     for name in config.method.optional:
         if name not in config.terms:
@@ -62,6 +65,7 @@ def _plan_term(name: str, config: TermConfig, point: Point, kind: TaskKindName) 
 
 
 def require_weights(specs: Mapping[str, TermSpec], phases: Collection[str]) -> None:
+    """Raises `UserError` if a phase has no term with a weight above 0."""
     for phase in (*phases, None):
         if not any(spec.weight for spec in specs.values() if spec.phase == phase):
             which = f" of the {phase or 'main'} phase" if phases else ""
@@ -71,6 +75,7 @@ def require_weights(specs: Mapping[str, TermSpec], phases: Collection[str]) -> N
 
 
 def plan_step(config: Config, point: Point) -> ComponentSpec | None:
+    """Returns the checked spec of the method's step, or None if it names none."""
     if (step := config.method.step) is None:
         return None
     if step.name not in steps.BUILT_IN:
@@ -85,6 +90,7 @@ def plan_step(config: Config, point: Point) -> ComponentSpec | None:
 
 
 def check_length(metadata: ModelMetadata, max_length: int, key: str) -> None:
+    """Raises `UserError` if the model cannot read `max_length` tokens. `key` is the config key to blame."""
     if max_length > metadata.max_length:
         raise UserError(
             f"{override(key, max_length)}: {metadata.source.checkpoint} reads {metadata.max_length} tokens "
@@ -93,7 +99,10 @@ def check_length(metadata: ModelMetadata, max_length: int, key: str) -> None:
 
 
 def check_token_types(metadata: ModelMetadata, texts: int, key: str) -> None:
-    """`texts` is how many a row has."""
+    """Raises `UserError` if the tokenizer gives token types that the model lacks.
+
+    `texts` is how many texts a row has.
+    """
     known = getattr(metadata.config, "type_vocab_size", None)
     if known and takes_token_types(metadata.config):
         highest = max(metadata.tokenizer(*["a"] * texts).get("token_type_ids") or [0])
@@ -105,6 +114,7 @@ def check_token_types(metadata: ModelMetadata, texts: int, key: str) -> None:
 
 
 def check_same_windows(student: ModelMetadata, teacher: ModelMetadata) -> None:
+    """Raises `UserError` unless both models tokenise alike, as a span task needs."""
     if student.tokenization != teacher.tokenization:
         raise UserError(
             f"student.checkpoint: a teacher marks answers in its own tokens, but {teacher.source.checkpoint} "
@@ -116,7 +126,7 @@ def check_same_windows(student: ModelMetadata, teacher: ModelMetadata) -> None:
 def unsuited_terms(
     terms: Mapping[str, Term], optional: Collection[str], student: PlannedModel, teacher: PlannedModel | None
 ) -> dict[str, str]:
-    """The optional terms that cannot work on these models, each with a note. Any other is refused."""
+    """Returns a note for each optional term that cannot work on these models. Any other is refused."""
     notes = {}
     for name, term in terms.items():
         try:
@@ -206,6 +216,7 @@ def _switch_off(name: str) -> str:
 
 @contextmanager
 def _about(key: str) -> Iterator[None]:
+    """Turns any error into a `UserError` that begins with the config key."""
     try:
         yield
     except UserError as error:

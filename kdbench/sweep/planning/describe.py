@@ -13,7 +13,10 @@ _MOST_LISTED = 30
 
 
 def describe(plan: Plan) -> Iterator[str]:
-    """A dry run also gives each run's objective, the costs, and the checks that it had to skip."""
+    """Yields the lines that describe a plan.
+
+    A dry run also gives each run's objective, the costs, and the checks that it had to skip.
+    """
     yield f"Plan {plan.name} in {plan.store.root}"
     yield from (f"  {note}" for note in plan.notes)
     seen: set[str] = set()
@@ -29,14 +32,17 @@ def describe(plan: Plan) -> Iterator[str]:
 def describe_stage(
     stage: Stage, plan: Plan, is_known: bool = True, seen: set[str] | None = None
 ) -> Iterator[str]:
-    """`is_known` is False while it awaits picks. `seen` gathers the teachers that have been listed."""
-    outline, has_ids, seen = stage.outline, is_known and not plan.skipped, set() if seen is None else seen
+    """Yields the lines that describe one stage.
+
+    `is_known` is False while it awaits picks. `seen` gathers the teachers that have been listed.
+    """
+    spec, has_ids, seen = stage.spec, is_known and not plan.skipped, set() if seen is None else seen
     if len(plan.stages) > 1:
         sizes = sorted({len(members) for members in stage.members.values() if members})
         among = f" among {' to '.join(map(str, dict.fromkeys([sizes[0], sizes[-1]])))} each" if sizes else ""
         picks = counted(sum(map(bool, stage.members.values())), "pick")
-        searches = f", with {picks}{among}" if outline.picks else ""
-        yield f"Stage {outline.name}{searches}{'' if is_known else ', after the picks'}"
+        searches = f", with {picks}{among}" if spec.picks else ""
+        yield f"Stage {spec.name}{searches}{'' if is_known else ', after the picks'}"
     teachers = [run for run in stage.teachers if run.spec.id not in seen]
     seen.update(run.spec.id for run in teachers)
     for role, runs in (("teacher", teachers), ("student", stage.students)):

@@ -47,13 +47,14 @@ class _Size:
 
 @dataclass(frozen=True)
 class _Work:
-    """Of one run."""
+    """The work of one run."""
 
     flops: float  # in the linear layers
     operators: float  # in the steps
 
 
 def disk_warnings(plan: Plan) -> list[str]:
+    """Returns a warning if the pending runs need more disk than is free."""
     needed, free = disk_needed(plan), shutil.disk_usage(plan.store.root).free
     if needed is None or needed <= free:
         return []
@@ -64,7 +65,10 @@ def disk_warnings(plan: Plan) -> list[str]:
 
 
 def disk_needed(plan: Plan) -> int | None:
-    """Without the teacher cache, which uses only what is free. None if a model or the data is unknown."""
+    """Returns the bytes that the pending runs need, or None if a model or the data is unknown.
+
+    The teacher cache is not counted, since it uses only what is free.
+    """
     if plan.skipped:
         return None
     specs = [run.spec for run in plan.pending]
@@ -86,6 +90,7 @@ def disk_needed(plan: Plan) -> int | None:
 
 
 def describe_costs(plan: Plan) -> Iterator[str]:
+    """Yields the lines on a plan's disk and time. The time rests on a matmul that it measures here."""
     if (needed := disk_needed(plan)) is None:
         yield "Disk and time: not known without the models and the data"
         return
@@ -119,7 +124,7 @@ def describe_costs(plan: Plan) -> Iterator[str]:
 
 
 def _device_here(hardware: Hardware) -> torch.device:
-    """The CPU where the GPU is missing, as on a cluster's login node."""
+    """Returns the configured device, or the CPU where the GPU is missing, as on a cluster's login node."""
     try:
         device = choose_device(hardware)
     except UserError:
@@ -129,7 +134,7 @@ def _device_here(hardware: Hardware) -> torch.device:
 
 
 def _work(plan: Plan, specs: list[RunSpec]) -> Iterator[_Work]:
-    """Six operations a weight and token in training, and two in a forward pass."""
+    """Yields each run's work: six operations a weight and token in training, and two in a forward pass."""
     cached = Counter[object]()
     for spec in specs:
         data, size = _rows(plan, spec), _trained(spec)
@@ -159,7 +164,7 @@ def _work(plan: Plan, specs: list[RunSpec]) -> Iterator[_Work]:
 
 @lru_cache(maxsize=256)
 def _inputs_per_row(metadata: ModelMetadata, data: TaskData, max_length: int) -> tuple[float, float]:
-    """Windows, or 1; and the tokens of each."""
+    """Returns the mean number of inputs per row (windows, or 1), and the mean tokens per input."""
     train = data.train
     texts = [
         train.table["texts"][row].as_py() for row in range(0, len(train), ceil(len(train) / _SAMPLED_ROWS))
@@ -169,7 +174,7 @@ def _inputs_per_row(metadata: ModelMetadata, data: TaskData, max_length: int) ->
 
 
 def _rows(plan: Plan, spec: RunSpec) -> TaskData:
-    return plan.planner.maker.inputs.rows_by_digest[spec.data_digest]
+    return plan.planner.builder.inputs.rows_by_digest[spec.data_digest]
 
 
 def _source(spec: RunSpec) -> ModelSource:

@@ -28,6 +28,8 @@ _GLOVE_LINES_CHECKED = 100
 
 @dataclass(frozen=True)
 class PlannedData:
+    """A task's data as planning knows it: its spec, its digest and, if they could be read, its rows."""
+
     spec: DataSpec
     digest: str
     rows: TaskData | None  # None in a dry run that cannot get them
@@ -39,6 +41,8 @@ class PlannedData:
 
 @dataclass
 class InputResolver:
+    """Resolves the models and the data that configs name, and caches each result."""
+
     cache_dir: Path
     dry_run: bool
     skipped: list[str] = field(default_factory=list)  # the checks that a dry run could not make
@@ -49,6 +53,10 @@ class InputResolver:
     def model(
         self, checkpoint: str, revision: str | None, key: str
     ) -> tuple[ModelSource, ModelMetadata | None]:
+        """Returns a checkpoint's pinned source and its metadata. `key` is the config key to blame.
+
+        A dry run that cannot get the model has a placeholder source and no metadata.
+        """
         metadata = self._once(
             (checkpoint, revision),
             lambda: load_metadata(pin(checkpoint, revision, key), key),
@@ -61,6 +69,7 @@ class InputResolver:
         return metadata.source, metadata
 
     def data(self, config: Config) -> PlannedData:
+        """Returns the config's task, with its rows loaded."""
         folder = Path(config.data_dir) if config.data_dir else None
         task = self._task(config.task)
         spec = DataSpec(task=task, data_dir=folder, max_train=config.max_train, max_eval=config.max_eval)
@@ -74,25 +83,27 @@ class InputResolver:
         return PlannedData(spec, rows.digest if rows else digest_values(key), rows)
 
     def unlabeled(self, config: Config, data: PlannedData) -> UnlabeledSpec | None:
+        """Returns the spec of `task.unlabeled`, or None if that is not set."""
         if (name := config.task.unlabeled) is None:
             return None
-        reading = config.task.reading if isinstance(config.task, TableTask) else ReadOptions()
+        read_options = config.task.reading if isinstance(config.task, TableTask) else ReadOptions()
 
         def find() -> UnlabeledSpec | None:
             if data.rows is None:
                 return None
             file = None
             if name != "rest":
-                file = unlabeled_file(name, data.spec.task, reading, self.cache_dir, self.remarks)
+                file = unlabeled_file(name, data.spec.task, read_options, self.cache_dir, self.remarks)
             rows = load_unlabeled(data.spec, file, self.cache_dir)
             if file:
                 self._warn_of_shared_rows("task.unlabeled", rows, data.rows)
             return UnlabeledSpec(file=file, digest=rows.digest, rows=len(rows))
 
-        found = self._once((name, reading, data.spec.model_dump_json()), find, f"the rows of {name}")
+        found = self._once((name, read_options, data.spec.model_dump_json()), find, f"the rows of {name}")
         return found or UnlabeledSpec(file=None, digest=name)
 
     def augmentation(self, config: Config, task: TaskConfig) -> AugmentSpec | None:
+        """Returns the checked spec of the augmentation, or None without `augment`."""
         if not config.augment:
             return None
         if not kind_of(task).can_augment:
@@ -137,6 +148,7 @@ class InputResolver:
                 )
 
     def _once(self, key: Hashable, find: Callable[[], Found], check: str) -> Found | None:
+        """Returns `find()`, cached by `key`. If it is unavailable, a dry run skips `check` and gets None."""
         if key not in self._found:
             try:
                 self._found[key] = find()

@@ -27,7 +27,10 @@ _ANY_CLASSIFIER = classification_head(("a", "b"))  # stands in for every head th
 
 
 def check_models(plan: Plan) -> None:
-    """Of every run that is still to do. A dry run fetches no weights, and says what it therefore skips."""
+    """Checks the tokenizers and the weights of every run that is still to do.
+
+    A dry run fetches no weights, and says what it therefore skips.
+    """
     users: dict[tuple[ModelSource, str], list[RunSpec]] = {}
     for spec in (run.spec for run in plan.pending):
         if spec.model.source:
@@ -39,7 +42,7 @@ def check_models(plan: Plan) -> None:
         if source.folder == Path():
             continue  # planning has listed it among the skipped checks
         metadata = load_metadata(source, f"{role}.checkpoint")
-        with_rows = [spec for spec in specs if spec.data_digest in plan.planner.maker.inputs.rows_by_digest]
+        with_rows = [spec for spec in specs if spec.data_digest in plan.planner.builder.inputs.rows_by_digest]
         _check_tokens(metadata, role, with_rows)
         if count_parameters(metadata, _ANY_CLASSIFIER) > _MOST_PARAMETERS:
             unchecked.setdefault("too large to load before launch", []).append(source.checkpoint)
@@ -54,7 +57,7 @@ def check_models(plan: Plan) -> None:
 
 
 def _check_tokens(metadata: ModelMetadata, role: str, specs: list[RunSpec]) -> None:
-    """A token that the model cannot read does harm only if a text has it."""
+    """Refuses a token that the model cannot read if a text has it, and otherwise warns of it."""
     key, name = f"{role}.checkpoint", metadata.source.checkpoint
     misread = metadata.misread_tokens
     cases = {(spec.data_digest, spec.unlabeled, spec.training.max_length): spec for spec in specs}
@@ -96,7 +99,7 @@ def _check_weights(metadata: ModelMetadata, role: str, specs: list[RunSpec]) -> 
 
 @lru_cache(maxsize=64)
 def _load_and_try(source: ModelSource, head: HeadSpec, max_length: int, key: str) -> Tryout | None:
-    """None for a known family, of which it is enough that the weights load."""
+    """Loads the model and tries it out. Returns None for a known family, whose weights need only load."""
     metadata = load_metadata(source, key)
     try:
         with torch.random.fork_rng([]):
@@ -125,6 +128,6 @@ def _check_ready(plan: Plan, specs: list[RunSpec]) -> None:
     }
     for (teacher, digest), spec in ready.items():
         assert teacher is not None
-        rows = plan.planner.maker.inputs.rows_by_digest[digest]
+        rows = plan.planner.builder.inputs.rows_by_digest[digest]
         for warning in check_ready_teacher(teacher, spec.data.task, rows, spec.training.max_length):
             log.warning(warning)

@@ -30,11 +30,13 @@ class _Owner(Schema):
 
 @dataclass
 class Namesakes:
+    """Decides, for one store, which users' terms need their module in a run's id."""
+
     store: Store
     _plain: dict[str, list[str]] = field(default_factory=dict)  # by target: `targets` if it owns its name
 
     def told_apart(self, spec: RunSpec) -> RunSpec:
-        """The spec, with the module of each term that would otherwise pass for another."""
+        """Returns the spec, with the module of each term that would otherwise pass for another."""
         users = {name: term for name, term in spec.terms.items() if not is_built_in(locate(term.target))}
         if not users:
             return spec
@@ -48,7 +50,10 @@ class Namesakes:
         return RunSpec.model_validate(fields | {"terms": spec.terms | named}) if named else spec
 
     def _is_plain(self, term: TermSpec, stored_target: str | None) -> bool:
-        """A stored run with the plain id has the last word: the first release gave one to every class."""
+        """Whether the term's id leaves out its module.
+
+        A stored run with the plain id has the last word: the first release gave one to every class.
+        """
         if term.target not in self._plain:
             self._plain[term.target] = self._claim_name(term)
         if stored_target is None:
@@ -56,7 +61,10 @@ class Namesakes:
         return stored_target in self._plain[term.target] or _is_same(stored_target, term)
 
     def _claim_name(self, term: TermSpec) -> list[str]:
-        """Under a lease, so that launches which start together agree."""
+        """Claims the class's name, and returns the term's targets so far, or none if another term has it.
+
+        It holds a lease, so that launches which start together agree.
+        """
         name, owner = locate(term.target).__name__, None
         with suppress(OSError), self.store.claim("terms").held():
             owner = self._owner(name, term)
@@ -65,11 +73,14 @@ class Namesakes:
         return owner.targets if owner.targets[-1] == term.target else []
 
     def _owner(self, name: str, term: TermSpec) -> _Owner:
-        """The term takes the name if it is free, or if its owner has gone and had the same source."""
+        """Returns the term that has the name from now on.
+
+        The term takes the name if it is free, or if its owner has gone and had the same source.
+        """
         known, digest = self._recorded_owner(name), term.source_digest()
         if known is None:
             return _Owner(targets=[term.target], digest=digest)
-        has_moved = known.digest == digest and find_module(_parts(known.targets[-1])[0]) is None
+        has_moved = known.digest == digest and find_module(_split_target(known.targets[-1])[0]) is None
         if has_moved or _is_same(known.targets[-1], term):
             earlier = [target for target in known.targets if target != term.target]
             return _Owner(targets=[*earlier, term.target], digest=digest)
@@ -80,14 +91,14 @@ class Namesakes:
             return _Owner.model_validate_json((self.store.root / "terms" / f"{name}.json").read_bytes())
         for run in self.store.runs():  # the first release kept no record
             for key, target in _stored_targets(run, mention=name).items():
-                if _parts(target)[1] == name and not target.startswith("kdbench."):
+                if _split_target(target)[1] == name and not target.startswith("kdbench."):
                     sources = (run.result() or {}).get("term_sources", {})
                     return _Owner(targets=[target], digest=sources.get(key))
         return _Owner(targets=[_BUILT_IN_NAMES[name]], digest=None) if name in _BUILT_IN_NAMES else None
 
 
 def _stored_targets(folder: RunFolder, mention: str = "") -> dict[str, str]:
-    """Each term's `_target_`, or its name, in a run that has begun and whose config holds `mention`."""
+    """Returns each term's `_target_`, or its name, if the run has begun and its config holds `mention`."""
     with suppress(OSError, ValueError, yaml.YAMLError, LookupError, TypeError, AttributeError):
         if mention in (text := folder.config.read_text(encoding="utf-8")):
             terms = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["terms"]
@@ -96,12 +107,15 @@ def _stored_targets(folder: RunFolder, mention: str = "") -> dict[str, str]:
 
 
 def _is_same(target: str, term: TermSpec) -> bool:
-    """Also by another path, if that module is loaded. A stored config never makes us import anything."""
-    module, name = _parts(target)
+    """Whether `target` names the term's class, also by another path if that module is loaded.
+
+    A stored config never makes us import anything.
+    """
+    module, name = _split_target(target)
     return target == term.target or getattr(sys.modules.get(module), name, None) is locate(term.target)
 
 
-def _parts(target: str) -> tuple[str, str]:
-    """The module and the class."""
+def _split_target(target: str) -> tuple[str, str]:
+    """Returns the module and the class of a target."""
     module, _, name = target.replace(":", ".").rpartition(".")
     return module, name

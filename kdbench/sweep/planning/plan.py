@@ -1,4 +1,4 @@
-"""`plan(overrides)`: every run of a sweep, checked, with what is left to do of each."""
+"""Plans every run of a sweep: checked, and with what is left to do of each."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from kdbench.sweep.compose.composer import ConfigComposer, RawConfig
 from kdbench.sweep.compose.config import Config
 from kdbench.sweep.compose.points import Choice, Point, format_overrides
 from kdbench.sweep.compose.validation import resolve
-from kdbench.sweep.planning.unused_keys import PlannedPoint, idle_keys, idle_notes
+from kdbench.sweep.planning.unused_keys import PlannedPoint, unused_key_notes, unused_key_warnings
 from kdbench.sweep.search.grid import GridExpander
 from kdbench.sweep.search.stages import Search, StageSpec, SweepSpec
 from kdbench.training.settings import Cluster, Slots
@@ -33,7 +33,9 @@ Resolved = tuple[Point, Config, RawConfig]
 
 @dataclass(frozen=True)
 class Stage:
-    outline: StageSpec
+    """One stage of a plan: its teacher and student runs, and the points among which each search picks."""
+
+    spec: StageSpec
     teachers: "list[PlannedRun]"
     students: "list[PlannedRun]"
     members: dict[Search, list[tuple[Point, str]]]  # each point, with the run that it is judged by
@@ -45,13 +47,13 @@ class Stage:
         return [*self.teachers, *self.students]
 
     def placed(self, run: "PlannedRun") -> "RunSpec":
-        """With what W&B groups it by."""
-        is_trial = self.outline.picks and run.spec.role == self.outline.trains
-        return run.spec.with_context(stage=self.outline.name, is_trial=is_trial, settings=run.settings)
+        """Returns the run's spec with the stage and the settings by which W&B groups it."""
+        is_trial = self.spec.picks and run.spec.role == self.spec.trains
+        return run.spec.with_context(stage=self.spec.name, is_trial=is_trial, settings=run.settings)
 
     @property
     def awaits_picks(self) -> bool:
-        return any(search.parents for search in self.outline.searches)
+        return any(search.parents for search in self.spec.searches)
 
 
 @dataclass
@@ -60,39 +62,45 @@ class Planner:
 
     store: Store
     composer: ConfigComposer
-    maker: "RunSpecBuilder"
+    builder: "RunSpecBuilder"
     launched: set[str] = field(default_factory=set)  # by earlier stages, so that `force` redoes a run once
 
     def stage(
-        self, outline: StageSpec, points: Mapping[Search, Sequence[Resolved]], is_provisional: bool = False
+        self, spec: StageSpec, points: Mapping[Search, Sequence[Resolved]], is_provisional: bool = False
     ) -> Stage:
+        """Builds the runs of a stage's points, and looks each up in the store.
+
+        `is_provisional` says that stand-ins take the place of earlier picks.
+        """
         from kdbench.sweep.planning.reuse import PlannedRuns
 
-        roster = PlannedRuns(self.store, self.launched, is_provisional)
+        runs = PlannedRuns(self.store, self.launched, is_provisional)
         members: dict[Search, list[tuple[Point, str]]] = {search: [] for search in points}
         planned = []
-        for search, own in points.items():
-            for point, config, tree in own:
+        for search, search_points in points.items():
+            for point, config, tree in search_points:
                 with _naming(point):
-                    student, teacher = self.maker.make(point, config, tree)
+                    student, teacher = self.builder.build(point, config, tree)
                 planned.append(PlannedPoint(point, config, student))
-                if outline.picks and not search.searched(point):
+                if spec.picks and not search.searched(point):
                     continue  # there is nothing to choose among
-                student = student.with_context(contest=f"{outline.name} {point.varied.get('case')}")
-                judged = teacher if outline.trains == "teacher" else student
-                roster.add(student if judged is student else None, teacher, point.varied, config)
+                student = student.with_context(contest=f"{spec.name} {point.varied.get('case')}")
+                judged = teacher if spec.trains == "teacher" else student
+                runs.add(student if judged is student else None, teacher, point.varied, config)
                 members[search] += [(point, judged.id)] if judged else []
-        return Stage(outline, roster.teachers(), roster.students(), members, roster.warnings(), planned)
+        return Stage(spec, runs.teachers(), runs.students(), members, runs.warnings(), planned)
 
-    def with_picks(self, outline: StageSpec, picks: Mapping[Search, Sequence[Choice]]) -> Stage:
-        """Without the searches that lack a parent's pick."""
-        ready = (search for search in outline.searches if all(parent in picks for parent in search.parents))
-        expansion = GridExpander(self.composer)
-        return self.stage(outline, {search: _resolve(search.points(picks, expansion)) for search in ready})
+    def with_picks(self, spec: StageSpec, picks: Mapping[Search, Sequence[Choice]]) -> Stage:
+        """Plans a stage again with its parents' picks, and without the searches that lack one."""
+        ready = (search for search in spec.searches if all(parent in picks for parent in search.parents))
+        expander = GridExpander(self.composer)
+        return self.stage(spec, {search: _resolve(search.points(picks, expander)) for search in ready})
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A checked sweep: its stages and runs, and what to tell the user before launch."""
+
     name: str
     command: str
     planner: Planner
@@ -117,15 +125,17 @@ class Plan:
 
     @property
     def teachers(self) -> "list[PlannedRun]":
+        """The teacher runs of the first stage."""
         return self.stages[0].teachers
 
     @property
     def students(self) -> "list[PlannedRun]":
-        """Of the first stage that has any."""
+        """The student runs of the first stage that has any."""
         return next((stage.students for stage in self.stages if stage.students), [])
 
     @cached_property
     def runs(self) -> "list[PlannedRun]":
+        """The runs of all stages, each once."""
         runs = (run for stage in reversed(self.stages) for run in reversed(stage.runs))
         return list({run.spec.id: run for run in runs}.values())[::-1]
 
@@ -135,11 +145,12 @@ class Plan:
 
 
 def plan(overrides: Sequence[str], composer: ConfigComposer | None = None) -> Plan:
+    """Returns the plan for a command's overrides, and launches nothing. Raises `UserError` if one is bad."""
     composer = composer or ConfigComposer.open()
-    outline = SweepSpec.from_overrides(overrides, composer)
-    resolved = {search: _resolve(points) for search, points in outline.first_points().items()}
-    points = [point for own in resolved.values() for point, _, _ in own]
-    configs = [config for own in resolved.values() for _, config, _ in own]
+    sweep = SweepSpec.from_overrides(overrides, composer)
+    resolved = {search: _resolve(points) for search, points in sweep.first_points().items()}
+    points = [point for search_points in resolved.values() for point, _, _ in search_points]
+    configs = [config for search_points in resolved.values() for _, config, _ in search_points]
     store, dry_run = Store(Path(_the_only("output_dir", configs))), _the_only("dry_run", configs)
     for key in (*Slots.model_fields, *Cluster.model_fields):
         if len({getattr(config.hardware, key) for config in configs}) > 1:
@@ -162,13 +173,13 @@ def plan(overrides: Sequence[str], composer: ConfigComposer | None = None) -> Pl
         planner.stage(
             stage, {search: resolved[search] for search in stage.searches}, is_provisional=index > 0
         )
-        for index, stage in enumerate(outline.stages.values())  # all but the first are planned again
+        for index, stage in enumerate(sweep.stages.values())  # all but the first are planned again
     ]
     check_stored_checkpoints(run.spec for stage in stages for run in stage.runs if run.is_pending)
     planned = [point for stage in stages for point in stage.points]
     given, runs = command_line_axes(overrides, composer), [run for stage in stages for run in stage.runs]
-    idle = idle_keys(given, planned, runs)
-    idle += check_task_keys(points, [run.spec for run in runs], not inputs.skipped)
+    unused = unused_key_warnings(given, planned, runs)
+    unused += check_task_keys(points, [run.spec for run in runs], not inputs.skipped)
     return Plan(
         name=_name(points, configs),
         command=shlex.join([*program, *(["-m"] if len(points) > 1 else []), *overrides]),
@@ -177,12 +188,12 @@ def plan(overrides: Sequence[str], composer: ConfigComposer | None = None) -> Pl
         axes=_varying(points),
         fixed=_fixed(configs),
         stages=stages,
-        max_loss=outline.max_loss,
+        max_loss=sweep.max_loss,
         report=configs[0].report.enabled,
         wandb=configs[0].wandb,
         skipped=inputs.skipped,
-        notes=[*dict.fromkeys(inputs.remarks.notes), *idle_notes(given, planned)],
-        warnings=[*dict.fromkeys(inputs.remarks.warnings), *stages[0].warnings, *idle],
+        notes=[*dict.fromkeys(inputs.remarks.notes), *unused_key_notes(given, planned)],
+        warnings=[*dict.fromkeys(inputs.remarks.warnings), *stages[0].warnings, *unused],
     )
 
 
@@ -198,9 +209,10 @@ def _varying(points: list[Point]) -> dict[str, list[Any]]:
 def _fixed(configs: list[Config]) -> dict[str, Any]:
     keys = ("task", "method", "max_train", "max_eval")
     values = zip(
-        *((own.task.name, own.method.name, own.max_train, own.max_eval) for own in configs), strict=True
+        *((config.task.name, config.method.name, config.max_train, config.max_eval) for config in configs),
+        strict=True,
     )
-    return {key: own[0] for key, own in zip(keys, values, strict=True) if len(set(own)) == 1}
+    return {key: column[0] for key, column in zip(keys, values, strict=True) if len(set(column)) == 1}
 
 
 def _resolve(points: list[Point]) -> list[Resolved]:

@@ -54,7 +54,10 @@ class _Sample:
 def plan_ready_teacher(
     metadata: ModelMetadata, data: PlannedData, given: tuple[str, ...] | None, notes: list[str]
 ) -> TeacherSpec:
-    """`given` is `teacher.labels`. A reading that the user might not expect is added to `notes`."""
+    """Returns the spec of a teacher that is used as it is, with how its outputs map to the task's labels.
+
+    `given` is `teacher.labels`. A reading that the user might not expect is added to `notes`.
+    """
     source, task = metadata.source, data.spec.task
     require_saved_with(metadata, head := kind_of(task).head)
     if head.per_token:
@@ -78,7 +81,7 @@ def plan_ready_teacher(
 
 
 def check_ready_teacher(teacher: TeacherSpec, task: TaskConfig, data: TaskData, max_length: int) -> list[str]:
-    """Refuses a head that is fresh, or that is clearly read the wrong way. Gives warnings."""
+    """Refuses a head that is fresh, or that is clearly read the wrong way. Returns warnings."""
     if (key := (teacher, task.labels, data.digest, max_length)) not in _checked:
         with torch.random.fork_rng([]), torch.no_grad():
             _checked[key] = list(_check(teacher, task, data, max_length))
@@ -102,11 +105,13 @@ def _check(teacher: TeacherSpec, task: TaskConfig, data: TaskData, max_length: i
         yield _doubt_training(model, source.checkpoint, sample, per_token)
     if not per_token:
         check_agreement(source.checkpoint, *sample.scored, task.labels, teacher.outputs)
-        yield from list(_misfits(metadata, task, *sample.scored)) or _idle(metadata, task, *sample.scored)
+        yield from list(_misfits(metadata, task, *sample.scored)) or _uninformative(
+            metadata, task, *sample.scored
+        )
 
 
 def _read(
-    network: FeatureModel,
+    model: FeatureModel,
     layer: nn.Linear,
     metadata: ModelMetadata,
     task: TaskConfig,
@@ -117,15 +122,15 @@ def _read(
     """Adds a round of rows to the sample at each turn. A test split is never among them."""
     rows, per_token = joined(data.scored["dev"], data.train), data.kind.head.per_token
     chosen = _choose(rows.labels, task.labels is not None)[: _QUESTIONS if per_token else _MOST_ROWS]
-    encoder = data.kind.tokenizer(metadata.tokenizer, max_length)
+    tokenizer = data.kind.tokenizer(metadata.tokenizer, max_length)
     tokens_left = _MOST_FLOPS / (2 * count_parameters(metadata, data.kind.head, embeddings=False))
     entering: list[Tensor] = []
     with layer.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
-        for own in np.split(chosen, range(_ROWS_PER_ROUND, len(chosen), _ROWS_PER_ROUND)):
-            inputs = encoder.in_memory([rows.table["texts"][int(row)].as_py() for row in own])
+        for batch in np.split(chosen, range(_ROWS_PER_ROUND, len(chosen), _ROWS_PER_ROUND)):
+            inputs = tokenizer.in_memory([rows.table["texts"][int(row)].as_py() for row in batch])
             tokens = inputs.tokens(torch.arange(min(len(inputs), _ROWS_PER_ROUND)))
-            sample.rounds.append(network(tokens).logits)
-            sample.labels += rows.labels[own].tolist()
+            sample.rounds.append(model(tokens).logits)
+            sample.labels += rows.labels[batch].tolist()
             read = entering.pop()
             if read.ndim == 3:  # every token, of which a decoder's head keeps the last
                 last = torch.arange(len(read)), tokens.attention_mask.sum(1) - 1
@@ -137,7 +142,7 @@ def _read(
 
 
 def _choose(labels: Array, by_class: bool) -> Array:
-    """All rows in a fixed random order. The classes take turns, so that a rare one counts too."""
+    """Returns all rows in a fixed random order. The classes take turns, so that a rare one counts too."""
     order = np.random.RandomState(0).permutation(len(labels))
     if not by_class:
         return order
@@ -161,7 +166,10 @@ def _shows_training(
 
 
 def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, per_token: bool) -> str:
-    """A head without a bias leaves fewer signs, so it is refused only if it is also no use."""
+    """Refuses a head that looks untrained, or returns a warning.
+
+    A head without a bias leaves fewer signs, so it is refused only if it is also no use.
+    """
     evidence = "its weights look like a fresh random draw"
     if head_biases(model):
         raise untrained_head(name, f"its biases are as they start, and {evidence}")
@@ -170,8 +178,8 @@ def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, per_toke
     return f"teacher.checkpoint: the head of {name} may never have been trained: {evidence}."
 
 
-def _idle(metadata: ModelMetadata, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
-    """Of a teacher that knows nothing of the task, although no other order of its classes fits."""
+def _uninformative(metadata: ModelMetadata, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
+    """Yields a warning if the teacher knows nothing of the task, although no other order of classes fits."""
     predicted = set(logits.argmax(1))
     if task.labels and len(predicted) == 1 and len(labels) >= _ROWS_PER_ROUND:
         fault = f"puts all of {len(labels)} rows in the class {task.labels[predicted.pop()]}"
@@ -184,7 +192,7 @@ def _idle(metadata: ModelMetadata, task: TaskConfig, logits: Array, labels: Arra
 
 
 def _misfits(metadata: ModelMetadata, task: TaskConfig, logits: Array, labels: Array) -> Iterator[str]:
-    """Of one output that ranks the rows well, but not on the scale that it is read on."""
+    """Yields a warning if a single output ranks the rows well, but not on the scale that it is read on."""
     name = metadata.source.checkpoint
     if metadata.config.num_labels != 1 or not beats_chance(logits[:, -1:], labels):
         return

@@ -1,4 +1,4 @@
-"""Holds a sweep's runs against the store: which are done, which are to do, and which are out of date."""
+"""Looks a sweep's runs up in the store: which are done, which are to do, and which are out of date."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -20,6 +20,8 @@ State = Literal["new", "resume", "retry", "redo", "done", "not needed"]
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """A run's spec, with its state in the store."""
+
     spec: RunSpec
     settings: dict[str, Any]  # its values on the axes that vary
     state: State
@@ -34,15 +36,18 @@ class PlannedRun:
         return self.spec.teacher.run if self.spec.teacher else None
 
     def redone(self) -> "PlannedRun":
+        """Returns the run marked to replace its stored result, if it has one."""
         if self.result is None:
             return self
         return replace(self, spec=self.spec.with_context(replaces=self.result["finished"]), state="redo")
 
     @property
     def is_miscounted(self) -> bool:
+        """Whether its stored result gave a short batch the weight of a full one."""
         return self.result is not None and overweighted_a_batch(self.spec, self.result)
 
     def changed_terms(self) -> list[str]:
+        """Returns the terms whose source has changed since the run finished."""
         if self.result is None or self.result["term_sources"] == self.spec.term_sources:
             return []
         return changed_terms(self.result, self.spec.accepted_term_sources)
@@ -50,7 +55,10 @@ class PlannedRun:
 
 @dataclass
 class PlannedRuns:
-    """Points that resolve to the same run share it."""
+    """The runs of one stage, each with its state in the store.
+
+    Points that resolve to the same run share it.
+    """
 
     store: Store
     launched: Collection[str] = ()  # earlier in this sweep, and so not to be forced again
@@ -64,6 +72,7 @@ class PlannedRuns:
     def add(
         self, student: RunSpec | None, teacher: RunSpec | None, settings: dict[str, Any], config: Config
     ) -> None:
+        """Adds a point's runs. Without a student, the teacher is wanted for its own score."""
         if student is None:
             self._judged_teachers |= {teacher.id} if teacher else set()
         elif student.id not in self._students:
@@ -81,11 +90,13 @@ class PlannedRuns:
             self._students[student.id] = replace(run, spec=spec, settings=shared)
         if teacher is not None:
             if teacher.id not in self._teachers:
-                own = {key: value for key, value in settings.items() if key.startswith("teacher.")}
+                teacher_settings = {
+                    key: value for key, value in settings.items() if key.startswith("teacher.")
+                }
                 teacher = teacher.with_context(
-                    label=f"{teacher.context.label} {format_overrides(own)}".strip()
+                    label=f"{teacher.context.label} {format_overrides(teacher_settings)}".strip()
                 )
-                self._teachers[teacher.id] = self._look_up(teacher, own)
+                self._teachers[teacher.id] = self._look_up(teacher, teacher_settings)
             if config.teacher.force and teacher.id not in self.launched:
                 self._forced_teachers.add(teacher.id)
 
@@ -93,6 +104,7 @@ class PlannedRuns:
         return list(self._students.values())
 
     def teachers(self) -> list[PlannedRun]:
+        """Returns the teacher runs, with states that follow from what the students need."""
         awaited = {run.teacher_id for run in self._students.values() if run.is_pending}
 
         def settled(run: PlannedRun) -> PlannedRun:
@@ -108,6 +120,7 @@ class PlannedRuns:
         return [settled(run) for run in self._teachers.values()]
 
     def warnings(self) -> list[str]:
+        """Returns the warnings about stored runs that are damaged, out of date or without weights."""
         reused = [run for run in self._students.values() if run.state == "done"]
         teachers = {run.spec.id: run for run in self.teachers()}
         found = [
@@ -126,8 +139,10 @@ class PlannedRuns:
                     f"{_some(miscounted)} came from a release in which train.accumulation gave a short batch "
                     f"the weight of a full one. The stored results are reused. To train again, add {remedy}."
                 )
-        teacher_terms = (run for run in reused if run.teacher_id not in self._damaged_teachers)
-        if orphans := [run for run in teacher_terms if _outlived(run, teachers.get(run.teacher_id or ""))]:
+        with_intact_teacher = (run for run in reused if run.teacher_id not in self._damaged_teachers)
+        if orphans := [
+            run for run in with_intact_teacher if _outlived(run, teachers.get(run.teacher_id or ""))
+        ]:
             found.append(
                 f"{_some(orphans)} learnt from an earlier training of the teacher. "
                 "The stored results are reused. To train again, add force=true."
@@ -138,7 +153,10 @@ class PlannedRuns:
         return found
 
     def _can_teach(self, teacher: PlannedRun) -> bool:
-        """Only a teacher that a student awaits is read, so a finished sweep's relaunch hashes no model."""
+        """Whether the teacher's stored model is there and whole.
+
+        Only a teacher that a student awaits is read, so a finished sweep's relaunch hashes no model.
+        """
         spec, folder = teacher.spec, self.store.run(teacher.spec.id).model
         if teacher.result is None or not weight_files(folder):
             return False
@@ -160,6 +178,7 @@ class PlannedRuns:
 
 
 def _outlived(student: PlannedRun, teacher: PlannedRun | None) -> bool:
+    """Whether a finished student learnt from another training of its teacher than the one now planned."""
     if teacher is None or student.result is None:
         return False
     if teacher.is_pending or teacher.result is None:

@@ -36,23 +36,22 @@ from kdbench.training.steps.catalog import build_step
 
 _FINE_TUNING = {"task": TermSpec(target=BUILT_IN["task"], weight=1, options={})}
 _SHARED_WITH_TEACHER = ("task", "teacher", "max_train", "max_eval", "data_dir", "output_dir", "hardware")
-_NOT_REPEATED = (
-    "force",
-    "teacher.force",
-    "dry_run",
-    "budget",
-)  # a stored command should find its run, not redo it
+# A stored command should find its run, not redo it.
+_NOT_REPEATED = ("force", "teacher.force", "dry_run", "budget")
 
 
 @dataclass(frozen=True)
 class RunSpecBuilder:
+    """Builds the run specs of points, and checks each against its models and its data."""
+
     inputs: InputResolver
     program: tuple[str, ...]  # a command up to its overrides
     import_paths: tuple[str, ...]
     _terms: PlannedTerms = field(default_factory=dict)
     _scales: dict[str, ScoreScale | None] = field(default_factory=dict)  # by the data's digest
 
-    def make(self, point: Point, config: Config, resolved: RawConfig) -> tuple[RunSpec, RunSpec | None]:
+    def build(self, point: Point, config: Config, resolved: RawConfig) -> tuple[RunSpec, RunSpec | None]:
+        """Returns the student's run, and the run that fine-tunes its teacher, if there is one."""
         data = self.inputs.data(config)
         task, unlabeled = data.spec.task, self.inputs.unlabeled(config, data)
         terms, built = plan_terms(config, point, task.kind, self._terms)
@@ -76,16 +75,22 @@ class RunSpecBuilder:
             metadata.require_head(head, "student.checkpoint")
             check_same_windows(metadata, teacher_metadata or metadata)
         if metadata and student and (teacher_metadata or not teacher):
-            ours = PlannedModel(metadata, student.shape)
-            theirs = PlannedModel(teacher_metadata, teacher_metadata.shape) if teacher_metadata else None
-            for name, note in unsuited_terms(built, config.method.optional, ours, theirs).items():
+            planned_student = PlannedModel(metadata, student.shape)
+            planned_teacher = (
+                PlannedModel(teacher_metadata, teacher_metadata.shape) if teacher_metadata else None
+            )
+            for name, note in unsuited_terms(
+                built, config.method.optional, planned_student, planned_teacher
+            ).items():
                 self.inputs.remarks.notes.append(note)
                 del terms[name], needs[name]
             require_weights(terms, config.method.phases)
-            if theirs:
-                step.check(ours, theirs, needs, [name for name in terms if terms[name].weight])
-            if theirs and step.starts_from_teacher:  # the chosen student says only which blocks
-                blocks = choose_blocks(theirs.metadata, model.blocks or ours.shape.layers)
+            if planned_teacher:
+                step.check(
+                    planned_student, planned_teacher, needs, [name for name in terms if terms[name].weight]
+                )
+            if planned_teacher and step.starts_from_teacher:  # the chosen student says only which blocks
+                blocks = choose_blocks(planned_teacher.metadata, model.blocks or planned_student.shape.layers)
                 model = ModelSpec(source=None, blocks=blocks, first_token=model.first_token)
         student_run = RunSpec(
             role="student",
@@ -111,7 +116,10 @@ class RunSpecBuilder:
         return Namesakes(Store(self.inputs.cache_dir.parent))
 
     def _score_scale(self, data: PlannedData, trained: ModelMetadata | None, key: str) -> ScoreScale | None:
-        """The same for a teacher and its students, since it follows from the labelled training rows."""
+        """Returns the scale of a regression task's labels, or None.
+
+        It is the same for a teacher and its students, since it follows from the labelled training rows.
+        """
         if data.rows is None or not data.rows.kind.has_numeric_labels:
             return None
         if data.digest not in self._scales:
@@ -138,7 +146,7 @@ class RunSpecBuilder:
             return ready, None, metadata
         if metadata:
             check_length(metadata, teacher.max_length, "teacher.max_length")
-        own_config = {key: context.config[key] for key in _SHARED_WITH_TEACHER}
+        teacher_config = {key: context.config[key] for key in _SHARED_WITH_TEACHER}
         label = f"{Path(teacher.checkpoint).name} on {config.task.name}"
         run = RunSpec(
             role="teacher",
@@ -149,7 +157,7 @@ class RunSpecBuilder:
             data_digest=data.digest,
             score_scale=self._score_scale(data, metadata, "teacher.checkpoint"),
             model=ModelSpec(source=source),
-            context=context.model_copy(update={"config": own_config, "label": label}),
+            context=context.model_copy(update={"config": teacher_config, "label": label}),
         )
         return TeacherSpec(source=source, run=run.id), run, metadata
 
@@ -192,6 +200,7 @@ class RunSpecBuilder:
 
 
 def label_of(method: str, task: str, settings: dict[str, Any]) -> str:
+    """Returns a run's name for display: its case or method, its task, and the other settings that vary."""
     varied = (
         format_overrides({key: value})
         for key, value in settings.items()

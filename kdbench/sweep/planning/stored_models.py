@@ -14,7 +14,10 @@ from kdbench.training.spec import RunSpec
 
 
 def check_stored_checkpoints(specs: Iterable[RunSpec]) -> None:
-    """A `teacher.checkpoint` or `student.checkpoint` may name a run's model, of any store."""
+    """Raises `UserError` if a run would start from a stored model that is damaged.
+
+    A `teacher.checkpoint` or `student.checkpoint` may name a run's model, of any store.
+    """
     sources = {
         source for spec in specs for source in (spec.model.source, spec.teacher and spec.teacher.source)
     }
@@ -30,7 +33,7 @@ def check_stored_checkpoints(specs: Iterable[RunSpec]) -> None:
 
 
 def settle_best(store: Store, students: Iterable[RunSpec]) -> Iterator[str]:
-    """Under `keep=best`, protects each group's best run, or gives a warning if its weights are gone.
+    """Protects each group's best run under `keep=best`, or yields a warning if its weights are gone.
 
     A run that another sweep trained has competed there, and may have lost.
     """

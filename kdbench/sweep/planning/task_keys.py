@@ -19,7 +19,10 @@ _READERS = {
 
 
 def check_task_keys(points: Sequence[Point], specs: Sequence[RunSpec], has_read_all: bool) -> list[str]:
-    """Refuses such keys, or gives a warning. In a sweep, a key needs an effect on only one run."""
+    """Refuses the `task.` keys that no run reads, or returns a warning where that is harmless.
+
+    In a sweep, a key needs an effect on only one run.
+    """
     given = {
         axis.key.removeprefix("task.")
         for point in points
@@ -45,7 +48,7 @@ def check_task_keys(points: Sequence[Point], specs: Sequence[RunSpec], has_read_
 
 
 def _why_unread(key: str, spec: RunSpec) -> str | None:
-    """The cause and the remedy, or None if the run reads that key."""
+    """Returns the cause and the remedy, or None if the run reads that key."""
     task, root = spec.data.task, key.partition(".")[0]
     reads_files = task.files and (task.files.bundled or spec.data.data_dir)
     if key == "dev_share" and "dev" in task.stored_splits:

@@ -42,36 +42,36 @@ def _on_hub(model: "TeacherSpec | AugmentSpec | None") -> bool:
     return model is not None and model.source.on_hub
 
 
-def _can_cache(own: PlannedPoint) -> bool:
+def _can_cache(planned: PlannedPoint) -> bool:
     from kdbench.training.steps.catalog import build_step
 
-    return own.spec.teacher is not None and not build_step(own.spec.step).trains_teacher
+    return planned.spec.teacher is not None and not build_step(planned.spec.step).trains_teacher
 
 
-def _may_have_gpu(own: PlannedPoint) -> bool:
+def _may_have_gpu(planned: PlannedPoint) -> bool:
     import torch
 
-    hardware = own.config.hardware
+    hardware = planned.config.hardware
     if hardware.device != "auto":
         return hardware.device != "cpu"
     return bool(torch.cuda.device_count() if hardware.gpus is None else hardware.gpus)
 
 
-def _may_have_classes(own: PlannedPoint) -> bool:
-    """A dry run that lacks the teacher or the table does not know."""
-    teacher = own.spec.teacher
-    return teacher is not None and (teacher.outputs is None or KINDS[own.spec.data.task.kind].has_classes)
+def _may_have_classes(planned: PlannedPoint) -> bool:
+    """Whether a teacher may have classes. A dry run that lacks the teacher or the table does not know."""
+    teacher = planned.spec.teacher
+    return teacher is not None and (teacher.outputs is None or KINDS[planned.spec.data.task.kind].has_classes)
 
 
-def _is_sampled(own: PlannedPoint) -> bool:
-    axes = [axis for axis, _ in own.point.choices if not axis.is_group and axis.key != "case"]
-    return bool(sampled_axes(axes, own.config.budget))
+def _is_sampled(planned: PlannedPoint) -> bool:
+    axes = [axis for axis, _ in planned.point.choices if not axis.is_group and axis.key != "case"]
+    return bool(sampled_axes(axes, planned.config.budget))
 
 
-def _scores_by_choice(own: PlannedPoint) -> bool:
-    teacher = own.spec.teacher
-    return own.config.select == "last" or bool(
-        teacher and teacher.run and own.config.teacher.select == "last"
+def _scores_by_choice(planned: PlannedPoint) -> bool:
+    teacher = planned.spec.teacher
+    return planned.config.select == "last" or bool(
+        teacher and teacher.run and planned.config.teacher.select == "last"
     )
 
 
@@ -81,41 +81,43 @@ _NO_REVISIONS = "a folder has no revisions"
 _CONDITIONS = (
     _Condition(
         "teacher teacher.checkpoint teacher.revision teacher.finetune teacher.labels sweep.max_loss",
-        lambda own: own.spec.teacher,
+        lambda planned: planned.spec.teacher,
         _NO_TEACHER,
     ),
     _Condition("teacher.labels", _may_have_classes, "the task has no classes"),
-    _Condition("teacher.revision", lambda own: _on_hub(own.spec.teacher), _NO_REVISIONS),
+    _Condition("teacher.revision", lambda planned: _on_hub(planned.spec.teacher), _NO_REVISIONS),
     _Condition(
         "student.revision",
-        lambda own: own.spec.model.source or own.config.student.from_teacher == "auto",
+        lambda planned: planned.spec.model.source or planned.config.student.from_teacher == "auto",
         "the student is cut from the teacher. Set teacher.revision",
     ),
     _Condition(
         "student.revision",
-        lambda own: not own.spec.model.source or own.spec.model.source.on_hub,
+        lambda planned: not planned.spec.model.source or planned.spec.model.source.on_hub,
         _NO_REVISIONS,
     ),
     _Condition(
         "augmentation.revision",
-        lambda own: _on_hub(own.spec.augmentation),
+        lambda planned: _on_hub(planned.spec.augmentation),
         _NO_REVISIONS,
     ),
     _Condition(
         "student.pick",
-        lambda own: isinstance(own.config.student.layers, int | str) and own.spec.model.blocks is not None,
+        lambda planned: (
+            isinstance(planned.config.student.layers, int | str) and planned.spec.model.blocks is not None
+        ),
         "it chooses blocks only where student.layers is a count below the model's depth",
         inert=("bottom",),
     ),
     _Condition(
         "padding",
-        lambda own: own.spec.padding == "include",
+        lambda planned: planned.spec.padding == "include",
         "no term reads a layer's states",
         inert=("mask",),
     ),
     _Condition(
         "speed.compile",
-        lambda own: own.spec.step is None,
+        lambda planned: planned.spec.step is None,
         "a student is not compiled under a method that has its own method.step",
         inert=(False,),
     ),
@@ -125,18 +127,18 @@ _CONDITIONS = (
         "no run has a frozen teacher to cache",
         inert=(False, "auto"),
     ),
-    _Condition("cache.budget_gb", lambda own: own.config.cache.enabled, "cache.enabled is false"),
+    _Condition("cache.budget_gb", lambda planned: planned.config.cache.enabled, "cache.enabled is false"),
     _Condition(
         "hardware.precision",
         _may_have_gpu,
         "tf32 is for a GPU, and these runs compute in fp32 on the CPU",
         inert=("fp32", "bf16", "fp16"),
     ),
-    _Condition("hardware.gpu_type", lambda own: own.config.hardware.gpus, "hardware.gpus is 0"),
+    _Condition("hardware.gpu_type", lambda planned: planned.config.hardware.gpus, "hardware.gpus is 0"),
     _Condition("log.score_every", _scores_by_choice, "select=best scores every epoch", inert=(1,)),
     _Condition(
         "wandb.project wandb.entity",
-        lambda own: own.config.wandb.mode != "disabled",
+        lambda planned: planned.config.wandb.mode != "disabled",
         "wandb.mode is disabled",
     ),
     _Condition(
@@ -145,68 +147,73 @@ _CONDITIONS = (
 )
 
 
-def idle_keys(given: Sequence[Axis], points: list[PlannedPoint], runs: "list[PlannedRun]") -> list[str]:
-    """`given` are the command line's axes."""
+def unused_key_warnings(
+    given: Sequence[Axis], points: list[PlannedPoint], runs: "list[PlannedRun]"
+) -> list[str]:
+    """Returns warnings for the keys that change no run. `given` are the command line's axes."""
     axes = {axis.key: axis for axis in given}
-    idle: dict[str, str] = {}
+    unused: dict[str, str] = {}
     if not any(run.spec.role == "teacher" for run in runs):
         of_teachers = (key for key in axes if ".".join(key.split(".")[:2]) in _OF_TEACHERS)
-        is_taught = any(own.spec.teacher for own in points)
-        idle |= dict.fromkeys(
+        is_taught = any(planned.spec.teacher for planned in points)
+        unused |= dict.fromkeys(
             of_teachers, "no teacher is fine-tuned in this plan" if is_taught else _NO_TEACHER
         )
     if not any(run.spec.augmentation for run in runs):
-        idle |= {key: "augment is false" for key in axes if key.startswith("augmentation.")}
+        unused |= {key: "augment is false" for key in axes if key.startswith("augmentation.")}
     if "sweep.grid" in axes and "sweep" not in axes:
-        idle["sweep.grid"] = "no sweep file is chosen"
+        unused["sweep.grid"] = "no sweep file is chosen"
     for condition in _CONDITIONS:
-        keys = [key for key in condition.keys.split() if key in axes and key not in idle]
+        keys = [key for key in condition.keys.split() if key in axes and key not in unused]
         keys = [key for key in keys if any(value not in condition.inert for value in axes[key].values)]
         if keys and not any(map(condition.holds, points)):
-            idle |= dict.fromkeys(keys, condition.otherwise)
+            unused |= dict.fromkeys(keys, condition.otherwise)
     for axis in given:
         is_knob = axis.root not in (*FRAMEWORK_KEYS, "case") and not axis.is_group
         is_option = axis.root == "terms" and axis.key.count(".") > 1 and not axis.key.endswith(".enabled")
-        if (is_knob or is_option) and not any(_is_read(axis.key, own) for own in points):
-            idle[axis.key] = "no term that is switched on reads it on this kind of task"
-    chosen = {axis.key: axis for own in points for axis, _ in own.point.choices if axis.file is None}
+        if (is_knob or is_option) and not any(_is_read(axis.key, planned) for planned in points):
+            unused[axis.key] = "no term that is switched on reads it on this kind of task"
+    chosen = {axis.key: axis for planned in points for axis, _ in planned.point.choices if axis.file is None}
     effective = {key for run in runs for key in run.settings}
-    idle |= {
+    unused |= {
         key: "all its values give the same runs"
         for key, axis in chosen.items()
-        if len(axis.values) > 1 and key not in effective and key not in idle
+        if len(axis.values) > 1 and key not in effective and key not in unused
     }
-    return no_effect(idle)
+    return no_effect(unused)
 
 
-def idle_notes(given: Sequence[Axis], points: list[PlannedPoint]) -> list[str]:
-    """No warning, since scripts give `data_dir` to all their commands alike."""
-    tasks = (own.spec.data.task for own in points)
+def unused_key_notes(given: Sequence[Axis], points: list[PlannedPoint]) -> list[str]:
+    """Returns a note if `data_dir` is given but not read.
+
+    It is no warning, since scripts give `data_dir` to all their commands alike.
+    """
+    tasks = (planned.spec.data.task for planned in points)
     is_read = any(task.files and not task.files.bundled for task in tasks)
     is_given = any(axis.key == "data_dir" and any(axis.values) for axis in given)
     return ["data_dir is not read: this task has no files there"] if is_given and not is_read else []
 
 
-def no_effect(idle: dict[str, str]) -> list[str]:
-    """One warning for each cause. `idle` gives each key's."""
-    by_cause = {why: [key for key in idle if idle[key] == why] for why in idle.values()}
+def no_effect(unused: dict[str, str]) -> list[str]:
+    """Returns one warning for each cause. `unused` gives each key's cause."""
+    by_cause = {why: [key for key in unused if unused[key] == why] for why in unused.values()}
     return [f"{', '.join(keys)} will have no effect: {why}." for why, keys in by_cause.items()]
 
 
-def _is_read(key: str, own: PlannedPoint, asking: tuple[str, ...] = ()) -> bool:
+def _is_read(key: str, planned: PlannedPoint, asking: tuple[str, ...] = ()) -> bool:
     """Whether a run reads the key, itself or through the keys that interpolate it."""
     root, name, option, *_ = [*key.split("."), "", ""]
-    if root == "terms" and (term := own.spec.terms.get(name)):
-        if option not in term.build().idle_options(own.spec.data.task.kind):
+    if root == "terms" and (term := planned.spec.terms.get(name)):
+        if option not in term.build().idle_options(planned.spec.data.task.kind):
             return True
     elif root in FRAMEWORK_KEYS and root != "terms":
         return True
     readers = (
         reader
-        for reader, value in _leaves(own.point.tree)
+        for reader, value in _leaves(planned.point.tree)
         if any(f"{key}.".startswith(f"{to}.") or to.startswith(f"{key}.") for to in references(value))
     )
-    return any(_is_read(reader, own, (*asking, key)) for reader in readers if reader not in asking)
+    return any(_is_read(reader, planned, (*asking, key)) for reader in readers if reader not in asking)
 
 
 def _leaves(tree: dict[str, Any], inside: str = "") -> Iterator[tuple[str, Any]]:

@@ -11,7 +11,7 @@ _STEPS = 10**6
 
 @lru_cache(maxsize=64)
 def spread(sizes: Sequence[int], count: int) -> list[tuple[int, ...]]:
-    """`count` points of a grid with that many values on each axis, as indices, in the grid's order.
+    """Returns the indices of `count` points of a grid with `sizes` values on its axes, in the grid's order.
 
     From the centre on, each is the one whose values have been used least, and then the farthest from those
     chosen. So a larger count only adds points.

@@ -21,6 +21,8 @@ AnyAxis = Axis | Conditional
 
 @dataclass(frozen=True)
 class Grid:
+    """The axes whose product gives a set of points, with the choices that all of them share."""
+
     files: tuple[Choice, ...]  # the sweep file and the preset
     set_in_files: frozenset[str]  # their top-level keys
     axes: Sequence[AnyAxis]
@@ -31,7 +33,7 @@ class Grid:
 
 @dataclass
 class GridExpander:
-    """Keeps what `check` needs to know of all the grids together."""
+    """Expands grids into points, and keeps what `check` needs to know of all of them together."""
 
     composer: ConfigComposer
     count: int = 0
@@ -41,8 +43,10 @@ class GridExpander:
     meanings: dict[tuple[object, ...], dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
 
     def points(self, grid: Grid) -> Iterator[Point]:
-        own = {axis.key for axis in grid.axes}
-        pinned_groups = [choice for choice in grid.pinned if choice[0].is_group and choice[0].key not in own]
+        swept_keys = {axis.key for axis in grid.axes}
+        pinned_groups = [
+            choice for choice in grid.pinned if choice[0].is_group and choice[0].key not in swept_keys
+        ]
         for groups in combinations([axis for axis in grid.axes if isinstance(axis, Axis) and axis.is_group]):
             chosen = (*grid.files, *pinned_groups, *groups)
             tree, options = self.compose(chosen)
@@ -50,9 +54,11 @@ class GridExpander:
             yield from self._of_method(grid, tree, options["method"], chosen, plain_axes(grid.axes, known))
 
     def compose(self, groups: Sequence[Choice]) -> tuple[RawConfig, dict[str, Any]]:
+        """Returns the unresolved config for these choices of groups, and every group's option."""
         return self.composer.tree([axis.override(name) for axis, name in groups if name is not None])
 
     def check(self) -> None:
+        """Raises `UserError` for an axis that applied to no method, or a knob with several meanings."""
         for axis in filter(None, self.used.values()):
             knobs.refuse_unused(axis, self.methods, self.knobs, self.composer)
         for (knob, *_), meanings in self.meanings.items():
@@ -68,13 +74,15 @@ class GridExpander:
         singles = [
             single for axis in (*(axis for axis, _ in pinned), *axes) for single in axis.members or [axis]
         ]
-        own = knobs.knobs_in(tree, singles)
-        applied = knobs.applicable(singles, tree, own)
-        self._note(grid, tree, method, own, singles, applied)
-        self._refuse_strays(tree, own, groups)
+        method_knobs = knobs.knobs_in(tree, singles)
+        applied = knobs.applicable(singles, tree, method_knobs)
+        self._note(grid, tree, method, method_knobs, singles, applied)
+        self._refuse_strays(tree, method_knobs, groups)
 
         base = {
-            key: value for key, value in tree.items() if key in own or key in knobs.FRAMEWORK_KEYS - {"sweep"}
+            key: value
+            for key, value in tree.items()
+            if key in method_knobs or key in knobs.FRAMEWORK_KEYS - {"sweep"}
         }
         base = with_value(base, ["method", "name"], method)
         axes = [axis for axis in axes if any(single in applied for single in axis.members or [axis])]
@@ -111,10 +119,16 @@ class GridExpander:
                 yield tuple(by_key[axis.key] for axis in axes)
 
     def _note(
-        self, grid: Grid, tree: RawConfig, method: str, own: set[str], axes: list[Axis], applied: list[Axis]
+        self,
+        grid: Grid,
+        tree: RawConfig,
+        method: str,
+        method_knobs: set[str],
+        axes: list[Axis],
+        applied: list[Axis],
     ) -> None:
         self.methods[method] = None
-        self.knobs |= own
+        self.knobs |= method_knobs
         for axis in axes:
             if axis in applied:
                 self.used[axis.file, axis.key] = None
@@ -126,28 +140,29 @@ class GridExpander:
             for giver in givers or ([""] if knob in grid.set_in_files else []):
                 self.meanings[knob, sweep, giver][method] = meaning
 
-    def _refuse_strays(self, tree: RawConfig, own: set[str], groups: tuple[Choice, ...]) -> None:
-        for key in tree.keys() - own - knobs.FRAMEWORK_KEYS:
+    def _refuse_strays(self, tree: RawConfig, method_knobs: set[str], groups: tuple[Choice, ...]) -> None:
+        for key in tree.keys() - method_knobs - knobs.FRAMEWORK_KEYS:
             if not knobs.owners_of(key, self.composer):
                 files = shlex.join(axis.override(name) for axis, name in groups)
-                hint = knobs.suggestion(key, own, self.composer)
+                hint = knobs.suggestion(key, method_knobs, self.composer)
                 raise UserError(f"{files}: a file sets {key}, but there is no such key.{hint}")
 
 
 def plain_axes(axes: Sequence[AnyAxis], known: Mapping[str, Any]) -> list[Axis]:
-    """Those that are no groups, with the conditional ones chosen for a task, a method and a case."""
+    """Returns the axes that are no groups, with the conditional ones chosen for a task, method and case."""
     chosen = (axis.choose(known) if isinstance(axis, Conditional) else axis for axis in axes)
     return [axis for axis in chosen if axis and not axis.is_group]
 
 
 def sampled_axes(axes: Sequence[Axis], budget: Any) -> list[Axis]:
-    """Those of whose combinations `budget` picks some."""
+    """Returns the axes of whose combinations `budget` picks some."""
     if type(budget) is not int or budget < 1:  # validation refuses a bad one
         return []
     return [axis for axis in axes if len(axis.values) > 1 and axis.key not in ("seed", "budget")]
 
 
 def untied(choices: Sequence[Choice]) -> list[Choice]:
+    """Returns the choices, with each one of tied keys split into one for each key."""
     return [
         choice
         for axis, value in choices
@@ -156,13 +171,17 @@ def untied(choices: Sequence[Choice]) -> list[Choice]:
 
 
 def combinations(axes: Sequence[Axis], room: int = MAX_POINTS) -> Iterator[tuple[Choice, ...]]:
+    """Returns the product of the axes. Raises `UserError` if it has more than `room` points."""
     if prod(len(axis.values) for axis in axes) > room:
         raise too_many_points()
     return product(*([(axis, value) for value in axis.values] for axis in axes))
 
 
 def with_value(node: Any, path: list[str], value: Any) -> Any:
-    """A copy of `node` with `value` at `path`. Only the path is copied, and a dict merges into a dict."""
+    """Returns a copy of `node` with `value` at `path`.
+
+    Only the path is copied, and a dict merges into a dict.
+    """
     if path:
         inner = node if isinstance(node, dict) else {}
         return inner | {path[0]: with_value(inner.get(path[0]), path[1:], value)}

@@ -26,7 +26,8 @@ class Extent:
 
 
 def require_within_limit(extents: Sequence[Extent], composer: ConfigComposer) -> None:
-    at_most = sum(_at_most(own.outer) * _at_most(grid.axes) for own in extents for grid in own.grids)
+    """Raises `UserError` if the sweep has more than `MAX_POINTS` points."""
+    at_most = sum(_at_most(extent.outer) * _at_most(grid.axes) for extent in extents for grid in extent.grids)
     if at_most <= MAX_POINTS:  # nearly every sweep, which so reads no further file
         return
     total = 0
@@ -38,13 +39,19 @@ def require_within_limit(extents: Sequence[Extent], composer: ConfigComposer) ->
 
 def _at_most(axes: Sequence[AnyAxis]) -> int:
     return prod(
-        max(len(own.values) for own in (axis.branches.values() if isinstance(axis, Conditional) else [axis]))
+        max(
+            len(branch.values)
+            for branch in (axis.branches.values() if isinstance(axis, Conditional) else [axis])
+        )
         for axis in axes
     )
 
 
 def _counts(extent: Extent, composer: ConfigComposer) -> Iterator[int]:
-    """Composing a config takes 0.2 s, so one choice of the groups stands for all, with each method's file."""
+    """Yields the number of points for each grid and each choice of the deciding groups.
+
+    Composing a config takes 0.2 s, so one choice of the groups stands for all, with each method's file.
+    """
     for grid in extent.grids:
         groups = {axis.key: axis for axis in _groups([*extent.outer, *grid.axes]) if axis.key != "method"}
         firsts = ((axis, axis.values[0]) for axis in groups.values())
@@ -52,9 +59,9 @@ def _counts(extent: Extent, composer: ConfigComposer) -> Iterator[int]:
         defaults = defaults | {axis.key: value for axis, value in grid.pinned}
         for options, repeats in _options(extent.outer, defaults):
             outer = plain_axes(extent.outer, options)
-            for own, times in _options(grid.axes, options):
-                tree = _method_tree(own["method"], grid, composer) | {"budget": composed.get("budget")}
-                yield repeats * times * _at_most(outer) * _points(grid, own, outer, tree)
+            for chosen, times in _options(grid.axes, options):
+                tree = _method_tree(chosen["method"], grid, composer) | {"budget": composed.get("budget")}
+                yield repeats * times * _at_most(outer) * _points(grid, chosen, outer, tree)
 
 
 def _groups(axes: Sequence[AnyAxis]) -> list[Axis]:
@@ -62,7 +69,7 @@ def _groups(axes: Sequence[AnyAxis]) -> list[Axis]:
 
 
 def _options(axes: Sequence[AnyAxis], defaults: Options) -> Iterator[tuple[Options, int]]:
-    """Each choice of the deciding groups, with how often the other groups repeat it."""
+    """Yields each choice of the deciding groups, with how often the other groups repeat it."""
     deciding = {axis.key: axis.values for axis in _groups(axes) if axis.key in _DECIDING}
     repeats = _at_most([axis for axis in _groups(axes) if axis.key not in deciding])
     for names in product(*deciding.values()):
@@ -70,7 +77,7 @@ def _options(axes: Sequence[AnyAxis], defaults: Options) -> Iterator[tuple[Optio
 
 
 def _method_tree(method: str, grid: Grid, composer: ConfigComposer) -> RawConfig:
-    """Enough of the config to tell which knobs and terms there are."""
+    """Returns enough of the config to tell which knobs and terms there are."""
     tree = composer.read(f"method/{method}")
     for axis, name in grid.files:
         tree = with_value(tree, [], composer.read(f"{axis.key}/{name}") if name else {})

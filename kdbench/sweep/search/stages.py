@@ -1,4 +1,4 @@
-"""From overrides and sweep files to stages and their grids. Later wins: file, preset, command line."""
+"""Builds stages and their grids from overrides and sweep files. Later wins: file, preset, command line."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,22 +26,25 @@ class Search:
     parents: "tuple[Search, ...]" = ()
     position: int = 0  # of its stage, in the file
 
-    def points(self, picks: "Mapping[Search, Sequence[Choice]]", expansion: GridExpander) -> list[Point]:
+    def points(self, picks: "Mapping[Search, Sequence[Choice]]", expander: GridExpander) -> list[Point]:
+        """Returns the points of its grid, with the picks of its ancestors pinned."""
         pinned = {choice[0].key: choice for choice in (*untied(self.grid.pinned), *self.inherited(picks))}
-        return list(expansion.points(replace(self.grid, pinned=list(pinned.values()))))
+        return list(expander.points(replace(self.grid, pinned=list(pinned.values()))))
 
     def searched(self, point: Point) -> tuple[Choice, ...]:
-        """Its choices among several values, the seed aside."""
+        """Returns the point's choices among several values of this search's axes, the seed aside."""
         axes = (
             axis.branches.values() if isinstance(axis, Conditional) else [axis] for axis in self.grid.axes
         )
-        own = {
+        axis_ids = {
             id(single) for axis in chain(*axes) for single in axis.members or [axis] if single.key != "seed"
         }
-        return tuple(choice for choice in point.choices if id(choice[0]) in own and len(choice[0].values) > 1)
+        return tuple(
+            choice for choice in point.choices if id(choice[0]) in axis_ids and len(choice[0].values) > 1
+        )
 
     def inherited(self, picks: "Mapping[Search, Sequence[Choice]]") -> list[Choice]:
-        """Where several ancestors picked one key, the latest stage wins."""
+        """Returns the picks of its ancestors. Where several picked one key, the latest stage wins."""
         in_order = sorted(self._ancestors(), key=lambda search: search.position)
         return list({choice[0].key: choice for search in in_order for choice in picks[search]}.values())
 
@@ -51,6 +54,8 @@ class Search:
 
 @dataclass
 class StageSpec:
+    """One stage before planning: which role it trains, whether it ends in picks, and its searches."""
+
     name: str
     trains: str = "student"
     picks: bool = False
@@ -68,32 +73,34 @@ class _Case:
 
 @dataclass
 class SweepSpec:
+    """The stages of a sweep in order, as its overrides and sweep files define them."""
+
     composer: ConfigComposer
     stages: dict[str, StageSpec] = field(default_factory=dict)
     max_loss: float | None = None
 
     @classmethod
     def from_overrides(cls, overrides: Sequence[str], composer: ConfigComposer) -> "SweepSpec":
-        axes, outline = command_line_axes(overrides, composer), cls(composer)
+        axes, sweep = command_line_axes(overrides, composer), cls(composer)
         for axis in axes:
             if len(axis.values) > 1 and (axis.key == "budget" or axis.key.startswith("sweep.")):
                 raise UserError(f"{axis.key} cannot be swept. Give it one value.")
         files = [axis for axis in axes if axis.key in ("sweep", "preset")]
         given = [axis for axis in axes if axis not in files]
-        cases = [case for chosen in combinations(files) for case in outline._read_file(chosen, given)]
+        cases = [case for chosen in combinations(files) for case in sweep._read_file(chosen, given)]
         require_within_limit([case.extent for case in cases], composer)
         for case in cases:
-            outline._add(case)
-        return outline
+            sweep._add(case)
+        return sweep
 
     def first_points(self) -> dict[Search, list[Point]]:
-        """Every search's points, with its parents' first ones standing in for their picks; all checked."""
-        expansion, points = GridExpander(self.composer), {}
+        """Returns each search's checked points, with its parents' first ones standing in for their picks."""
+        expander, points = GridExpander(self.composer), {}
         picks: dict[Search, Sequence[Choice]] = {}
         for search in (search for stage in self.stages.values() for search in stage.searches):
-            points[search] = search.points(picks, expansion)
+            points[search] = search.points(picks, expander)
             picks[search] = search.searched(points[search][0])
-        expansion.check()
+        expander.check()
         _check_seeds(list(self.stages.values()), points)
         return points
 
@@ -113,8 +120,8 @@ class SweepSpec:
         case_axis = _case_axis(section, given, file)
         given = [axis for axis in given if axis.root not in ("sweep", "case")]
 
-        def read(entries: dict[str, Any], place: str) -> list[AnyAxis]:
-            return _without(list(read_axes(entries, place, section, self.composer)), _set_by(preset))
+        def read(entries: dict[str, Any], location: str) -> list[AnyAxis]:
+            return _without(list(read_axes(entries, location, section, self.composer)), _set_by(preset))
 
         common = read(section.axes, file)
         stages = {name: read(stage.axes, f"{file}, stage {name}") for name, stage in section.stages.items()}
@@ -125,8 +132,10 @@ class SweepSpec:
         )
         blank = Grid(files, frozenset({*sweep, *preset}), (), stands_alone=is_simple)
         for case, overrides in _chosen_cases(section, case_axis, given):
-            own = read(section.cases[case], f"{file}, case {case}") if case else []
-            grid = replace(blank, axes=_merged(common, own), pinned=[(case_axis, case)] if case_axis else [])
+            case_axes = read(section.cases[case], f"{file}, case {case}") if case else []
+            grid = replace(
+                blank, axes=_merged(common, case_axes), pinned=[(case_axis, case)] if case_axis else []
+            )
             if stages:
                 prefix = (
                     f"{names['sweep']} "
@@ -138,7 +147,7 @@ class SweepSpec:
                 yield _Case(Extent([replace(grid, axes=_merged(grid.axes, overrides))]), section)
 
     def _file_params(self, files: tuple[Choice, ...], given: list[Axis], in_preset: set[str]) -> list[Axis]:
-        """The axes that any chosen file sets in `hydra.sweeper.params`, unless they are replaced."""
+        """Returns the axes that any chosen file sets in `hydra.sweeper.params`, unless they are replaced."""
         chosen = [replace(axis, values=(name,)) for axis, name in files]
         hydra = self.composer.sections(group_overrides([*chosen, *given]))["hydra"]
         axes = param_axes(hydra["sweeper"].get("params"), self.composer)
@@ -161,11 +170,11 @@ class SweepSpec:
                 parents = tuple(searches[parent] for parent in section.parents(name))
                 searches[name] = Search(replace(grid, pinned=pinned), group, parents, position=len(searches))
                 picks = name != last or stage.trains == "teacher"
-                outline = StageSpec(case.prefix + name, stage.trains, picks)
-                self.stages.setdefault(outline.name, outline).searches.append(searches[name])
+                spec = StageSpec(case.prefix + name, stage.trains, picks)
+                self.stages.setdefault(spec.name, spec).searches.append(searches[name])
 
     def _groups(self, grid: Grid, axes: list[AnyAxis]) -> Iterator[tuple[Choice, ...]]:
-        """Each combination of the axes outside the stages."""
+        """Yields each combination of the axes outside the stages."""
         for groups in combinations([axis for axis in axes if isinstance(axis, Axis) and axis.is_group]):
             options = GridExpander(self.composer).compose((*grid.files, *groups))[1]
             known = options | {axis.key: value for axis, value in grid.pinned}
@@ -174,7 +183,7 @@ class SweepSpec:
 
 
 def expand(overrides: Sequence[str], composer: ConfigComposer) -> list[Point]:
-    """The points of all stages."""
+    """Returns the points of all stages, with stand-ins for the picks."""
     return [
         point
         for points in SweepSpec.from_overrides(overrides, composer).first_points().values()
@@ -193,53 +202,56 @@ def _staged(grid: Grid, stages: dict[str, list[AnyAxis]], given: list[Axis]) -> 
         if axis.key in searched and len(axis.values) > 1 and not axis.is_group and axis.key != "seed"
     ]
     outer = [axis for axis in given if axis not in inner and axis.key != "seed"]
-    own_axes: dict[str, list[AnyAxis]] = {}
+    stage_axes: dict[str, list[AnyAxis]] = {}
     for name, axes in stages.items():
         has = {key for axis in axes for key in _keys(axis)}
         if name == last:  # it takes the pick of a list that an earlier stage searches
-            earlier = {key for own in own_axes.values() for axis in own for key in _keys(axis)}
+            earlier = {key for dealt in stage_axes.values() for axis in dealt for key in _keys(axis)}
             axes, has = _without(axes, {axis.key for axis in inner} & earlier), has - earlier
         axes = _merged(
             _without(axes, {axis.key for axis in outer}), [axis for axis in inner if axis.key in has]
         )
         fallback = [Axis("seed", (SEARCH_SEED,), is_group=False, file="the search")]
-        own_axes[name] = _merged(axes, seeds) if name == last else _merged(fallback, axes)
+        stage_axes[name] = _merged(axes, seeds) if name == last else _merged(fallback, axes)
 
     grids = [
         replace(grid, axes=axes, is_sampled=name != last or len(stages) == 1)
-        for name, axes in own_axes.items()
+        for name, axes in stage_axes.items()
     ]
     return Extent(grids, _without(_merged(grid.axes, outer), {"seed"}))
 
 
 def _case_axis(section: Section, given: list[Axis], file: str) -> Axis | None:
-    wished = next((axis for axis in given if axis.key == "case"), None)
-    for name in wished.values if wished else ():
+    requested = next((axis for axis in given if axis.key == "case"), None)
+    for name in requested.values if requested else ():
         if str(name) not in section.cases:
             known = f"Choose from {', '.join(section.cases)}." if section.cases else "The sweep has no cases."
             raise UserError(
                 f"{override('case', name)}: there is no such case."
                 f"{did_you_mean(str(name), section.cases)} {known}"
             )
-    names = tuple(map(str, wished.values if wished else section.cases))
+    names = tuple(map(str, requested.values if requested else section.cases))
     return Axis("case", names, is_group=False, file=file) if names else None
 
 
 def _chosen_cases(
     section: Section, cases: Axis | None, given: list[Axis]
 ) -> list[tuple[str | None, list[Axis]]]:
-    """Each with its overrides. `method=` chooses among cases that name theirs, lest they be misnamed."""
-    wished = next((axis for axis in given if axis.key == "method"), None)
+    """Returns the cases to run, each with its overrides.
+
+    `method=` chooses among cases that name their method, lest they be misnamed.
+    """
+    requested = next((axis for axis in given if axis.key == "method"), None)
     chosen: list[tuple[str | None, list[Axis]]] = []
     for case in cases.values if cases else [None]:
-        own = section.cases[case].get("method") if case else None
-        if wished is None or not isinstance(own, str):
+        method = section.cases[case].get("method") if case else None
+        if requested is None or not isinstance(method, str):
             chosen.append((case, given))
-        elif own in wished.values:
-            chosen.append((case, [axis for axis in given if axis is not wished]))
+        elif method in requested.values:
+            chosen.append((case, [axis for axis in given if axis is not requested]))
     if not chosen:
         raise UserError(
-            f"{wished}: no case has that method. Choose with case= from {', '.join(section.cases)}."
+            f"{requested}: no case has that method. Choose with case= from {', '.join(section.cases)}."
         )
     return chosen
 
@@ -264,7 +276,7 @@ def _keys(axis: AnyAxis) -> list[str]:
 
 
 def _merged(earlier: Sequence[AnyAxis], later: Sequence[AnyAxis]) -> list[AnyAxis]:
-    """A later axis takes the place of an earlier one with its key."""
+    """Merges two lists of axes. A later axis takes the place of an earlier one with its key."""
     same = {axis.key for axis in earlier} & {axis.key for axis in later}
     kept = _without(earlier, {key for axis in later if axis.key not in same for key in _keys(axis)})
     return list(({axis.key: axis for axis in kept} | {axis.key: axis for axis in later}).values())
@@ -277,7 +289,7 @@ def _without(axes: Sequence[AnyAxis], keys: Collection[str]) -> list[AnyAxis]:
         if len(rest) == len(_keys(axis)):
             kept.append(axis)
         elif rest and isinstance(axis, Conditional):
-            branches = {name: _narrowed(own, rest) for name, own in axis.branches.items()}
+            branches = {name: _narrowed(branch, rest) for name, branch in axis.branches.items()}
             kept.append(replace(axis, key=",".join(rest), branches=branches))
         elif rest and isinstance(axis, Axis):
             kept.append(_narrowed(axis, rest))
@@ -290,7 +302,7 @@ def _narrowed(axis: Axis, keys: list[str]) -> Axis:
 
 
 def _set_by(entries: RawConfig, inside: str = "") -> set[str]:
-    """The keys that a file sets, and the groups that it picks."""
+    """Returns the keys that a file sets, and the groups that it picks."""
     nested = {name: value for name, value in entries.items() if isinstance(value, dict)}
-    own = {f"{inside}{name}" for name in entries.keys() - nested.keys()}
-    return own.union(*(_set_by(value, f"{inside}{name}.") for name, value in nested.items()))
+    keys = {f"{inside}{name}" for name in entries.keys() - nested.keys()}
+    return keys.union(*(_set_by(value, f"{inside}{name}.") for name, value in nested.items()))

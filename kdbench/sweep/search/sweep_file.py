@@ -15,12 +15,16 @@ Entries = dict[str, Any]
 
 
 class StageSection(Schema):
+    """One item of `sweep.stages`."""
+
     axes: Entries = Field(default_factory=dict)
     after: tuple[str, ...] | str | None = None
     trains: Literal["student", "teacher"] = "student"
 
 
 class Section(Schema):
+    """The `sweep` section of a sweep file."""
+
     axes: Entries = Field(default_factory=dict)
     cases: dict[str, Entries] = Field(default_factory=dict)
     stages: dict[str, StageSection] = Field(default_factory=dict)
@@ -28,6 +32,7 @@ class Section(Schema):
     max_loss: Share | None = None  # if set, the sweep ends with score against latency and size
 
     def parents(self, stage: str) -> tuple[str, ...]:
+        """Returns the stages whose picks a stage takes: those in its `after`, or else the one before it."""
         names, after = list(self.stages), self.stages[stage].after
         if after is None:
             return tuple(names[: names.index(stage)][-1:])
@@ -44,11 +49,12 @@ class Conditional:
     is_group = False
 
     def choose(self, known: Mapping[str, Any]) -> Axis | None:
+        """Returns the branch for the options in `known`, or the default one, or None."""
         return self.branches.get(known.get(self.by) or "", self.branches.get("default"))
 
 
 def read_options(axes: list[Axis]) -> Entries:
-    """The `sweep.` keys of the command line, checked alone so that no file is blamed for them."""
+    """Returns the `sweep.` keys of the command line, checked alone so that no file is blamed for them."""
     options = {axis.key.removeprefix("sweep."): axis.values[0] for axis in axes}
     for key in options:
         if key not in Section.model_fields:
@@ -80,6 +86,7 @@ def _validated(given: Any, file: str) -> Section:
 
 
 def read_section(given: Any, file: str) -> Section:
+    """Returns a file's checked `sweep` section, or an empty one if its `grid` is false."""
     section = _validated(given, file)
     names = list(section.stages)
     for position, name in enumerate(names):
@@ -93,44 +100,51 @@ def read_section(given: Any, file: str) -> Section:
 
 
 def read_axes(
-    entries: Entries, place: str, section: Section, composer: ConfigComposer
+    entries: Entries, location: str, section: Section, composer: ConfigComposer
 ) -> Iterator[Axis | Conditional]:
-    """`place` names the file and its part, for messages."""
+    """Yields the axes of one part of a sweep file. `location` names the file and that part, for messages."""
     for key, values in entries.items():
         if not isinstance(values, dict):
-            yield _axis(key, values, place, composer)
+            yield _axis(key, values, location, composer)
             continue
-        by, branches = values.get("by"), {str(name): own for name, own in values.items() if name != "by"}
+        by, branches = (
+            values.get("by"),
+            {str(name): branch for name, branch in values.items() if name != "by"},
+        )
         if by not in ("task", "method", "teacher", "case") or not branches or composer.is_group(key):
             raise UserError(
-                f"{place}: {key} takes a list, or if it is no group `by:` task, method, teacher or case."
+                f"{location}: {key} takes a list, or if it is no group `by:` task, method, teacher or case."
             )
         known = list(section.cases) if by == "case" else composer.options(by)
         for name in branches.keys() - {*known, "default"}:
-            raise UserError(f"{place}: {key} names {name}, which is no {by}.{did_you_mean(name, known)}")
-        axes = {name: _axis(key, own, f"{place}, {by} {name}", composer) for name, own in branches.items()}
+            raise UserError(f"{location}: {key} names {name}, which is no {by}.{did_you_mean(name, known)}")
+        axes = {
+            name: _axis(key, branch, f"{location}, {by} {name}", composer)
+            for name, branch in branches.items()
+        }
         yield Conditional(next(iter(axes.values())).key, by, axes)
 
 
-def _axis(key: str, values: Any, place: str, composer: ConfigComposer) -> Axis:
+def _axis(key: str, values: Any, location: str, composer: ConfigComposer) -> Axis:
     if "," not in key:
-        return file_axis(key, values, place, composer)
+        return file_axis(key, values, location, composer)
     keys = [part.strip() for part in key.split(",")]
     if not isinstance(values, list) or not all(
         isinstance(row, list) and len(row) == len(keys) for row in values
     ):
         raise UserError(
-            f"{place}: {key} ties {len(keys)} keys, so each of its values should list {len(keys)}."
+            f"{location}: {key} ties {len(keys)} keys, so each of its values should list {len(keys)}."
         )
     members = [
-        file_axis(name, [row[index] for row in values], place, composer) for index, name in enumerate(keys)
+        file_axis(name, [row[index] for row in values], location, composer) for index, name in enumerate(keys)
     ]
     if any(member.is_group for member in members):
-        raise UserError(f"{place}: {key} ties a group. Use sweep.cases for that.")
+        raise UserError(f"{location}: {key} ties a group. Use sweep.cases for that.")
     return tied(members)
 
 
 def tied(members: list[Axis]) -> Axis:
+    """Returns one axis whose members take their values together, row by row."""
     rows = tuple(zip(*(member.values for member in members), strict=True))
     return replace(
         members[0], key=",".join(member.key for member in members), values=rows, members=tuple(members)

@@ -82,7 +82,7 @@ def test_each_stage_has_the_papers_number_of_runs(planned, name):
     task, counts = COUNTS[name]
     stages = planned(f"sweep={name}", f"task={task}").stages
     assert [
-        len(stage.teachers if stage.outline.trains == "teacher" else stage.students) for stage in stages
+        len(stage.teachers if stage.spec.trains == "teacher" else stage.students) for stage in stages
     ] == counts
 
 
