@@ -1,20 +1,14 @@
-"""The manual against the code."""
+"""The manual against the code. test_config_reference.py checks the config keys."""
 
 import re
 import shlex
 
 import pytest
 import yaml
-from omegaconf import OmegaConf
-from pydantic import BaseModel
 
 from kdbench.cli import main
 from kdbench.files import CONF
-from kdbench.runs.tracking import flatten
-from kdbench.sweep.compose.config import Config
-from kdbench.tasks.table.config import TableTask
 from kdbench.terms.catalog import BUILT_IN
-from kdbench.training.settings import TrainingConfig
 from tests.support.launching import ROOT
 
 PAGES = {
@@ -25,7 +19,7 @@ _JOINED = re.sub(r" *\\\n *", " ", MANUAL)
 # At the start of a line in a block, or as inline code.
 COMMANDS = sorted({*re.findall(r"(?:^|`)((?:python launch\.py|kdbench) [^`\n]+)", _JOINED, re.MULTILINE)})
 LAUNCHES = [
-    own for own in COMMANDS if re.match(r"(python launch.py|kdbench run) .*=", own) and "=NAME" not in own
+    line for line in COMMANDS if re.match(r"(python launch.py|kdbench run) .*=", line) and "=NAME" not in line
 ]
 
 
@@ -64,43 +58,29 @@ def test_every_other_command_has_the_flags_that_it_is_shown_with(capsys):
         assert shown <= set(re.findall(r"--[\w-]+", capsys.readouterr().out))
 
 
-def keys_of(schema, prefix=""):
-    for name, field in schema.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from keys_of(field.annotation, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}"
-
-
-def test_every_key_group_and_term_is_in_the_manual():
-    # The teacher's training has the student's keys.
-    keys = (
-        {*keys_of(Config), *keys_of(TableTask, "task.")}
-        - set(keys_of(TrainingConfig, "teacher."))
-        - {"method.name"}
-    )
+def test_every_group_option_and_term_is_in_the_manual():
     options = {
         path.stem
         for group in ("method", "teacher", "student", "hardware")
         for path in CONF.glob(f"{group}/*.yaml")
     }
     named = {word for code in re.findall(r"`([^`\n]+)`", MANUAL) for word in re.findall(r"[\w.]+", code)}
-    for prefix, table in re.findall(r"\| `(\w+\.)` \|((?:.*\|\n)+)", MANUAL):  # its header holds the prefix
-        named |= {prefix + key for key in re.findall(r"`(\w+)`", table)}
-    assert " ".join(sorted({*keys, *options, *BUILT_IN} - named)) == ""
+    assert sorted({*options, *BUILT_IN} - named) == []
 
 
-def test_the_reference_gives_each_keys_true_default():
-    defaults = flatten(OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml")))
-    tables = re.findall(r"\| Key \| Default \|.*\n.*\n((?:\|.*\n)+)", PAGES[ROOT / "docs/config.md"])
-    checked = 0
-    for row in "".join(tables).splitlines():
-        keys, values = (cell.replace("`", "").split(", ") for cell in row.strip("| ").split(" | ")[:2])
-        for key, value in zip(keys, values * (len(keys) // len(values)), strict=False):
-            if "${" not in str(defaults[key]):
-                assert defaults[key] == OmegaConf.from_dotlist([f"value={value}"]).value, key
-                checked += 1
-    assert checked > 30
+def test_every_source_path_exists():
+    """A path starts at the root or in the package. Those in a store or a user's folder are passed over."""
+    homes = (ROOT, ROOT / "kdbench")
+    spans = re.findall(r"`([^`\n]+)`", MANUAL) + re.findall(r"python (\S+\.py)", MANUAL)
+    words = {word for span in spans for word in span.split() if re.fullmatch(r"\w[\w./]*", word)}
+    folders = ("kdbench/", "tests/", "conf/", "scripts/", "hydra_plugins/", "training/", "terms/", "losses/")
+    paths = {
+        word
+        for word in words
+        if (word.endswith(".py") or word.startswith(folders)) and not re.search("^mine/|NAME|CLASS", word)
+    }
+    assert len(paths) > 40
+    assert sorted(path for path in paths if not any((home / path).exists() for home in homes)) == []
 
 
 def test_every_link_leads_somewhere():
