@@ -62,6 +62,6 @@ def test_made_up_rows_are_as_long_as_the_real_ones(real_data, tmp_path, corpus):
         if data_dir and not workload.is_real:
             pytest.skip("BERT's tokenizer cannot be had")
         batch = workload.batches()
-        return sum(int(batch(step, None).mask.sum()) for step in range(100)) / 3200
+        return sum(int(batch(step, None).attention_mask.sum()) for step in range(100)) / 3200
 
     assert mean_length(None) == pytest.approx(mean_length(real_data), rel=0.05)

@@ -15,7 +15,7 @@ from kdbench.models.sources import local_source
 from kdbench.report.results.records import read_store
 from kdbench.runs.keeping import keep_the_best
 from kdbench.runs.store import Store
-from kdbench.shipping.finished import Finished
+from kdbench.shipping.finished import FinishedRun
 from kdbench.training.execute import execute
 from tests.support import tiny
 from tests.support.launching import outcomes, same_weights
@@ -162,7 +162,7 @@ def test_dev_rows_are_found_after_the_table_has_moved(bench, tmp_path, monkeypat
     store = Store(bench.output_dir)
 
     def rows(**flags):
-        dev = Finished(*store.find(run.folder.name), torch.device("cpu"), **flags).dev()
+        dev = FinishedRun(*store.find(run.folder.name), torch.device("cpu"), **flags).dev()
         return dev.rows.tolist(), list(dev.values("texts"))
 
     expected = rows()

@@ -16,13 +16,17 @@ def only(name, *options):
 
 
 def loss_of(step, sampler):
-    return step.objective(step.student, step.cast.teacher, sampler.at(0).batches[0])[0]
+    return step.objective(step.student, step.context.teacher, sampler.at(0).batches[0])[0]
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_gradient_reaches_the_student_and_not_the_teacher(bench, toys, name):
     step, sampler = rig(bench, toys, *only(name))
-    teacher = step.cast.teacher.runner.network.requires_grad_() if step.cast.teacher else torch.nn.Identity()
+    teacher = (
+        step.context.teacher.live.runner.network.requires_grad_()
+        if step.context.teacher
+        else torch.nn.Identity()
+    )
     loss = loss_of(step, sampler)
     loss.backward()
     assert step.student.network.blocks[0].attention.self.query.weight.grad.norm() > 0
@@ -100,7 +104,7 @@ def test_a_term_is_its_loss_on_its_layers(bench, toys, term):
 
 def test_the_global_term_is_its_loss_on_its_two_memories(bench, toys):
     step, sampler = rig(bench, toys, *only("global_structure", "memory_size=5", "gamma_m=0.01"))
-    term, (s, t) = step.objective.terms[0].term, features_of(step, sampler.at(0).batches[0])
+    term, (s, t) = step.objective.terms[0].module, features_of(step, sampler.at(0).batches[0])
     expected = losses.global_structure(
         s.hidden[:, 0], t.hidden[:, 2], term.memory, term.teacher_memory, s.mask, 0.01
     )

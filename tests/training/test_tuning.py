@@ -25,9 +25,11 @@ LENGTHS = [3, 21, 7, 2, 9]
 NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 
 
-def gradients(network, states, tokens=None):
+def gradients(network, output_hidden_states, tokens=None):
     network.zero_grad()
-    features = network(tokens or tiny.tokens(LENGTHS), states).features((1, 4) if states else ())
+    features = network(tokens or tiny.tokens(LENGTHS), output_hidden_states).features(
+        (1, 4) if output_hidden_states else ()
+    )
     (features.logits.square().sum() + features.hidden.sin().sum()).backward()
     return features.logits, {name: parameter.grad for name, parameter in network.named_parameters()}
 
