@@ -19,29 +19,31 @@ TIME_BASELINE = "kd"
 
 
 def costs(models: list[LoadedModel]) -> list[Cost]:
-    """Timed on the CPU, in turns."""
-    networks = [FeatureModel(own.model.cpu(), pack=False).eval() for own in models]
-    times = latencies([(network, own.inputs) for network, own in zip(networks, models, strict=True)])
+    """Returns each model's size, FLOPs and latency. They are timed on the CPU, in turns."""
+    feature_models = [FeatureModel(loaded.model.cpu(), pack=False).eval() for loaded in models]
+    times = latencies(
+        [(feature_model, loaded.inputs) for feature_model, loaded in zip(feature_models, models, strict=True)]
+    )
     return [
         Cost(
-            parameters=sum(parameter.numel() for parameter in network.parameters()),
-            flops=linear_flops(network),
+            parameters=sum(parameter.numel() for parameter in feature_model.parameters()),
+            flops=linear_flops(feature_model),
             milliseconds=milliseconds,
         )
-        for network, milliseconds in zip(networks, times, strict=True)
+        for feature_model, milliseconds in zip(feature_models, times, strict=True)
     ]
 
 
 @torch.no_grad()
-def linear_flops(network: FeatureModel) -> int:
-    """As CKD's Table 4 counts them: for 128 tokens, without attention's own products."""
+def linear_flops(feature_model: FeatureModel) -> int:
+    """Returns the FLOPs as CKD's Table 4 counts them: for 128 tokens, without attention's own products."""
 
     def counted(length: int) -> int:
         tokens = Tokens(
             torch.ones(1, length, dtype=torch.long), None, torch.ones(1, length, dtype=torch.bool)
         )
         with FlopCounterMode(display=False) as counter:
-            network(tokens)
+            feature_model(tokens)
         operations = counter.get_flop_counts()["Global"]
         return int(sum(operations.get(product, 0) for product in (torch.ops.aten.mm, torch.ops.aten.addmm)))
 
@@ -51,7 +53,7 @@ def linear_flops(network: FeatureModel) -> int:
 
 
 def time_against_baseline(result: Result, store: Store) -> float | None:
-    """FSD's Table 8: the training time over that of the store's like runs of plain KD."""
+    """Returns the training time over that of the store's like runs of plain KD, as in FSD's Table 8."""
 
     def likeness(run: Result) -> list[Any]:
         hardware = [run["hardware"].get(key) for key in ("device", "name", "threads", "precision")]
@@ -66,5 +68,5 @@ def time_against_baseline(result: Result, store: Store) -> float | None:
         except (UserError, OSError, KeyError):  # a damaged run is no baseline
             continue
     # Those with as many steps, if there are any.
-    nearest = [own for is_unlike, own in seconds if is_unlike == min(seconds)[0]]
+    nearest = [taken for is_unlike, taken in seconds if is_unlike == min(seconds)[0]]
     return result["train_seconds"] / fmean(nearest) if any(nearest) else None

@@ -28,6 +28,8 @@ _MAPPED_TOKENS = 48
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of `kdbench analyze`, and the costs that it has measured so far."""
+
     rows: int  # of dev, for the diagnostics on hidden states
     example: int | None  # the dev row whose tokens are mapped
     disagreements: int
@@ -36,13 +38,16 @@ class Options:
 
 
 def examine(run: FinishedRun, teacher: Reference, options: Options) -> Analysis:
-    """Without both models' weights it gives what their stored answers show."""
+    """Analyses a run against a teacher.
+
+    Without both models' weights it uses their stored predictions alone.
+    """
     name = run.result["id"]
     if teacher.run.result["split_digests"]["dev"] != run.result["split_digests"]["dev"]:
         raise UserError(f"run {name} and the teacher {teacher.name} were scored on different dev rows.")
     run.require_predictions()
     teacher.run.require_predictions()
-    dev, ours, theirs = run.dev(), read_predictions(run.folder), teacher.answers()
+    dev, of_student, of_teacher = run.dev(), read_predictions(run.folder), teacher.predictions()
     if options.example is not None and options.example not in dev.rows:
         some = ", ".join(map(str, dev.rows[:5]))
         raise UserError(f"--example {options.example} is not among the dev rows of run {name}: {some}, ...")
@@ -54,8 +59,8 @@ def examine(run: FinishedRun, teacher: Reference, options: Options) -> Analysis:
     return Analysis(
         run=name,
         teacher=teacher.name,
-        restoration=run.kind.restoration(ours.predictions, theirs.predictions),
-        disagreements=disagreements(run.kind, dev, ours, theirs, options.disagreements),
+        restoration=run.kind.restoration(of_student.predictions, of_teacher.predictions),
+        disagreements=disagreements(run.kind, dev, of_student, of_teacher, options.disagreements),
         time_against_kd=time_against_baseline(run.result, run.store),
         insides=insides,
     )
@@ -63,17 +68,20 @@ def examine(run: FinishedRun, teacher: Reference, options: Options) -> Analysis:
 
 @torch.no_grad()
 def _insides(models: dict[Side, LoadedModel], run: FinishedRun, dev: Split, options: Options) -> Insides:
-    inputs = [own.inputs for own in models.values()]
+    """Returns the diagnostics that need both models' hidden states."""
+    inputs = [loaded.inputs for loaded in models.values()]
     if min(map(len, inputs)) < _FEWEST_ROWS or len(inputs[0]) != len(inputs[1]):
         raise UserError(
             f"hidden states are compared on at least {_FEWEST_ROWS} inputs that both models share."
         )
-    networks = {side: FeatureModel(own.model).to(run.device).eval() for side, own in models.items()}
+    feature_models = {
+        side: FeatureModel(loaded.model).to(run.device).eval() for side, loaded in models.items()
+    }
 
     def read(side: Side, rows: Tensor) -> Features:
-        layers = tuple(range(networks[side].shape.layers + 1))
+        layers = tuple(range(feature_models[side].shape.layers + 1))
         return (
-            networks[side]
+            feature_models[side]
             .forward(models[side].inputs.tokens(rows), output_hidden_states=True)
             .features(layers)
         )
@@ -94,21 +102,23 @@ def _insides(models: dict[Side, LoadedModel], run: FinishedRun, dev: Split, opti
             bar.update()
 
     position, example = _example(models["student"], dev, options.example)
-    maps = {side: _maps(own, read(side, position), position) for side, own in models.items()}
+    maps = {side: _maps(loaded, read(side, position), position) for side, loaded in models.items()}
     sizes = tuple(
-        (len(own.inputs), int(own.inputs.lengths.sum()), own.model.num_parameters())
-        for own in models.values()
+        (len(loaded.inputs), int(loaded.inputs.lengths.sum()), loaded.model.num_parameters())
+        for loaded in models.values()
     )
     if sizes not in options.measured:
         options.measured[sizes] = costs(list(models.values()))
-    ours, theirs = traces["student"], traces["teacher"]
+    student, teacher = traces["student"], traces["teacher"]
     return Insides(
         rows=size * len(batches),
         batch_size=size,
-        batch_cka=cka(torch.stack(theirs.grams), torch.stack(ours.grams)).tolist(),
+        batch_cka=cka(torch.stack(teacher.grams), torch.stack(student.grams)).tolist(),
         noise_cka=fmean(floors),
-        layer_cka=cka(ours.layer_grams(), theirs.layer_grams()).tolist(),
-        relation_difference={name: fmean(own[name] for own in differences) for name in differences[0]},
+        layer_cka=cka(student.layer_grams(), teacher.layer_grams()).tolist(),
+        relation_difference={
+            name: fmean(of_batch[name] for of_batch in differences) for name in differences[0]
+        },
         intra_class_similarity={side: trace.mean_similarity() for side, trace in traces.items()},
         example=example,
         token_maps=maps,
@@ -117,11 +127,14 @@ def _insides(models: dict[Side, LoadedModel], run: FinishedRun, dev: Split, opti
     )
 
 
-def _example(student: LoadedModel, dev: Split, wish: int | None) -> tuple[Tensor, int]:
-    """Its position among the inputs [1], and its row in the file. By default the first of about 16 tokens."""
+def _example(student: LoadedModel, dev: Split, row: int | None) -> tuple[Tensor, int]:
+    """Returns an example's position among the inputs [1], and its row in the file.
+
+    By default it is the first of about 16 tokens.
+    """
     table = student.inputs.table
     rows = dev.rows[table["example"].to_numpy()] if "example" in table.column_names else dev.rows  # by window
-    position = np.abs(student.inputs.lengths - 16).argmin() if wish is None else (rows == wish).argmax()
+    position = np.abs(student.inputs.lengths - 16).argmin() if row is None else (rows == row).argmax()
     return torch.tensor([position]), int(rows[position])
 
 

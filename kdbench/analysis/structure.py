@@ -29,28 +29,32 @@ _FSD_LAYER = -2  # FSD takes the penultimate block
 
 
 def cka(rows: Tensor, columns: Tensor) -> Tensor:
-    """Linear CKA of each pair of centred Gram matrices: [M, P, P], [Q, P, P] -> [M, Q]."""
+    """Returns the linear CKA of each pair of centred Gram matrices: [M, P, P], [Q, P, P] -> [M, Q]."""
     return unit_vectors(rows.flatten(1).double()) @ unit_vectors(columns.flatten(1).double()).T
 
 
 def noise_cka(student: Features, teacher: Features) -> float:
-    """What a student would reach that knew only the lengths of a batch's texts."""
+    """Returns the CKA that a student would reach that knew only the lengths of a batch's texts."""
     states = student.hidden[:, _FSD_LAYER]
     noise = torch.randn(states.shape, generator=torch.Generator().manual_seed(0)).to(states.device)
     grams = (
-        gram_of_rows(own)[None] for own in (zero_pads(noise, student.mask), teacher.hidden[:, _FSD_LAYER])
+        gram_of_rows(hidden)[None]
+        for hidden in (zero_pads(noise, student.mask), teacher.hidden[:, _FSD_LAYER])
     )
     return float(cka(*grams))
 
 
 def intra_class_similarity(points: Tensor, labels: Tensor) -> float:
-    """KNN's section 2: the mean cosine to one's class in the batch, oneself included. points: [B, F]."""
+    """Returns the mean cosine of `points` [B, F] to their class in the batch, themselves included.
+
+    See KNN's section 2.
+    """
     is_same = labels.unsqueeze(0) == labels.unsqueeze(1)
     return float(((cosine_matrix(points, all_rows(points)) * is_same).sum(1) / is_same.sum(1)).mean())
 
 
 def token_maps(states: Tensor) -> dict[str, list[list[float]]]:
-    """FCD's Figure 5: the products of one example's tokens [N, D], under each normalisation."""
+    """Returns the products of one example's tokens [N, D] under each normalisation, as in FCD's Figure 5."""
     points = states[None, None].double()
     return {
         normalization: fcd.relations(points, all_rows(points), "mse", normalization)[0, 0].tolist()
@@ -75,7 +79,7 @@ class Trace:
                 self.similarity[name].append(intra_class_similarity(points, classes))
 
     def layer_grams(self) -> Tensor:
-        """[L, K·B, K·B]"""
+        """Returns each layer's Gram matrix over the examples' mean tokens: [L, K·B, K·B]."""
         return torch.stack([gram_of_rows(layer) for layer in torch.cat(self.means).split(1, 1)])
 
     def mean_similarity(self) -> dict[str, float]:
@@ -83,12 +87,15 @@ class Trace:
 
 
 def relation_differences(student: Features, teacher: Features, shares_tokens: bool) -> dict[str, float]:
-    """Of one batch. Tokens can be paired only if both models read the same."""
+    """Returns the relation differences of one batch.
+
+    Tokens can be paired only if both models read the same.
+    """
     found, sides = {}, [(side.hidden[:, _FSD_LAYER], side.mask) for side in (student, teacher)]
     for relation in get_args(Relation):
         if shares_tokens:
-            ours, theirs = (relations(*side, relation) for side in sides)
-            found[f"intra_{relation}"] = float(intra_difference(ours, theirs, student.mask))
+            of_student, of_teacher = (relations(*side, relation) for side in sides)
+            found[f"intra_{relation}"] = float(intra_difference(of_student, of_teacher, student.mask))
         found[f"inter_{relation}"] = float(
             inter_difference(*(example_relations(*side, relation) for side in sides))
         )

@@ -24,10 +24,11 @@ class Reference:
         record = self.run.result["teacher"] if self.is_its_teacher else {"run": self.run.result["id"]}
         return str(record["run"] or record["checkpoint"])
 
-    def answers(self) -> StoredPredictions:
+    def predictions(self) -> StoredPredictions:
         return read_predictions(self.run.folder, "teacher_" * self.is_its_teacher)
 
     def load(self, dev: Split) -> LoadedModel:
+        """Loads the teacher. Raises UserError if its weights are gone or have changed."""
         if not self.is_its_teacher:
             return self.run.load(dev)
         record = self.run.result["teacher"]
@@ -43,7 +44,10 @@ class Reference:
 
 
 def teacher_of(run: FinishedRun, named: Sequence[FinishedRun]) -> Reference:
-    """Its own; for a teacher, itself. Else the only one of the runs named with it, or of the store."""
+    """Returns the teacher to hold `run` against: the one that taught it, or for a teacher itself.
+
+    Failing that, it is the only teacher of the runs named with it, or of the store.
+    """
     if "teacher" in run.result or run.result["role"] == "teacher":
         return Reference(run, "teacher" in run.result)
     stored = []

@@ -31,6 +31,7 @@ REFUSED = 2  # the exit status after a user's mistake
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     command = _parser().parse_args(words[:1]).command
     show_messages()

@@ -19,7 +19,7 @@ from kdbench.cli.tables import show_table
 from kdbench.console import log
 from kdbench.errors import UserError
 from kdbench.report.results.display_names import DisplayNames
-from kdbench.report.results.records import RunRecord, StoredRuns, read_entry
+from kdbench.report.results.records import RunRecord, StoredRuns, read_record
 from kdbench.report.results.status import manifests
 from kdbench.runs.analyses import Analysis
 from kdbench.runs.store import RunFolder, Store
@@ -31,8 +31,8 @@ def main(arguments: Sequence[str]) -> int:
     flags = _parser().parse_args(arguments)
     store, names = Store(flags.output_dir), display_names(flags)
     found = {run[1].path: run for run in map(store.find, flags.runs)}
-    entries = {folder.path.name: _entry(folder) for _, folder, _ in found.values()}
-    if len(entries) < len(found):
+    records = {folder.path.name: _record(folder) for _, folder, _ in found.values()}
+    if len(records) < len(found):
         raise UserError("two of these folders have one name. Analyse them one after the other.")
     chosen = flags.teacher and store.find(flags.teacher)
     runs = [open_run(run, flags, needs_weights=False) for run in found.values()]
@@ -51,26 +51,26 @@ def main(arguments: Sequence[str]) -> int:
         except OSError as error:
             log.warning(f"cannot write {run.folder.analysis} ({error.strerror}), so reports will lack it.")
     home = runs[0].store
-    reading = StoredRuns(home, manifests(home)[0], entries)
-    page = _write(reading, analyses, names, flags.out or home.root / "analysis")
+    stored = StoredRuns(home, manifests(home)[0], records)
+    page = _write(stored, analyses, names, flags.out or home.root / "analysis")
     warn_of_unused(names)
     log.info(f"\nThe figures are in {page}. `kdbench report` now includes them.")
     return 0
 
 
-def _entry(folder: RunFolder) -> RunRecord:
+def _record(folder: RunFolder) -> RunRecord:
     try:
-        return read_entry(folder)
+        return read_record(folder)
     except UserError as error:
         raise UserError(f"{folder.path} is damaged: {error}") from error
 
 
-def _write(reading: StoredRuns, analyses: dict[str, Analysis], names: DisplayNames, folder: Path) -> Path:
+def _write(stored: StoredRuns, analyses: dict[str, Analysis], names: DisplayNames, folder: Path) -> Path:
     from kdbench.report.results.comparison import Comparison
     from kdbench.report.sections.contents import analysis_of
     from kdbench.report.writing import write_document
 
-    document = analysis_of(Comparison.from_runs(reading, names), analyses)
+    document = analysis_of(Comparison.from_runs(stored, names), analyses)
     for table in document.tables:
         if table.name != "disagreements":
             show_table(table)

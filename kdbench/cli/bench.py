@@ -29,7 +29,7 @@ def main(arguments: Sequence[str]) -> int:
     hardware = Hardware(device=flags.device, precision=flags.precision, threads=flags.threads)
     speed = Speed(attention=flags.attention, compile=flags.compile, onednn=flags.onednn)
     device = use_hardware(hardware)
-    # As kdbench's sides and the floor will, so that the machine's description is theirs.
+    # As kdbench's sides and the floor will, so that the machine's description fits them.
     use_onednn_if_faster(device, hardware, speed, width_of(flags.size))
     machine = describe_hardware(device, hardware)
     figures = {
@@ -49,11 +49,11 @@ def main(arguments: Sequence[str]) -> int:
         cases = {
             "": (
                 lambda: benchmark.against_textbrewer(SST2),
-                lambda own: _show_sides("SST-2", own, flags.memory),
+                lambda result: _show_sides("SST-2", result, flags.memory),
             ),
             "long_pairs": (
                 lambda: benchmark.against_textbrewer(QNLI),
-                lambda own: _show_sides("QNLI", own, flags.memory),
+                lambda result: _show_sides("QNLI", result, flags.memory),
             ),
             "methods": (benchmark.methods, _show_methods),
             "more_rows": (benchmark.more_rows, _show_more_rows),
@@ -61,8 +61,8 @@ def main(arguments: Sequence[str]) -> int:
         }
         for name, (measure, present) in cases.items():
             if not name or getattr(flags, name):
-                present(own := measure())  # type: ignore[no-untyped-call]
-                figures |= {name: own} if name else own
+                present(result := measure())  # type: ignore[no-untyped-call]
+                figures |= {name: result} if name else result
                 if flags.json:  # after each case, so that an interruption loses only one
                     write_json(flags.json, figures)
     return 0
@@ -81,13 +81,13 @@ def _show_sides(task: str, figures: dict[str, Any], with_memory: bool) -> None:
     rows = [
         [
             name,
-            f"{own:.3f}",
+            f"{step_seconds:.3f}",
             "{:.3f} to {:.3f}".format(*figures["quartiles"][name]),
-            f"{own / seconds['cached']:.2f}",
+            f"{step_seconds / seconds['cached']:.2f}",
             f"{figures['loss'][name]:.5f}" if name in figures["loss"] else "",
             size_in_words(figures["peak_bytes"][name]) if name in figures["peak_bytes"] else "",
         ]
-        for name, own in seconds.items()
+        for name, step_seconds in seconds.items()
     ]
     kept = slice(None if with_memory else -1)
     show(plain_table(header[kept], [row[kept] for row in rows]))
@@ -99,15 +99,15 @@ def _show_sides(task: str, figures: dict[str, Any], with_memory: bool) -> None:
 
 def _show_methods(figures: dict[str, Any]) -> None:
     rows = []
-    for method, own in figures.items():
-        live, cached = own["seconds_per_step"]["live"], own["seconds_per_step"]["cached"]
+    for method, result in figures.items():
+        live, cached = result["seconds_per_step"]["live"], result["seconds_per_step"]["cached"]
         rows.append(
             [
                 method,
                 f"{live:.3f}",
                 f"{cached:.3f}",
                 f"{live / cached:.2f}",
-                f"{own['cache_bytes_per_row']:,}",
+                f"{result['cache_bytes_per_row']:,}",
             ]
         )
     show(plain_table(["method", "live", "cached", "ratio", "cached bytes a row"], rows))

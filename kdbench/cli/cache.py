@@ -17,34 +17,34 @@ def main(arguments: Sequence[str]) -> int:
     add_output_dir(parser)
     flags = parser.parse_args(arguments)
     cache_dir = CacheDir(Store(flags.output_dir).cache)
-    entries = cache_dir.entries()
-    if not entries:
+    files = cache_dir.entries()
+    if not files:
         log.info(f"The teacher cache in {flags.output_dir} is empty.")
     elif flags.clear:
-        removed = [entry for entry in entries if entry.remove()]
+        removed = [file for file in files if file.remove()]
         log.info(f"Removed {_total(removed)} from {cache_dir.folder}")
-        if len(removed) < len(entries):
+        if len(removed) < len(files):
             log.info(f"Kept {_total(cache_dir.entries())}, which running jobs use.")
     else:
         header = ["teacher", "task", "term", "layers", "last used", "rows", "size"]
-        show(plain_table(header, [_row(entry) for entry in reversed(entries)], text_columns=5))
-        log.info(f"{_total(entries)} in {cache_dir.folder}")
+        show(plain_table(header, [_row(file) for file in reversed(files)], text_columns=5))
+        log.info(f"{_total(files)} in {cache_dir.folder}")
     return 0
 
 
-def _row(entry: CacheFile) -> list[str]:
-    about = entry.about
+def _row(file: CacheFile) -> list[str]:
+    about = file.about
     return [
         *(str(about.get(key, "?")) for key in ("teacher", "task", "term")),
         ",".join(map(str, about.get("layers", ()))),
         "unfinished"
-        if entry.path.suffix == ".part"
-        else f"{datetime.fromtimestamp(entry.last_used):%Y-%m-%d %H:%M}",
+        if file.path.suffix == ".part"
+        else f"{datetime.fromtimestamp(file.last_used):%Y-%m-%d %H:%M}",
         f"{about.get('rows', 0):,}",
-        size_in_words(entry.size),
+        size_in_words(file.size),
     ]
 
 
-def _total(entries: list[CacheFile]) -> str:
-    count = f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}"
-    return f"{count} ({size_in_words(sum(entry.size for entry in entries))})"
+def _total(files: list[CacheFile]) -> str:
+    count = f"{len(files)} {'entry' if len(files) == 1 else 'entries'}"
+    return f"{count} ({size_in_words(sum(file.size for file in files))})"

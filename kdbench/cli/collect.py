@@ -50,7 +50,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _records(flags: argparse.Namespace) -> Iterator["Record"]:
-    """The stores' in the order in which they finished, and then the files' in their own order."""
+    """Yields the stores' runs in the order in which they finished, and then the files' in their order."""
     from kdbench.report.collected.file import read_runs
     from kdbench.report.collected.pooling import narrowed, pooled
     from kdbench.report.collected.records import Record
@@ -59,15 +59,15 @@ def _records(flags: argparse.Namespace) -> Iterator["Record"]:
 
     folders, files = split_sources(flags.sources)
     for folder in folders:
-        reading = read_store(Store(folder), flags.sweep, flags.task)
-        _warn_of_absent(folder, list(reading.absent))
-        places = SweepIndex(reading.sweeps)
-        for entry in sorted(reading.entries.values(), key=lambda entry: entry.result["finished"]):
-            yield Record.from_entry(entry, places.memberships(entry.id), flags.commit)
+        stored = read_store(Store(folder), flags.sweep, flags.task)
+        _warn_of_absent(folder, list(stored.absent))
+        sweep_index = SweepIndex(stored.sweeps)
+        for record in sorted(stored.entries.values(), key=lambda record: record.result["finished"]):
+            yield Record.from_run_record(record, sweep_index.memberships(record.id), flags.commit)
     if files:
         wanted = narrowed(pooled(None, files, flags.encoding), flags.sweep, flags.task).entries
         for file in files:
-            yield from (own for own in read_runs(file, flags.encoding).records if own.id in wanted)
+            yield from (record for record in read_runs(file, flags.encoding).records if record.id in wanted)
 
 
 def _warn_of_absent(folder: Path, runs: list[str]) -> None:

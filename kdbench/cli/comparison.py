@@ -27,6 +27,7 @@ _FEW_DEV_ROWS = 100
 
 
 def comparison_tables(manifest: Manifest, store: Store, failed: Collection[str] = ()) -> Iterator[Table]:
+    """Yields a table for each task of a sweep's finished students and their teachers."""
     by_task: dict[str, list[Result]] = defaultdict(list)
     for run_id in manifest.final_runs:
         if run_id not in failed and (result := store.run(run_id).result()):
@@ -85,18 +86,20 @@ def _table(task: str, caption: str, teachers: list[Row], students: list[Row], ma
 def _student_row(result: Result, manifest: Manifest) -> Row:
     row = _settings(manifest, result["id"]) | {"run": result["id"], "method": result["method"]}
     row |= _size(result["model"]["layers"], result["parameters"]) | _scores(result["metrics"], result)
-    if (theirs := result.get("teacher_metrics", {}).get("dev", {}).get(result["primary_metric"], 0)) > 0:
-        row["of teacher"] = f"{dev_score(result) / theirs:.1%}"
+    if (
+        teacher_score := result.get("teacher_metrics", {}).get("dev", {}).get(result["primary_metric"], 0)
+    ) > 0:
+        row["of teacher"] = f"{dev_score(result) / teacher_score:.1%}"
     minutes, seconds = divmod(round(result["train_seconds"]), 60)
     return row | {"training": f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"}
 
 
 def _teacher_row(result: Result, manifest: Manifest) -> Row:
     teacher = result["teacher"]
-    own = {
+    settings = {
         key: value for key, value in _settings(manifest, result["id"]).items() if key.startswith("teacher")
     }
-    row = own | {"run": teacher["run"] or "(ready)", "method": "teacher"}
+    row = settings | {"run": teacher["run"] or "(ready)", "method": "teacher"}
     return row | _size(teacher["layers"], teacher["parameters"]) | _scores(result["teacher_metrics"], result)
 
 
@@ -134,7 +137,7 @@ def _caption(results: list[Result]) -> str:
 
 
 def _doubts(results: list[Result], store: Store) -> str:
-    """Where a score that looks like success may be none."""
+    """Returns warnings for the caption, where a score that looks like success may be none."""
     first = results[0]
     rows = first["rows"]["dev"]
     doubts = f" One dev row is worth {100 / rows:.1f} points." if rows < _FEW_DEV_ROWS else ""
@@ -158,5 +161,5 @@ def _searches(manifest: Manifest) -> str:
     counts = {
         stage.name: sorted({pick.tried for pick in stage.picks}) for stage in manifest.stages if stage.picks
     }
-    tried = ", then ".join(f"{' or '.join(map(str, own))} in {name}" for name, own in counts.items())
+    tried = ", then ".join(f"{' or '.join(map(str, numbers))} in {name}" for name, numbers in counts.items())
     return f" Points tried for each pick, on dev and with other seeds: {tried}." if tried else ""

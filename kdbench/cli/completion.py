@@ -47,7 +47,10 @@ _FISH = (
 
 
 def complete(words: Sequence[str]) -> int:
-    """`words` are one of install=SHELL, uninstall=SHELL and query=SHELL."""
+    """Prints a shell's completion script or its matches.
+
+    `words` are one of install=SHELL, uninstall=SHELL and query=SHELL.
+    """
     action, _, shell = " ".join(words).partition("=")
     if action not in ("install", "uninstall", "query") or shell not in ("bash", "zsh", "fish"):
         raise UserError(
@@ -72,7 +75,10 @@ def complete(words: Sequence[str]) -> int:
 
 
 def matches(line: str, is_quoted: bool = True) -> list[str]:
-    """What the line's last word may become. A mistake earlier in the line gives fewer, and no error."""
+    """Returns what the line's last word may become.
+
+    A mistake earlier in the line gives fewer, and no error.
+    """
     try:
         *words, word = shlex.split(f"{line}\0")
     except ValueError:  # inside quotes, where the shell completes files itself
@@ -89,7 +95,7 @@ def matches(line: str, is_quoted: bool = True) -> list[str]:
         found = list(
             _candidates(word, words, ConfigComposer.open(folder and str(Path(folder).expanduser()), name))
         )
-    return sorted({own for own in found if own.startswith(word)})
+    return sorted({candidate for candidate in found if candidate.startswith(word)})
 
 
 def _candidates(word: str, earlier: list[str], composer: ConfigComposer) -> Iterator[str]:
@@ -108,17 +114,17 @@ def _candidates(word: str, earlier: list[str], composer: ConfigComposer) -> Iter
         for part in path:
             node = node.get(part) if isinstance(node, dict) else None
         for name, value in node.items() if isinstance(node, dict) else ():
-            own = prefix + ".".join([*path, name])
+            full_key = prefix + ".".join([*path, name])
             if not equals:
-                yield own + ("." if isinstance(value, dict) else "=")
+                yield full_key + ("." if isinstance(value, dict) else "=")
             elif name == last and isinstance(value, bool):
-                yield from (f"{own}=true", f"{own}=false")
+                yield from (f"{full_key}=true", f"{full_key}=false")
             elif name == last and shlex.quote(default := for_hydra(value)) == default:
-                yield f"{own}={default}"
+                yield f"{full_key}={default}"
 
 
 def _trees(words: list[str], composer: ConfigComposer) -> Iterator[Any]:
-    """The config under the groups given so far, once for each method, since each has its own knobs."""
+    """Yields the config under the groups given so far, once for each method, since their knobs differ."""
     axes: list[Axis] = []
     for word in words:
         with suppress(UserError):
@@ -142,4 +148,7 @@ def _paths(start: str) -> list[str]:
 
 
 def _shell_escaped(text: str) -> str:
-    return "".join(own if own.isalnum() or own in "~/._,+=:@%-" else f"\\{own}" for own in text)
+    return "".join(
+        character if character.isalnum() or character in "~/._,+=:@%-" else f"\\{character}"
+        for character in text
+    )

@@ -23,8 +23,8 @@ def main(arguments: Sequence[str]) -> int:
     if not everything.sweeps:
         raise UserError(f"{store.root} has no sweep's manifest. Launch the sweep again, which writes it.")
     sweep = everything.sweeps[-1]
-    reading = everything.of_sweep(sweep)
-    stored = _stored_config(reading)
+    of_sweep = everything.of_sweep(sweep)
+    stored = _stored_config(of_sweep)
     entity, project = flags.entity or stored.entity, flags.project or stored.project
     wandb = (
         None
@@ -34,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
 
     from kdbench.report.dashboards.workspace import save, specification, views_of
 
-    if not (views := views_of(sweep, reading)):
+    if not (views := views_of(sweep, of_sweep)):
         raise UserError(f"no student of the sweep {sweep.id} has finished yet.")
     if wandb is None:
         try:
@@ -48,7 +48,7 @@ def main(arguments: Sequence[str]) -> int:
         return 0
     for view in views:
         try:
-            entity = entity or _own_entity(wandb.Api())
+            entity = entity or _default_entity(wandb.Api())
             url = save(view.workspace(entity, project), store.sweep(sweep.id) / "dashboard.json")
         except Exception as error:  # of the network, of GraphQL, or of either library
             advice = "Check --entity and --project. If the runs were offline, `wandb sync` them first."
@@ -57,18 +57,18 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _own_entity(api: Any) -> str:
-    """Where `wandb.init` puts a run that names none: WANDB_ENTITY, W&B's settings, or the default one."""
+def _default_entity(api: Any) -> str:
+    """Returns the entity of a `wandb.init` that names none: WANDB_ENTITY, W&B's settings, or the default."""
     if entity := api.settings["entity"] or api.default_entity:
         return str(entity)
     raise UserError("the account has no default entity")
 
 
-def _stored_config(reading: StoredRuns) -> TrackingConfig:
-    for entry in reading.entries.values():
+def _stored_config(stored: StoredRuns) -> TrackingConfig:
+    for record in stored.entries.values():
         with suppress(KeyError):  # a teacher's config has none
-            assert entry.folder  # it is a store's
-            return TrackingConfig(**yaml.safe_load(entry.folder.config.read_bytes())["wandb"])
+            assert record.folder  # it is a store's
+            return TrackingConfig(**yaml.safe_load(record.folder.config.read_bytes())["wandb"])
     return TrackingConfig()
 
 

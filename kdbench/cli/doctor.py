@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import mkdtemp
 
+from kdbench.cli.flags import add_overrides
 from kdbench.cli.tables import plain_table, show
 from kdbench.console import counted, log
 from kdbench.files import write_json
@@ -19,11 +20,7 @@ def main(arguments: Sequence[str]) -> int:
         "kdbench doctor",
         description="Trains a tiny model through a sweep's launcher, and checks the machine that it gets.",
     )
-    parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help="those of the sweep")
-    parser.add_argument(
-        "--multirun", "-m", action="store_true", help="has no effect, so that a command can be copied"
-    )
-    parser.add_argument("--config-dir", "-cd", metavar="DIR")
+    add_overrides(parser)
     flags = parser.parse_intermixed_args(arguments)
     composer = ConfigComposer.open(flags.config_dir)
     overrides = read_overrides(flags.overrides, composer, multirun=True)
@@ -41,7 +38,9 @@ def main(arguments: Sequence[str]) -> int:
     record = {"overrides": overrides, "versions": library_versions()}
     write_json(home / "report.json", record | {"findings": [finding.model_dump() for finding in findings]})
 
-    rows = [[own.check, own.verdict.replace("failed", "FAILED"), own.detail] for own in findings]
+    rows = [
+        [finding.check, finding.verdict.replace("failed", "FAILED"), finding.detail] for finding in findings
+    ]
     show(plain_table(["check", "result", "found"], rows, text_columns=3))
     for note in (finding for finding in findings if finding.verdict == "note"):
         log.info(f"Note on {note.check}: {note.detail}. {note.remedy}")
@@ -49,6 +48,8 @@ def main(arguments: Sequence[str]) -> int:
         shutil.rmtree(folder, ignore_errors=True)
         log.info(f"No check failed. The findings are in {home / 'report.json'}")
         return 0
-    remedies = "".join(f"\n  {own.check}: {own.detail.rstrip('.')}. {own.remedy}" for own in failed)
+    remedies = "".join(
+        f"\n  {finding.check}: {finding.detail.rstrip('.')}. {finding.remedy}" for finding in failed
+    )
     log.error(f"{counted(len(failed), 'check')} failed.{remedies}\nA bug report needs {home / 'report.json'}")
     return 1

@@ -60,10 +60,22 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")
 
 
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    """Adds a sweep's overrides, and those of Hydra's flags that a copied command may hold."""
+    parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help="those of the sweep")
+    parser.add_argument(
+        "--multirun", "-m", action="store_true", help="has no effect, so that a command can be copied"
+    )
+    parser.add_argument("--config-dir", "-cd", metavar="DIR")
+
+
 def open_run(
     found: tuple[Store, RunFolder, Result], flags: argparse.Namespace, needs_weights: bool = True
 ) -> "FinishedRun":
-    """Imports torch, so a command calls it after its quick checks. Damaged weights are always refused."""
+    """Opens what `Store.find` found, with the command's flags.
+
+    It imports torch, so a command calls it after its quick checks. Damaged weights are always refused.
+    """
     import_training()
     from kdbench.shipping.finished import FinishedRun
     from kdbench.training.backend.devices import choose_device

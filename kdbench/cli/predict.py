@@ -19,7 +19,7 @@ from kdbench.tasks.table.formats import locate_table
 def main(arguments: Sequence[str]) -> int:
     flags = _parser().parse_args(arguments)
     found = Store(flags.output_dir).find(flags.run)
-    location = locate_table(flags.file, "FILE", _reading(flags))
+    location = locate_table(flags.file, "FILE", _read_options(flags))
     if flags.out:
         check_output(flags.out)
         if str(flags.out) == location.name:
@@ -27,22 +27,22 @@ def main(arguments: Sequence[str]) -> int:
 
     from kdbench.shipping.predict import TablePredictor
 
-    predictions = TablePredictor.from_table(open_run(found, flags), location, flags.text, flags.text_pair)
+    predictor = TablePredictor.from_table(open_run(found, flags), location, flags.text, flags.text_pair)
     # To stderr, since the table may be going to stdout.
-    sheet, names = predictions.sheet, " and ".join(map(repr, predictions.columns.text))
+    sheet, names = predictor.sheet, " and ".join(map(repr, predictor.columns.text))
     below = f", below the header on {sheet.unit} {sheet.header_at}" * (sheet.header_at > 1)
     print(f"Reading the text from {names}{below}", file=sys.stderr)
     try:
-        write_table(flags.out, predictions.header, predictions.batches(), is_from_excel(location))
+        write_table(flags.out, predictor.header, predictor.batches(), is_from_excel(location))
     except BrokenPipeError:  # as after `| head`
         return 0
-    predictions.warn()
+    predictor.warn()
     if flags.out:
-        log.info(f"Wrote {counted(predictions.rows, 'row')} to {flags.out}")
+        log.info(f"Wrote {counted(predictor.rows, 'row')} to {flags.out}")
     return 0
 
 
-def _reading(flags: argparse.Namespace) -> ReadOptions:
+def _read_options(flags: argparse.Namespace) -> ReadOptions:
     given = {name: value for name in ReadOptions.model_fields if (value := getattr(flags, name)) is not None}
     try:
         return ReadOptions(**given)

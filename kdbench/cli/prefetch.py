@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
+from kdbench.cli.flags import add_overrides
 from kdbench.console import log
 from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.launch.command_line import read_overrides
@@ -13,11 +14,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         "kdbench prefetch", description="Downloads and tokenises all that a sweep needs, and trains nothing."
     )
-    parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help="those of the sweep")
-    parser.add_argument(
-        "--multirun", "-m", action="store_true", help="has no effect, so that a command can be copied"
-    )
-    parser.add_argument("--config-dir", "-cd", metavar="DIR")
+    add_overrides(parser)
     flags = parser.parse_intermixed_args(arguments)
     composer = ConfigComposer.open(flags.config_dir)
     planned = plan([*read_overrides(flags.overrides, composer, multirun=True), "dry_run=false"], composer)

@@ -29,17 +29,17 @@ def main(arguments: Sequence[str]) -> int:
     )
     add_names(parser)
     flags = parser.parse_intermixed_args(arguments)
-    names, reading = display_names(flags), _read(flags)
+    names, stored = display_names(flags), _read(flags)
 
     from kdbench.report.writing import Report
 
-    report = Report.from_runs(reading, flags.baseline, names)
-    home = reading.store.root if reading.store else default_output_dir()
+    report = Report.from_runs(stored, flags.baseline, names)
+    home = stored.store.root if stored.store else default_output_dir()
     page = report.write(flags.out or home / "report")
     show_results(report.document)
-    if damaged := {run: own.detail for run, own in reading.absent.items() if own.state == "damaged"}:
+    if damaged := {run: state.detail for run, state in stored.absent.items() if state.state == "damaged"}:
         log.warning(f"skipped {counted(len(damaged), 'damaged run')}:{by_cause(damaged)}")
-    for problem in reading.problems[:20]:
+    for problem in stored.problems[:20]:
         log.warning(problem)
     warn_of_unused(names)
     log.info(f"\nThe report is {page}")

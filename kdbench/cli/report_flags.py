@@ -33,10 +33,12 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
 
 
 def split_sources(sources: Sequence[Path]) -> tuple[list[Path], list[Path]]:
-    """The stores and the files."""
+    """Returns the stores among `sources`, and the files."""
     paths = list(dict.fromkeys(sources)) or [default_output_dir()]
-    files = [own for own in paths if not own.is_dir() and (own.exists() or own.suffix in (".csv", ".tsv"))]
-    return [own for own in paths if own not in files], files
+    files = [
+        path for path in paths if not path.is_dir() and (path.exists() or path.suffix in (".csv", ".tsv"))
+    ]
+    return [path for path in paths if path not in files], files
 
 
 def add_names(parser: argparse.ArgumentParser) -> None:
@@ -57,6 +59,7 @@ def display_names(flags: argparse.Namespace) -> "DisplayNames":
 
 
 def warn_of_unused(names: "DisplayNames") -> None:
+    """Warns of each display name that nothing looked up."""
     for name in names.unused:
         hint = did_you_mean(name, sorted(names.asked))
         log.warning(f"nothing here is called {name}, so its display name is not used.{hint}")

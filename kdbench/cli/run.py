@@ -37,12 +37,12 @@ def main(arguments: Sequence[str]) -> int:
     if flags.resolve or flags.package:
         raise UserError("--resolve and --package change what --cfg prints. Add --cfg job.")
     composer = _composer(flags)
-    outcome = run_sweep(read_overrides(flags.overrides, composer, flags.multirun), composer, flags.multirun)
-    return _conclude(outcome) if outcome else 0
+    result = run_sweep(read_overrides(flags.overrides, composer, flags.multirun), composer, flags.multirun)
+    return _conclude(result) if result else 0
 
 
 def _ask_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
-    """The flags that only print."""
+    """Hands the flags that only print to Hydra, and returns the exit status."""
     set_up_hydra()
     flags.overrides, flags.multirun = likeliest_overrides(flags.overrides, flags.multirun), False
     if flags.cfg and _is_a_grid(flags):
@@ -68,80 +68,88 @@ def _composer(flags: argparse.Namespace) -> ConfigComposer:
 
 
 def _is_a_grid(flags: argparse.Namespace) -> bool:
-    """Also refuses unknown keys, as a run would."""
+    """Whether the command line gives a key several values. It also refuses unknown keys, as a run would."""
     points = expand(flags.overrides, _composer(flags))
     return any(len(axis.values) > 1 and axis.file is None for axis, _ in points[0].choices)
 
 
-def _conclude(outcome: SweepResult) -> int:
-    for table in comparison_tables(outcome.manifest, outcome.store, outcome.failures):
+def _conclude(result: SweepResult) -> int:
+    """Shows how a sweep went, and returns the exit status."""
+    for table in comparison_tables(result.manifest, result.store, result.failures):
         show(table)
-    if outcome.manifest.max_loss is not None or outcome.wants_report:
-        _time_models(outcome)
-    if outcome.manifest.max_loss is not None:
-        _show_tradeoff(outcome)
-    if outcome.wants_report:
-        _write_report(outcome)
-    if len(outcome.failures) < len(outcome.manifest.settings):
-        only, *others = outcome.manifest.final_runs or ["RUN"]
+    if result.manifest.max_loss is not None or result.wants_report:
+        _time_models(result)
+    if result.manifest.max_loss is not None:
+        _show_tradeoff(result)
+    if result.wants_report:
+        _write_report(result)
+    if len(result.failures) < len(result.manifest.settings):
+        only, *others = result.manifest.final_runs or ["RUN"]
         log.info(
-            f"\nModels, predictions and curves are in {outcome.store.run('RUN' if others else only).path}"
+            f"\nModels, predictions and curves are in {result.store.run('RUN' if others else only).path}"
         )
-    _advise_sync(outcome)
-    if not outcome.failures:
+    _advise_sync(result)
+    if not result.failures:
         return 0
-    causes = by_cause(outcome.failures)
-    log.error(f"{counted(len(outcome.failures), 'run')} failed. The same command tries again.{causes}")
+    causes = by_cause(result.failures)
+    log.error(f"{counted(len(result.failures), 'run')} failed. The same command tries again.{causes}")
     return 1
 
 
-def _advise_sync(outcome: SweepResult) -> None:
-    """By what the jobs did: each node chooses its own mode, and an upload may have failed at a run's end."""
-    store, manifest = outcome.store, outcome.manifest
+def _advise_sync(result: SweepResult) -> None:
+    """Says how to upload the logs that W&B's server lacks.
+
+    It goes by what the jobs did: each node chooses its own mode, and an upload may have failed at a run's
+    end.
+    """
+    store, manifest = result.store, result.manifest
     folders = [store.sweep(manifest.id), *(store.run(run).path for run in manifest.settings)]
     if waiting := count_unsynced(store.root, folders):
         log.info(f"W&B's server lacks the logs of {counted(waiting, 'run')}. {sync_advice(store.root)}")
 
 
-def _time_models(outcome: SweepResult) -> None:
+def _time_models(result: SweepResult) -> None:
     from kdbench.shipping.timing import time_sweep
 
     try:
-        time_sweep(outcome.manifest, outcome.store)
+        time_sweep(result.manifest, result.store)
     except Exception as error:  # the runs are stored by now, so this fails none of them
         log.warning(f"some models are not timed: {first_line(error)}")
 
 
-def _show_tradeoff(outcome: SweepResult) -> None:
+def _show_tradeoff(result: SweepResult) -> None:
     from kdbench.shipping.tradeoff import tradeoffs
 
-    for tradeoff in tradeoffs(outcome.manifest, outcome.store):
+    for tradeoff in tradeoffs(result.manifest, result.store):
         show(plain_table(*tradeoff.table()))
         log.info(tradeoff.verdict())
 
 
-def _write_report(outcome: SweepResult) -> None:
-    """The runs are stored by now, so trouble here fails none of them."""
+def _write_report(result: SweepResult) -> None:
+    """Writes the store's report and logs the sweep's summary.
+
+    The runs are stored by now, so trouble here fails none of them.
+    """
     from kdbench.report.dashboards.summary_run import log_summary
     from kdbench.report.results.records import read_store
     from kdbench.report.writing import Report
 
-    store, manifest = outcome.store, outcome.manifest
+    store, manifest = result.store, result.manifest
     try:
-        reading = read_store(store)
-        whole = Report.from_runs(reading)
-        part = reading.of_sweep(manifest)
-        own = whole if part == reading else Report.from_runs(part)
-        page = whole.write(store.root / "report")
+        stored = read_store(store)
+        store_report = Report.from_runs(stored)
+        of_sweep = stored.of_sweep(manifest)
+        sweep_report = store_report if of_sweep == stored else Report.from_runs(of_sweep)
+        page = store_report.write(store.root / "report")
     except Exception as error:
         log.warning(f"no report was written: {first_line(error)}")
         return
-    if any(contrast.p_holm is not None for contrast in own.contrasts.values()):
-        show_results(own.document)
+    if any(contrast.p_holm is not None for contrast in sweep_report.contrasts.values()):
+        show_results(sweep_report.document)
     log.info(f"\nThe report is {page}")
-    if len(own.study.reading.entries) < len(reading.entries):
+    if len(sweep_report.study.reading.entries) < len(stored.entries):
         narrowed = shlex.join(["kdbench", "report", str(store.root), "--sweep", manifest.id])
         log.info(
             f"It has all of the store's runs, which its tests correct for. For this sweep alone: {narrowed}"
         )
-    log_summary(own, manifest, outcome.wandb)
+    log_summary(sweep_report, manifest, result.wandb)

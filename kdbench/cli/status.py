@@ -24,7 +24,7 @@ def main(arguments: Sequence[str]) -> int:
     sweeps, unreadable = manifests(store)
     if not (states := run_states(store, sweeps)):
         raise UserError(why_empty(store))
-    totals = Counter(own.state for own in states.values())
+    totals = Counter(run_state.state for run_state in states.values())
     log.info(
         f"{counted(len(states), 'run')} in {store.root}: "
         + ", ".join(f"{totals[state]} {state}" for state in STATES if totals[state])
@@ -38,10 +38,12 @@ def main(arguments: Sequence[str]) -> int:
             for sweep in shown
         ]
         show(plain_table(["sweep", "name", *columns], rows, text_columns=2))
-    for run, own in [(run, own) for run, own in states.items() if own.state == "running"][:_MOST_LISTED]:
-        log.info(f"{run} is running: {own.detail}")
+    for run, run_state in [
+        (run, run_state) for run, run_state in states.items() if run_state.state == "running"
+    ][:_MOST_LISTED]:
+        log.info(f"{run} is running: {run_state.detail}")
     for state in ("failed", "blocked", "damaged"):
-        if causes := {run: own.detail for run, own in states.items() if own.state == state}:
+        if causes := {run: run_state.detail for run, run_state in states.items() if run_state.state == state}:
             log.info(f"{state.capitalize()}:{by_cause(causes)}")
     for sweep in unfinished[-3:]:
         if not counts[sweep.id]["running"] + counts[sweep.id]["queued"]:

@@ -24,20 +24,24 @@ class Value:
 
 
 def number(value: float | None, form: str = "g", scale: float = 1) -> Value:
+    """Returns a field that shows `value` times `scale`, and sorts by `value`."""
     return Value() if value is None else Value(format(scale * value, form), value)
 
 
 def points(value: float | None, sign: str = "") -> Value:
-    """A score, times 100."""
+    """Returns a field that shows a score times 100."""
     return number(value, f"{sign}.2f", 100)
 
 
 def interval(bounds: tuple[float, float] | None, sign: str = "") -> Value:
+    """Returns a field that shows two bounds times 100, and sorts by the lower."""
     return Value(" to ".join(points(end, sign).text for end in bounds), bounds[0]) if bounds else Value()
 
 
 @dataclass
 class Table:
+    """A captioned table, in no particular format."""
+
     name: str  # for files and links
     caption: str
     header: list[str]
@@ -46,11 +50,12 @@ class Table:
 
     @classmethod
     def from_rows(
-        cls, name: str, caption: str, records: Sequence[dict[str, Value | str]], is_for_print: bool = True
+        cls, name: str, caption: str, rows: Sequence[dict[str, Value | str]], is_for_print: bool = True
     ) -> "Table":
-        """Without the columns that are empty throughout."""
+        """Builds a table from rows of fields by column, without the columns that are empty throughout."""
         values = [
-            {key: Value(own) if isinstance(own, str) else own for key, own in row.items()} for row in records
+            {key: Value(value) if isinstance(value, str) else value for key, value in row.items()}
+            for row in rows
         ]
         filled = {key for row in values for key, value in row.items() if value.text or value.note}
         header = [key for key in dict.fromkeys(key for row in values for key in row) if key in filled]
@@ -61,10 +66,11 @@ class Table:
 
     @property
     def is_numeric(self) -> list[bool]:
+        """Whether each column holds numbers."""
         return [any(row[index].number is not None for row in self.rows) for index in range(len(self.header))]
 
     def without_code(self) -> "Table":
-        """Commands are too wide for paper."""
+        """Returns the table without its columns of commands, which are too wide for paper."""
         kept = [
             index for index in range(len(self.header)) if not any(row[index].is_code for row in self.rows)
         ]
@@ -74,6 +80,8 @@ class Table:
 
 @dataclass
 class Section:
+    """A titled part of a document, with its findings, notes, tables and figures."""
+
     title: str
     notes: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
@@ -83,6 +91,8 @@ class Section:
 
 @dataclass
 class Document:
+    """A report or an analysis, as sections."""
+
     title: str
     subtitle: str
     sections: list[Section]
@@ -91,13 +101,15 @@ class Document:
         """Drops what is empty, and gives each table and figure a name of its own that suits a file."""
         for section in self.sections:
             section.tables = [table for table in section.tables if table.rows]
-        self.sections = [own for own in self.sections if own.tables or own.figures or own.findings]
-        for parts in (self.tables, self.figures):
+        self.sections = [
+            section for section in self.sections if section.tables or section.figures or section.findings
+        ]
+        for items in (self.tables, self.figures):
             taken: dict[str, int] = {}
-            for part in parts:
-                name = slug(unmarked(part.name))
+            for item in items:
+                name = slug(unmarked(item.name))
                 taken[name] = taken.get(name, 0) + 1
-                part.name = name if taken[name] == 1 else f"{name}--{taken[name]}"
+                item.name = name if taken[name] == 1 else f"{name}--{taken[name]}"
 
     @property
     def tables(self) -> Iterator[Table]:
@@ -109,4 +121,5 @@ class Document:
 
 
 def slug(text: str) -> str:
+    """Returns `text` in a form that suits a file name or a link."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:80]

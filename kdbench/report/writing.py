@@ -21,31 +21,38 @@ from kdbench.report.stats.contrasts import Contrasts, contrasts_of
 
 @dataclass(frozen=True)
 class Report:
+    """A comparison of runs, with its significance tests and its document."""
+
     study: Comparison
     contrasts: Contrasts
     document: Document
 
     @classmethod
     def from_runs(
-        cls, reading: StoredRuns, baseline: str | None = None, names: DisplayNames | None = None
+        cls, stored: StoredRuns, baseline: str | None = None, names: DisplayNames | None = None
     ) -> "Report":
-        study = Comparison.from_runs(reading, names)
-        contrasts = contrasts_of(study, baseline)
-        return cls(study, contrasts, report_of(study, contrasts, stored_analyses(study)))
+        comparison = Comparison.from_runs(stored, names)
+        contrasts = contrasts_of(comparison, baseline)
+        return cls(comparison, contrasts, report_of(comparison, contrasts, stored_analyses(comparison)))
 
     def write(self, folder: Path) -> Path:
-        """Gives the page."""
+        """Writes all of the report's files, and returns the path of its page."""
         texts = {"results.csv": as_csv(self.study, self.contrasts)}
         return write_document(self.document, folder, "report.html", "results", texts)
 
 
 def write_document(document: Document, folder: Path, page: str, stem: str, more: Mapping[str, str]) -> Path:
-    """`stem` names the Markdown and LaTeX files. `more` holds further texts, by file name."""
+    """Writes a document in every format, and returns the path of its page.
+
+    `stem` names the Markdown and LaTeX files. `more` holds further texts, by file name.
+    """
     texts = {f"{stem}.md": as_markdown(document), f"{stem}.tex": as_latex(document), **more}
     try:
         for name, text in texts.items():
             write_text(folder / name, text)
-        tables = {f"{own.name}.tex": as_tabular(own).encode() for own in document.tables if own.is_for_print}
+        tables = {
+            f"{table.name}.tex": as_tabular(table).encode() for table in document.tables if table.is_for_print
+        }
         _write_set(tables, folder / "tables", stem)
         pictures = _write_figures(document, folder / "figures", stem)
         write_text(folder / page, as_page(document, pictures))
@@ -57,15 +64,20 @@ def write_document(document: Document, folder: Path, page: str, stem: str, more:
 
 
 def _write_figures(document: Document, folder: Path, stem: str) -> dict[str, bytes]:
-    """Gives the SVGs."""
+    """Writes each figure as SVG and PDF, and returns the SVGs by name."""
     rendered = {figure.name: figure.rendered("svg", "pdf") for figure in document.figures}
-    files = {f"{name}.{end}": content for name, own in rendered.items() for end, content in own.items()}
+    files = {
+        f"{name}.{end}": content for name, by_type in rendered.items() for end, content in by_type.items()
+    }
     _write_set(files, folder, stem)
-    return {name: own["svg"] for name, own in rendered.items()}
+    return {name: by_type["svg"] for name, by_type in rendered.items()}
 
 
 def _write_set(files: Mapping[str, bytes], folder: Path, stem: str) -> None:
-    """Of the files that were there before, only this document's outdated ones go."""
+    """Writes `files` into `folder`.
+
+    Of the files that were there before, only this document's outdated ones go.
+    """
     for name, content in files.items():
         write_bytes(folder / name, content)
     listing = folder / f".{stem}.txt"

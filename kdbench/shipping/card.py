@@ -34,7 +34,7 @@ outputs = session.run(None, dict(encoded))
 
 
 def model_card(run: FinishedRun, forms: list[Form], graphs: list[str], flaws: list[str]) -> str:
-    """`graphs` are the ONNX files, from the folder."""
+    """Returns the README.md of an export. `graphs` are the ONNX files, from the folder."""
     result, task, usage = run.result, run.task, run.kind.usage
     inputs = {"texts": usage.texts, "truncation": usage.truncation}
     metadata = {
@@ -71,6 +71,7 @@ def model_card(run: FinishedRun, forms: list[Form], graphs: list[str], flaws: li
 
 
 def forms_table(run: FinishedRun, forms: list[Form]) -> tuple[list[str], list[list[str]]]:
+    """Returns the header and rows of the table of each form's scores, size and speed."""
     mark = _INCOMPLETE * ("dev" in incomplete_splits(run.result))
     header = [
         "Model",
@@ -94,6 +95,7 @@ def forms_table(run: FinishedRun, forms: list[Form]) -> tuple[list[str], list[li
 
 
 def timing_method() -> str:
+    """Returns the note on how the forms were timed."""
     return (
         f"Times are medians over up to {TIMED_ROWS} dev rows, one at a time, on "
         f"{counted(torch.get_num_threads(), 'CPU thread')}, tokenising aside. "
@@ -134,7 +136,7 @@ def _scores(run: FinishedRun) -> str:
             split + _INCOMPLETE * (split in incomplete),
             f"{result['rows'][split]:,}",
             metric,
-            *(f"{100 * own[split][metric]:.2f}" for own in scores.values()),
+            *(f"{100 * by_split[split][metric]:.2f}" for by_split in scores.values()),
         ]
         for split, metrics in result["metrics"].items()
         for metric in metrics

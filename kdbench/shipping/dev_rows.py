@@ -12,7 +12,7 @@ from kdbench.tasks.split import Split
 
 
 def dev_file(spec: DataSpec) -> Path | None:
-    """The user's own file or folder that holds the dev rows. None for a built-in task or the hub."""
+    """Returns the user's file or folder that holds the dev rows. None for a built-in task or the hub."""
     if not spec.task.tables:
         return None
     path = Path(spec.task.tables[_dev_table(spec)].location.name)
@@ -20,7 +20,10 @@ def dev_file(spec: DataSpec) -> Path | None:
 
 
 def with_dev_file(spec: DataSpec, path: Path) -> DataSpec:
-    """It is read as the run read it: with the same columns, encoding and sheet."""
+    """Returns `spec` with its dev rows at `path`.
+
+    It is read as the run read it: with the same columns, encoding and sheet.
+    """
     tables, name = spec.task.tables, _dev_table(spec)
     location = tables[name].location.model_copy(update={"name": str(path)})
     moved = tables | {name: tables[name].model_copy(update={"location": location})}
@@ -28,7 +31,10 @@ def with_dev_file(spec: DataSpec, path: Path) -> DataSpec:
 
 
 def cached_dev(run: RunFolder, result: Result, cache: Path) -> Split | None:
-    """Training left the rows in the cache, under a name that only their file gives. Their digest tells."""
+    """Returns the run's dev rows from the cache, if they are still there.
+
+    Training left them under a name that only their file gives, so their digest finds them.
+    """
     rows = parquet.read_table(run.predictions("dev"), columns=["row"])["row"].to_numpy().copy()
     for path in sorted(cache.glob("rows/*.arrow")):
         with suppress(OSError, ValueError, KeyError, pa.ArrowException):

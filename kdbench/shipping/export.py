@@ -22,7 +22,10 @@ _GRAPHS = {"ONNX": "onnx/model.onnx", "ONNX int8": "onnx/model_int8.onnx"}
 
 
 def export(run: FinishedRun, folder: Path, onnx: bool, int8: bool) -> tuple[list[Form], list[str]]:
-    """Gives what was measured, and the student's flaws. Nothing appears in `folder` until all is ready."""
+    """Writes the student into `folder`, and returns what was measured and its flaws.
+
+    Nothing appears in `folder` until all is ready.
+    """
     _check_free(folder, run)
     run.require_weights()
     if onnx or int8:
@@ -45,9 +48,8 @@ def export(run: FinishedRun, folder: Path, onnx: bool, int8: bool) -> tuple[list
                 target = folder / file.relative_to(draft)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file.replace(target)
-            for name in (
-                _GRAPHS.keys() - graphs.keys()
-            ):  # of an earlier export, which the card no longer covers
+            # The graphs of an earlier export go, since the card no longer covers them.
+            for name in _GRAPHS.keys() - graphs.keys():
                 (folder / _GRAPHS[name]).unlink(missing_ok=True)
     except OSError as error:
         other = f"cannot write to {folder} ({error.strerror or first_line(error)}). Name another folder."
@@ -60,14 +62,14 @@ def _write_graphs(run: FinishedRun, folder: Path, int8: bool) -> dict[str, Path]
     plain.parent.mkdir()
     log.info("Exporting to ONNX")
     has_types = "token_type_ids" in run.metadata.for_saving.tokenizer("a")
-    write_onnx(run.network.model, has_types, run.kind.head, plain)
+    write_onnx(run.feature_model.model, has_types, run.kind.head, plain)
     if int8:
         write_int8(plain, small)
     return {name: folder / file for name, file in _GRAPHS.items() if (folder / file).exists()}
 
 
 def _check_free(folder: Path, run: FinishedRun) -> None:
-    """An earlier export of the same run may be written over, and nothing else."""
+    """Raises UserError if `folder` holds anything but an earlier export of the same run."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         if json.loads((folder / _RECORD).read_bytes())["result"]["id"] == run.result["id"]:
             return

@@ -45,6 +45,8 @@ class LoadedModel:
 
 @dataclass(frozen=True)
 class FinishedRun:
+    """A finished run, which loads its model, teacher and dev rows on demand."""
+
     store: Store
     folder: RunFolder
     result: Result
@@ -53,13 +55,14 @@ class FinishedRun:
     table: Path | None = None  # in place of the user's file that held its dev rows
 
     def require_weights(self) -> None:
-        """That its weights, tokenizer and config are there, and as training left them."""
+        """Raises UserError unless its weights, tokenizer and config are there, as training left them."""
         if not self.folder.model.exists():
             raise self._lost("no longer has its weights")
         if damage := find_damage(self.folder.model, self.result):
             raise self._lost(f"is damaged ({damage})")
 
     def require_predictions(self) -> None:
+        """Raises UserError unless its dev predictions are there, as training left them."""
         path = self.folder.predictions("dev")
         with suppress(OSError, ValueError, pa.ArrowException):
             if not self.folder.has_changed(path, self.result):
@@ -90,28 +93,28 @@ class FinishedRun:
         return load_metadata(local_source(self.folder.model, str(self.folder.model)), "RUN")
 
     @cached_property
-    def network(self) -> FeatureModel:
+    def feature_model(self) -> FeatureModel:
         return FeatureModel(self._model()).to(self.device).eval()
 
     def load(self, split: Split) -> LoadedModel:
-        """A copy of its own, which is let go with the result."""
-        return LoadedModel(self._model(), self.metadata, self.folder.model, self.encoded(split))
+        """Loads a fresh copy of the model, which is freed with the result, and tokenises `split` for it."""
+        return LoadedModel(self._model(), self.metadata, self.folder.model, self.tokenize(split))
 
     def _model(self) -> PreTrainedModel:
         outputs = tuple(range(len(self.kind.head.output_names)))
         return load_classifier(self.metadata, self.folder.model, self.kind.head, trained_outputs=outputs)
 
     @property
-    def encoder(self) -> SplitTokenizer:
+    def split_tokenizer(self) -> SplitTokenizer:
         return self.kind.tokenizer(self.metadata.tokenizer, self.result["max_length"])
 
-    def encoded(self, split: Split) -> TokenizedSplit:
-        return self.cached(partial(self.encoder.stored, split, self.metadata.source.version))
+    def tokenize(self, split: Split) -> TokenizedSplit:
+        return self.cached(partial(self.split_tokenizer.stored, split, self.metadata.source.version))
 
-    def answer(self, texts: list[list[str]]) -> tuple[Predictions, int]:
-        """With the number of inputs that were cut to `max_length`."""
-        inputs = self.encoder.in_memory(texts)
-        logits = predict(self.network, inputs, show_progress=False)
+    def predict_texts(self, texts: list[list[str]]) -> tuple[Predictions, int]:
+        """Returns the predictions for `texts`, and the number of inputs that were cut to `max_length`."""
+        inputs = self.split_tokenizer.in_memory(texts)
+        logits = predict(self.feature_model, inputs, show_progress=False)
         return self.kind.postprocess(texts, inputs, logits), round(inputs.truncated_share * len(inputs))
 
     @property
@@ -122,7 +125,7 @@ class FinishedRun:
         return replace(self, folder=self.store.run(run), result=result) if result else None
 
     def load_teacher(self, split: Split) -> LoadedModel:
-        """From the run that fine-tuned it, if that is whole, or else from its checkpoint."""
+        """Loads the teacher from its fine-tuning run, if that is whole, or else from its checkpoint."""
         record, key, tuned = self.result["teacher"], "teacher.checkpoint", self.teacher_run
         if tuned and not find_damage(tuned.folder.model, tuned.result):
             source = local_source(tuned.folder.model, record["checkpoint"])
@@ -130,13 +133,13 @@ class FinishedRun:
             source = pin(record["folder"] or record["checkpoint"], record["version"], key)
         metadata, folder = load_metadata(source, key), fetch(source, key)
         model = load_classifier(metadata, folder, self.kind.head)
-        encoder = self.kind.tokenizer(metadata.tokenizer, self.result["max_length"])
+        tokenizer = self.kind.tokenizer(metadata.tokenizer, self.result["max_length"])
         return LoadedModel(
-            model, metadata, folder, self.cached(partial(encoder.stored, split, source.version))
+            model, metadata, folder, self.cached(partial(tokenizer.stored, split, source.version))
         )
 
     def cached(self, build: Callable[[Path], Built]) -> Built:
-        """Gives `build` the store's cache, or a temporary one if the store is full or read-only."""
+        """Calls `build` with the store's cache, or a temporary one if the store is full or read-only."""
         try:
             return build(self.store.cache)
         except OSError as error:
@@ -145,7 +148,7 @@ class FinishedRun:
         return build(Path(_temporary_cache().name))
 
     def dev(self) -> Split:
-        """The very rows that the run was scored on."""
+        """Returns the very rows that the run was scored on. Raises UserError if they are gone or changed."""
         spec, name, file = self.data, self.result["id"], dev_file(self.data)
         remedy = "Name their file with --table FILE" if file else "Name their folder with --data-dir DIR"
         if self.table and not (file and self.table.exists()):
@@ -174,5 +177,5 @@ class FinishedRun:
 
 @cache
 def _temporary_cache() -> TemporaryDirectory[str]:
-    """It goes when the process ends."""
+    """Returns a folder that is removed when the process ends."""
     return TemporaryDirectory(prefix="kdbench-")

@@ -15,11 +15,15 @@ _MOST_DEVIATION = 0.25  # of the scores' standard deviation
 
 
 def find_flaws(run: FinishedRun, forms: list[Form]) -> list[str]:
-    """`forms` are the student's in ONNX."""
-    return [*_one_answer(run), *_size(run), *(flaw for form in forms for flaw in _ruin(run, form))]
+    """Returns a sentence for each flaw of the student. `forms` are the student's in ONNX."""
+    return [
+        *_constant_prediction(run),
+        *_size(run),
+        *(flaw for form in forms for flaw in _export_damage(run, form)),
+    ]
 
 
-def _one_answer(run: FinishedRun) -> Iterator[str]:
+def _constant_prediction(run: FinishedRun) -> Iterator[str]:
     try:
         run.require_predictions()
     except UserError as error:
@@ -37,16 +41,19 @@ def _one_answer(run: FinishedRun) -> Iterator[str]:
 
 
 def _size(run: FinishedRun) -> Iterator[str]:
-    ours, teacher = run.result["parameters"], run.result.get("teacher")
-    if teacher and ours >= teacher["parameters"]:
+    parameters, teacher = run.result["parameters"], run.result.get("teacher")
+    if teacher and parameters >= teacher["parameters"]:
         yield (
-            f"the student is no smaller than its teacher: {ours:,} parameters against "
+            f"the student is no smaller than its teacher: {parameters:,} parameters against "
             f"{teacher['parameters']:,}. Lower student.layers, or name a smaller student.checkpoint."
         )
 
 
-def _ruin(run: FinishedRun, form: Form) -> Iterator[str]:
-    """A metric alone can miss it: a correlation ignores scale, and changed answers can cancel."""
+def _export_damage(run: FinishedRun, form: Form) -> Iterator[str]:
+    """Yields a flaw if the exported form predicts much worse, or otherwise, than the student.
+
+    A metric alone can miss it: a correlation ignores scale, and changed answers can cancel.
+    """
     signs = [
         f"{name} falls from {100 * value:.2f} to {100 * form.metrics[name]:.2f}"
         for name, value in run.result["metrics"]["dev"].items()

@@ -26,7 +26,7 @@ TIMED_ROWS = 50
 
 @dataclass
 class Form:
-    """One way to run one model."""
+    """One way to run one model, such as PyTorch or ONNX int8, with what was measured of it."""
 
     name: str
     metrics: dict[str, float]  # on dev
@@ -38,12 +38,12 @@ class Form:
 
 
 def measure_forms(run: FinishedRun, dev: Split, graphs: dict[str, Path]) -> list[Form]:
-    """The teacher if it can be had, the student in PyTorch, and then `graphs`."""
-    inputs = run.encoded(dev)
+    """Measures the teacher if it can be had, the student in PyTorch, and then `graphs`."""
+    inputs = run.tokenize(dev)
     size = _megabytes(weight_files(run.folder.model))
     forms = [Form("student, PyTorch", run.result["metrics"]["dev"], size)]
     calls: list[tuple[Callable[[Tokens], object], TokenizedSplit]] = [
-        (FeatureModel(run.network.model, pack=False), inputs)
+        (FeatureModel(run.feature_model.model, pack=False), inputs)
     ]
     for name, path in graphs.items():
         model = OnnxModel(path)
@@ -64,15 +64,18 @@ def measure_forms(run: FinishedRun, dev: Split, graphs: dict[str, Path]) -> list
 
 @torch.inference_mode()
 def latencies(calls: list[tuple[Callable[[Tokens], object], TokenizedSplit]]) -> list[float]:
-    """Each model's median milliseconds for one row. They take turns, so that other load hits all alike."""
+    """Returns each model's median milliseconds for one row.
+
+    They take turns, so that other load hits all alike.
+    """
     rows = torch.from_numpy(sample(np.arange(min(len(inputs) for _, inputs in calls)), TIMED_ROWS))
     times: list[list[float]] = [[] for _ in calls]
     for row in (rows[:1], *rows.split(1)):  # the first warms up
-        for (call, inputs), own in zip(calls, times, strict=True):
+        for (call, inputs), taken in zip(calls, times, strict=True):
             tokens, started = inputs.tokens(row), time.perf_counter()
             call(tokens)
-            own.append(1000 * (time.perf_counter() - started))
-    return [median(own[1:]) for own in times]
+            taken.append(1000 * (time.perf_counter() - started))
+    return [median(taken[1:]) for taken in times]
 
 
 def _scored(
@@ -89,23 +92,23 @@ def _scored(
         raise UserError(
             f"{flag}: some logits of that form of the student are not finite. Leave the flag out."
         )
-    answers = run.kind.postprocess(dev.values("texts"), inputs, joined)
-    stored = parquet.read_table(run.folder.predictions("dev"), columns=["prediction"])[
-        "prediction"
-    ].to_numpy()
-    ours, metrics = (
-        np.asarray(answers["prediction"], dtype=stored.dtype),
-        run.kind.compute_metrics(dev, answers),
-    )
+    predictions = run.kind.postprocess(dev.values("texts"), inputs, joined)
+    table = parquet.read_table(run.folder.predictions("dev"), columns=["prediction"])
+    stored = table["prediction"].to_numpy()
+    exported = np.asarray(predictions["prediction"], dtype=stored.dtype)
+    metrics = run.kind.compute_metrics(dev, predictions)
     if not run.kind.has_numeric_labels:
-        return Form(name, metrics, size, agreement=float(np.mean(stored == ours)))
+        return Form(name, metrics, size, agreement=float(np.mean(stored == exported)))
     spread = max(np.std(stored, dtype=np.float64), np.std(dev.labels, dtype=np.float64))
-    gap = np.sqrt(np.mean(np.square(ours - stored, dtype=np.float64)))
+    gap = np.sqrt(np.mean(np.square(exported - stored, dtype=np.float64)))
     return Form(name, metrics, size, deviation=float(gap / spread) if spread else None)
 
 
 def load_timed_teacher(run: FinishedRun, dev: Split) -> tuple[FeatureModel, TokenizedSplit, float]:
-    """Without its fine-tuned weights, its checkpoint stands in: that takes as long."""
+    """Returns the teacher to time, its inputs and its size in megabytes.
+
+    Without its fine-tuned weights, its checkpoint stands in: that takes as long.
+    """
     teacher = run.load_teacher(dev)
     return (
         FeatureModel(teacher.model, pack=False).eval(),

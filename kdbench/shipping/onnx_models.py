@@ -22,6 +22,7 @@ from kdbench.tasks.metrics import Array
 
 
 def require_onnx() -> None:
+    """Raises UserError unless the ONNX packages are installed."""
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if find_spec(name) is None]:
         raise UserError(
             f"--onnx and --int8 need more packages. Install them: pip install {' '.join(missing)}"
@@ -29,7 +30,7 @@ def require_onnx() -> None:
 
 
 def model_inputs(tokens: Tokens) -> dict[str, Tensor]:
-    """Named as the tokenizer names them, so that its output can be fed as it is."""
+    """Returns a model's inputs under the tokenizer's names, so that its output can be fed as it is."""
     types = {} if tokens.token_type_ids is None else {"token_type_ids": tokens.token_type_ids}
     return {"input_ids": tokens.input_ids, "attention_mask": tokens.attention_mask.long(), **types}
 
@@ -46,7 +47,7 @@ class _Logits(nn.Module):
 
 
 def write_onnx(model: PreTrainedModel, has_types: bool, head: HeadSpec, path: Path) -> None:
-    """Any batch size and any length."""
+    """Exports the model as an ONNX graph for any batch size and any length."""
     # With a pad in it, lest the trace take the path that ignores the mask.
     mask = torch.arange(7) < torch.tensor([[7], [5], [4]])
     ids = torch.where(mask, model.config.vocab_size - 2, model.config.pad_token_id or 0)
@@ -73,7 +74,10 @@ def write_onnx(model: PreTrainedModel, has_types: bool, head: HeadSpec, path: Pa
 
 
 def write_int8(source: Path, path: Path) -> None:
-    """Weights are stored in 8 bits, and activations are quantised as they come."""
+    """Quantises the graph at `source`.
+
+    Weights are stored in 8 bits, and activations are quantised as they come.
+    """
     with _quiet(), _search_path_restored(), TemporaryDirectory(dir=path.parent) as folder:
         from onnxruntime import quantization
 
@@ -84,19 +88,20 @@ def write_int8(source: Path, path: Path) -> None:
 
 
 class OnnxModel:
+    """An ONNX graph that ONNX Runtime runs on the CPU."""
+
     def __init__(self, path: Path) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
-        options.add_session_config_entry(
-            "session.intra_op.allow_spinning", "0"
-        )  # would slow those timed next
+        # Spinning threads would slow the models that are timed next.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         self._inputs = [given.name for given in self._session.get_inputs()]
 
     def __call__(self, tokens: Tokens) -> Array:
-        """As `training.evaluation.predict` lays logits out."""
+        """Returns the logits, as `training.evaluation.predict` lays them out."""
         inputs = model_inputs(tokens)  # an older run's tokenizer may add types that the model never read
         outputs = self._session.run(None, {name: inputs[name].numpy() for name in self._inputs})
         return np.asarray(
@@ -105,13 +110,16 @@ class OnnxModel:
 
 
 def _drop_annotations(path: Path) -> None:
-    """The exporter's stack traces name this machine's folders, and its shapes trip the quantiser."""
+    """Removes the exporter's annotations from a graph.
+
+    Its stack traces name this machine's folders, and its shapes trip the quantiser.
+    """
     import onnx
 
     model = onnx.load(path)
     del model.graph.value_info[:]
-    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output):
-        del part.metadata_props[:]
+    for element in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output):
+        del element.metadata_props[:]
     onnx.save(model, path)
 
 
@@ -127,7 +135,10 @@ def _search_path_restored() -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter and the quantiser warn at length of things that do not concern the user."""
+    """Silences warnings.
+
+    The exporter and the quantiser warn at length of things that do not concern the user.
+    """
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):

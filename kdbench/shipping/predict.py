@@ -19,6 +19,8 @@ _ROWS_PER_BATCH = 512
 
 @dataclass
 class TablePredictor:
+    """Streams a table's rows with a run's predictions appended."""
+
     run: FinishedRun
     sheet: Sheet
     columns: Columns
@@ -30,20 +32,24 @@ class TablePredictor:
     def from_table(
         cls, run: FinishedRun, location: Location, text: str | None, text_pair: str | None
     ) -> "TablePredictor":
-        """Reads the whole table first, so that a bad row is refused before anything is written."""
-        wish = ColumnHints(text, text_pair, labelled=False, like=Columns(text=run.task.text_columns))
+        """Opens a table and chooses its text columns.
+
+        It reads the whole table first, so that a bad row is refused before anything is written.
+        """
+        hints = ColumnHints(text, text_pair, labelled=False, like=Columns(text=run.task.text_columns))
         if text_pair and len(run.task.text_columns) == 1:
             raise UserError(f"--text-pair: run {run.result['id']} reads one text a row. Leave that flag out.")
-        sheet = open_sheet(location, wish.names, run.store.cache)
-        columns = choose_columns(sheet, wish, location)
+        sheet = open_sheet(location, hints.names, run.store.cache)
+        columns = choose_columns(sheet, hints, location)
         if not (rows := sum(1 for _ in sheet.records())):
             raise UserError(f"{sheet.name} has no rows below its header, {sheet.header[0][:40]!r}.")
-        for doubt in header_doubts(sheet, wish):
+        for doubt in header_doubts(sheet, hints):
             log.warning(doubt)
         return cls(run, sheet, columns, rows)
 
     @property
     def header(self) -> Header:
+        """The table's columns and the added ones, with their types. A name that repeats gets a number."""
         header: Header = {}
         given = [
             (name or f"column_{index}", self.sheet.types.get(name, str))
@@ -55,6 +61,7 @@ class TablePredictor:
         return header
 
     def batches(self) -> Iterator[list[Sequence[Any]]]:
+        """Yields the output rows in batches. A row that lacks a text gets no prediction."""
         text_at, records = [position(self.sheet, name) for name in self.columns.text], self.sheet.records()
         spread = self.run.result.get("score_scale", {}).get("spread", 1)
         blank = [None] * (len(self.header) - len(self.sheet.header))
@@ -62,16 +69,17 @@ class TablePredictor:
             while batch := list(islice(records, _ROWS_PER_BATCH)):
                 texts = {number: [as_text(cells[index]) for index in text_at] for number, cells in batch}
                 self.without_text += [number for number in texts if not all(texts[number])]
-                texts = {number: own for number, own in texts.items() if all(own)}
+                texts = {number: row_texts for number, row_texts in texts.items() if all(row_texts)}
                 added = {}
                 if texts:
-                    answers, truncated = self.run.answer(list(texts.values()))
-                    added = dict(zip(texts, self.run.kind.prediction_rows(answers, spread), strict=True))
+                    predictions, truncated = self.run.predict_texts(list(texts.values()))
+                    added = dict(zip(texts, self.run.kind.prediction_rows(predictions, spread), strict=True))
                     self.truncated += truncated
                 yield [[*cells, *added.get(number, blank)] for number, cells in batch]
                 bar.update(len(batch))
 
     def warn(self) -> None:
+        """Warns of the rows that `batches` skipped or cut short."""
         if missing := self.without_text:
             where = ", ".join(map(str, missing[:5])) + (", ..." if len(missing) > 5 else "")
             log.warning(

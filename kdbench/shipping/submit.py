@@ -38,7 +38,7 @@ _WNLI_ROWS, _WNLI_MAJORITY = 146, "0"
 
 
 def best_runs(store: Store, method: str | None) -> list[tuple[RunFolder, Result]]:
-    """For each GLUE task, the best student on dev among those that were scored on the most rows."""
+    """Returns each GLUE task's best student on dev, among those that were scored on the most rows."""
     best: dict[str, tuple[tuple[int, float], RunFolder, Result]] = {}
     for folder in store.runs():
         result = folder.result()
@@ -57,6 +57,7 @@ def best_runs(store: Store, method: str | None) -> list[tuple[RunFolder, Result]
 
 
 def write_submission(runs: Iterable[FinishedRun], path: Path) -> None:
+    """Writes the zip of the runs' test predictions. There may be one run for each task."""
     by_task: dict[str, FinishedRun] = {}
     for run in runs:
         if run.task.name not in _TASKS:
@@ -78,11 +79,11 @@ def write_submission(runs: Iterable[FinishedRun], path: Path) -> None:
 
 
 def _write_zip(tests: dict[str, Split], by_task: dict[str, FinishedRun], path: Path) -> set[str]:
-    """Gives the names of its files, as in `FILES`."""
+    """Writes the zip, and returns the names of its files, as in `FILES`."""
     with atomic(path) as temporary, ZipFile(temporary, "w", ZIP_DEFLATED) as archive:
         for name, split in tests.items():
             run = by_task[FILES[name][0]]
-            archive.writestr(f"{name}.tsv", _table(_spelled(run, split, name)))
+            archive.writestr(f"{name}.tsv", _table(_formatted_predictions(run, split, name)))
             log.info(
                 f"{name}.tsv: {len(split):,} rows from run {run.result['id']} "
                 f"({run.result['method']}, {marked_score(run.result)})"
@@ -122,6 +123,7 @@ def _test_splits(by_task: dict[str, FinishedRun]) -> Iterator[tuple[str, Split]]
 
 
 def _diagnostic(mnli: DataSpec) -> DataSpec:
+    """Returns the spec of GLUE's diagnostic set, which an MNLI model predicts."""
     task = mnli.task
     assert task.files is not None
     assert task.hub is not None
@@ -135,12 +137,12 @@ def _diagnostic(mnli: DataSpec) -> DataSpec:
     return mnli.model_copy(update={"task": task.model_copy(update=changes)})
 
 
-def _spelled(run: FinishedRun, split: Split, name: str) -> Iterator[str]:
-    """As the task's own files spell its labels."""
+def _formatted_predictions(run: FinishedRun, split: Split, name: str) -> Iterator[str]:
+    """Yields each row's prediction, as the task's files spell its labels."""
     spellings = (run.task.files and run.task.files.spellings) or run.task.labels
     with progress_bar(name, len(split), unit="row") as bar:
         for batch in split.batches("texts"):
-            predictions = run.answer(batch["texts"])[0]["prediction"]
+            predictions = run.predict_texts(batch["texts"])[0]["prediction"]
             if spellings:
                 yield from (spellings[index] for index in predictions)
             else:

@@ -16,7 +16,10 @@ from kdbench.shipping.measure import latencies, load_timed_teacher
 
 
 def time_sweep(manifest: Manifest, store: Store) -> None:
-    """Of the sizes whose weights were kept. What the sweep has measured before stands."""
+    """Times and stores the latency of each size whose weights were kept.
+
+    What the sweep has measured before stands.
+    """
     timings = read_timings(store, manifest.id)
     students: dict[str, dict[ModelKey, list[FinishedRun]]] = defaultdict(dict)  # by their rows
     teachers: dict[str, dict[ModelKey, FinishedRun]] = defaultdict(dict)  # each through one of its students
@@ -27,15 +30,19 @@ def time_sweep(manifest: Manifest, store: Store) -> None:
             if "teacher" in result:
                 teachers[result["data_digest"]].setdefault(teacher_key(result), run)
     for rows in list(students):
-        sizes, theirs = students.pop(rows), teachers.pop(rows, {})  # so that each task's models are let go
-        if timings.keys() >= {*sizes, *theirs}:
+        sizes, teacher_runs = (
+            students.pop(rows),
+            teachers.pop(rows, {}),
+        )  # so that each task's models are let go
+        if timings.keys() >= {*sizes, *teacher_runs}:
             continue
-        if not (ours := {key: own for key, runs in sizes.items() if (own := _first_whole(runs))}):
+        if not (student_runs := {key: whole for key, runs in sizes.items() if (whole := _first_whole(runs))}):
             continue
-        dev = next(iter(ours.values())).dev()
-        calls = {key: load_timed_teacher(run, dev)[:2] for key, run in theirs.items()}
+        dev = next(iter(student_runs.values())).dev()
+        calls = {key: load_timed_teacher(run, dev)[:2] for key, run in teacher_runs.items()}
         calls |= {
-            key: (FeatureModel(run.network.model, pack=False), run.encoded(dev)) for key, run in ours.items()
+            key: (FeatureModel(run.feature_model.model, pack=False), run.tokenize(dev))
+            for key, run in student_runs.items()
         }
         timings |= zip(calls, latencies(list(calls.values())), strict=True)
         write_timings(store, manifest.id, timings)

@@ -19,6 +19,8 @@ from kdbench.shipping.measure import TIMED_ROWS
 
 @dataclass(frozen=True)
 class Row:
+    """One model's size, score and latency."""
+
     name: str  # a run's id, of several seeds the first; or `teacher`
     layers: int
     parameters: int
@@ -28,6 +30,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Tradeoff:
+    """A teacher and its students on one task, by size, score and latency."""
+
     task: str
     metric: str
     dev_rows: int
@@ -38,6 +42,7 @@ class Tradeoff:
 
     @property
     def choice(self) -> Row | None:
+        """The smallest student within `max_loss` of the teacher's score, if there is one."""
         return next(
             (row for row in self.students if self.teacher.score - row.score <= self.max_loss + 1e-9), None
         )
@@ -63,6 +68,7 @@ class Tradeoff:
         return header, [cells(row) for row in (self.teacher, *reversed(self.students))]
 
     def verdict(self) -> str:
+        """Returns the text that names the choice, and says how it was measured."""
         method = (
             f"Scores are on {self.dev_rows:,} dev rows, which also make this choice. Times are medians of up "
             f"to {TIMED_ROWS} texts, one at a time, on {counted(torch.get_num_threads(), 'CPU thread')}.\n"
@@ -77,7 +83,7 @@ class Tradeoff:
 
 
 def tradeoffs(manifest: Manifest, store: Store) -> Iterator[Tradeoff]:
-    """One for each task and teacher. They are also written beside the manifest."""
+    """Yields a trade-off for each task and teacher. They are also written beside the manifest."""
     groups: dict[tuple[str, str], dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for run in manifest.final_runs:
         if (result := store.run(run).result()) and "teacher" in result:
@@ -96,13 +102,13 @@ def _tradeoff(students: list[list[Result]], store: Store, timings: Timings, max_
     first, metric = students[0][0], students[0][0]["primary_metric"]
 
     def row(seeds: list[Result]) -> Row:
-        shown = next((own for own in seeds if weight_files(store.run(own["id"]).model)), seeds[0])
+        shown = next((result for result in seeds if weight_files(store.run(result["id"]).model)), seeds[0])
         score, milliseconds = fmean(map(dev_score, seeds)), timings.get(model_key(shown))
         return Row(shown["id"], shown["model"]["layers"], shown["parameters"], score, milliseconds)
 
     rows = list(map(row, students))
     teacher = first["teacher"]
-    theirs = Row(
+    teacher_row = Row(
         "teacher",
         teacher["layers"],
         teacher["parameters"],
@@ -114,7 +120,7 @@ def _tradeoff(students: list[list[Result]], store: Store, timings: Timings, max_
         metric,
         first["rows"]["dev"],
         max_loss,
-        theirs,
+        teacher_row,
         sorted(rows, key=lambda row: (row.parameters, -row.score)),
         incomplete_splits(first),
     )

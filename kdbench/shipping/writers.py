@@ -21,12 +21,16 @@ _MOST_SHEET_ROWS, _LONGEST_SHEET_CELL = 1_048_575, 32_767  # Excel's limits
 
 
 def check_output(path: Path) -> None:
+    """Raises UserError unless `path` can name a file in a known format."""
     if path.suffix.lower() not in _WRITERS or path.is_dir():
         raise UserError(f"--out: cannot write {path}. Name a file that ends in {', '.join(_WRITERS)}.")
 
 
 def write_table(path: Path | None, header: Header, batches: Batches, for_excel: bool = False) -> None:
-    """Without a path, CSV goes to the standard output. Excel needs a byte-order mark to read UTF-8."""
+    """Writes the rows to `path`, or without one as CSV to the standard output.
+
+    `for_excel` adds the byte-order mark that Excel needs to read UTF-8.
+    """
     if path is None:
         _print_table(header, batches)
         return

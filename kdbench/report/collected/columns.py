@@ -22,10 +22,10 @@ _UNSAFE_ID = re.compile(r"\d+(e\d+)?")
 
 
 def cells_of(record: Record) -> dict[str, str]:
-    """All but the record itself."""
+    """Returns the cells of a run's row, all but the record itself."""
     result, sweeps = record.result, record.sweeps
     method = "teacher" if result["role"] == "teacher" else result["method"]
-    cases = (own.settings.get("case") for own in sweeps if result["role"] == "student")
+    cases = (membership.settings.get("case") for membership in sweeps if result["role"] == "student")
     settings = sweeps[0].settings if sweeps else {}
     identity = result.get("seedless_id", record.facts), result["data_digest"]
     return {
@@ -40,21 +40,26 @@ def cells_of(record: Record) -> dict[str, str]:
         "published": "" if record.published is None else repr(record.published),
         "id": record.id,
         "commit": result["commit"] or "",
-        "role": "trial" if {own.role for own in sweeps} == {"trial"} else result["role"],
+        "role": "trial" if {membership.role for membership in sweeps} == {"trial"} else result["role"],
         "incomplete": " ".join(incomplete_splits(result)),
-        "settings": " ".join(f"{key}={shown(own)}" for key, own in settings.items() if key not in NO_KNOBS),
+        "settings": " ".join(
+            f"{key}={shown(value)}" for key, value in settings.items() if key not in NO_KNOBS
+        ),
         # The letter keeps it from ever looking like a number.
         "group": "g" + digest_values(identity, record.facts["teacher weights"], record.facts["code"])[:12],
     }
 
 
-def refuse_edits(cells: Mapping[str, str], record: Record, place: str) -> None:
-    """A report reads the record, so it would pass over an edited score or name in silence."""
+def refuse_edits(cells: Mapping[str, str], record: Record, location: str) -> None:
+    """Raises UserError if a row's cells disagree with its record.
+
+    A report reads the record, so it would pass over an edited score or name in silence.
+    """
     expected = cells_of(record)
     for column in ("id", "case", "method", "task", "seed", "split", "metric", "score"):
         if column in cells and not _agrees(column, cells[column], expected[column]):
             raise UserError(
-                f"{place}: {column} is {cells[column]!r}, but the run's record has {expected[column]}. "
+                f"{location}: {column} is {cells[column]!r}, but the run's record has {expected[column]}. "
                 "Put that back, or delete the row. To show another name, use --name."
             )
 

@@ -22,12 +22,15 @@ from kdbench.tasks.table.sheet import as_text
 
 @dataclass
 class RunsFile:
+    """The records in a file of runs, and its layout."""
+
     records: list[Record] = field(default_factory=list)  # a run may occur twice
     header: list[str] = field(default_factory=lambda: list(COLUMNS))  # the last one, of joined files
     delimiter: str = ","
 
 
 def read_runs(path: Path, encoding: str = "utf-8") -> RunsFile:
+    """Reads a file of `kdbench collect`. Raises UserError if a row is damaged or edited."""
     try:
         return _read(path, ReadOptions(encoding=encoding, quotes=True))
     except ValidationError as error:
@@ -39,8 +42,8 @@ def read_runs(path: Path, encoding: str = "utf-8") -> RunsFile:
         raise UserError(cause + " Delete that row, and collect the run again." * bool(remedy)) from error
 
 
-def _read(path: Path, reading: ReadOptions) -> RunsFile:
-    sheet = open_delimited(Location(key="FILE", name=str(path), reading=reading), ["id", "record"])
+def _read(path: Path, options: ReadOptions) -> RunsFile:
+    sheet = open_delimited(Location(key="FILE", name=str(path), reading=options), ["id", "record"])
     file = RunsFile([], list(map(plain, sheet.header)), sheet.delimiter or ",")
     if "record" not in file.header:
         raise UserError(
@@ -64,13 +67,15 @@ def _read(path: Path, reading: ReadOptions) -> RunsFile:
 
 @dataclass
 class Appended:
+    """The ids of the runs given to `append_runs`, by what became of them."""
+
     added: list[str] = field(default_factory=list)
     present: list[str] = field(default_factory=list)
     conflicting: list[str] = field(default_factory=list)  # present, from another training
 
 
 def append_runs(path: Path, records: Iterable[Record], encoding: str = "utf-8") -> Appended:
-    """Adds the runs that the file lacks, in its own layout. What it holds stays as it is."""
+    """Adds the runs that the file lacks, in the file's layout. What it holds stays as it is."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with Claim(path.with_name(f".{path.name}.claim")).held(wait=True):

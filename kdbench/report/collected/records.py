@@ -23,7 +23,7 @@ _STAGES = ("teacher", "trial", "student")
 
 
 class Membership(Schema):
-    """A run's place in one sweep."""
+    """A run's role and settings in one sweep, as a record stores them."""
 
     id: str
     name: str
@@ -48,39 +48,39 @@ class Record(Schema):
     published: float | None
 
     @classmethod
-    def from_entry(
-        cls, entry: RunRecord, places: list[SweepMembership], commit: str | None = None
+    def from_run_record(
+        cls, run: RunRecord, memberships: list[SweepMembership], commit: str | None = None
     ) -> "Record":
-        """`commit` stands in where the run recorded none."""
-        published, answers = reproduced_score(entry, places), None
-        if entry.is_collapsed is not None:
+        """Builds the record of a finished run. `commit` stands in where the run recorded none."""
+        published, answers = reproduced_score(run, memberships), None
+        if run.is_collapsed is not None:
             with suppress(OSError, KeyError, ValueError, pa.ArrowException):
-                answers = packed(entry.dev_answers())
+                answers = packed(run.dev_answers())
         return cls(
-            result=_portable(entry.result)
-            | {"commit": entry.result.get("versions", {}).get("commit") or commit},
-            facts=entry.facts,
-            sweeps=list(map(_membership, places)),
-            is_collapsed=entry.is_collapsed,
+            result=_portable(run.result) | {"commit": run.result.get("versions", {}).get("commit") or commit},
+            facts=run.config,
+            sweeps=list(map(_membership, memberships)),
+            is_collapsed=run.is_collapsed,
             answers=answers,
             split=published.split if published else "dev",
-            metric=published.metric if published else entry.result["primary_metric"],
+            metric=published.metric if published else run.result["primary_metric"],
             published=round(published.value, 6) if published else None,
         )
 
     @classmethod
-    def from_text(cls, text: str, place: str) -> "Record":
-        """`place` names the file and the line, for messages."""
+    def from_text(cls, text: str, location: str) -> "Record":
+        """Parses a `record` cell. `location` names the file and the line, for messages."""
         try:
             content = dict(json.loads(text))
             if content.pop("format") != _FORMAT:
-                raise UserError(f"{place} was written by a newer kdbench. Upgrade kdbench.")
+                raise UserError(f"{location} was written by a newer kdbench. Upgrade kdbench.")
             if content.pop("checksum") != _checksum(content):
                 raise ValueError("it has changed")
             return cls.model_validate(content)
         except (ValueError, TypeError, KeyError) as error:
             raise UserError(
-                f"{place}: its record is missing, cut or edited. Delete the row, and collect the run again."
+                f"{location}: its record is missing, cut or edited. "
+                "Delete the row, and collect the run again."
             ) from error
 
     def as_text(self) -> str:
@@ -93,52 +93,57 @@ class Record(Schema):
         return str(self.result["id"])
 
     @property
-    def entry(self) -> RunRecord:
+    def run_record(self) -> RunRecord:
         return RunRecord(None, self.result, self.facts, self.is_collapsed, self.answers)
 
 
 def is_same_training(first: Result, second: Result) -> bool:
-    """One id may have been trained twice, and another machine rounds otherwise."""
+    """Whether two results have the same weights and scores.
+
+    One id may have been trained twice, and another machine rounds otherwise.
+    """
     return all(first[key] == second[key] for key in ("weights_digest", "metrics"))
 
 
 def manifests_of(records: Iterable[Record]) -> list[Manifest]:
-    """The records' sweeps, the oldest first, as far as a report reads them."""
+    """Rebuilds the records' sweeps, the oldest first, as far as a report reads them."""
     members: dict[str, dict[str, Membership]] = {}  # by sweep and run
     for record in sorted(records, key=lambda record: record.result["finished"]):
-        for own in reversed(record.sweeps):
-            members.setdefault(own.id, {}).setdefault(record.id, own)
+        for membership in reversed(record.sweeps):
+            members.setdefault(membership.id, {}).setdefault(record.id, membership)
     return list(map(_manifest, members.values()))
 
 
 def _manifest(members: dict[str, Membership]) -> Manifest:
     first = next(iter(members.values()))
-    teachers, trials, finals = ([run for run, own in members.items() if own.role == role] for role in _STAGES)
-    trials = trials or [own.trial for own in members.values() if own.trial][:1]
-    picked = dict.fromkeys(key for own in members.values() for key in own.picked)
+    teachers, trials, finals = (
+        [run for run, membership in members.items() if membership.role == role] for role in _STAGES
+    )
+    trials = trials or [membership.trial for membership in members.values() if membership.trial][:1]
+    picked = dict.fromkeys(key for membership in members.values() for key in membership.picked)
     pick = Pick(group={}, tried=0, finished=0, settings=picked, runs=[], score=None)
     return Manifest(
         id=first.id,
         name=first.name.replace("/", "_"),
         command="",
-        axes={key: [] for own in members.values() for key in own.axes},
+        axes={key: [] for membership in members.values() for key in membership.axes},
         stages=[
             Stage(name="teachers", role="teacher", runs=teachers),
             Stage(name="search", role="student", runs=trials, is_search=True, picks=[pick]),
             Stage(name="final", role="student", runs=finals),
         ],
-        settings={run: own.settings for run, own in members.items()},
+        settings={run: membership.settings for run, membership in members.items()},
     )
 
 
-def _membership(place: SweepMembership) -> Membership:
-    sweep = place.sweep
+def _membership(membership: SweepMembership) -> Membership:
+    sweep = membership.sweep
     picks = (pick for stage in sweep.stages for pick in stage.picks)
     return Membership(
         id=sweep.id,
-        name=place.sweep_name,
-        role="trial" if place.is_trial else "student" if place.is_result else "teacher",
-        settings=place.settings,
+        name=membership.sweep_name,
+        role="trial" if membership.is_trial else "student" if membership.is_result else "teacher",
+        settings=membership.settings,
         axes=list(sweep.axes),
         picked=list(dict.fromkeys(key for pick in picks for key in pick.settings or ())),
         trial=next((stage.runs[0] for stage in sweep.stages if stage.is_search and stage.runs), None),
@@ -146,17 +151,17 @@ def _membership(place: SweepMembership) -> Membership:
 
 
 def _portable(result: Result) -> Result:
-    """Without the machine's name and folders."""
+    """Returns what a report reads of a result, without the machine's name and folders."""
 
-    def part(whole: dict[str, Any], *keys: str) -> dict[str, Any]:
+    def subset(whole: dict[str, Any], *keys: str) -> dict[str, Any]:
         return {key: whole[key] for key in keys if key in whole}
 
-    kept = part(result, *REPORTED_KEYS, "seedless_id", "term_sources", "versions")
+    kept = subset(result, *REPORTED_KEYS, "seedless_id", "term_sources", "versions")
     words = shlex.split(result["command"])
     kept["command"] = shlex.join(word for word in words if not word.startswith(("output_dir=", "data_dir=")))
-    kept["hardware"] = part(result["hardware"], "device", "precision", "threads")
-    kept["data"] = part(result["data"], "max_train", "max_eval")
-    kept["data"]["task"] = part(result["data"].get("task", {}), "name", "span", "official_rows")
+    kept["hardware"] = subset(result["hardware"], "device", "precision", "threads")
+    kept["data"] = subset(result["data"], "max_train", "max_eval")
+    kept["data"]["task"] = subset(result["data"].get("task", {}), "name", "span", "official_rows")
     if "teacher" in result:
         kept["teacher"] = {key: value for key, value in result["teacher"].items() if key != "folder"}
     return kept

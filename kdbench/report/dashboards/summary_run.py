@@ -19,17 +19,20 @@ _MOST_FIGURES = 40
 
 
 def log_summary(report: Report, sweep: Manifest, config: TrackingConfig) -> None:
-    """Once for each state of the sweep, so that a launch that trained nothing logs nothing."""
-    reading = report.study.reading
-    assert reading.store  # a sweep that has just ended has one
-    folder = reading.store.sweep(sweep.id)
-    finished = {run: entry.result["finished"] for run, entry in reading.entries.items()}
+    """Logs a report's tables and figures as a W&B run.
+
+    It does so once for each state of the sweep, so that a launch that trained nothing logs nothing.
+    """
+    stored = report.study.reading
+    assert stored.store  # a sweep that has just ended has one
+    folder = stored.store.sweep(sweep.id)
+    finished = {run: record.result["finished"] for run, record in stored.entries.items()}
     marker, state = folder / "summarised.txt", digest_values(finished, config.model_dump(exclude={"mode"}))
     if not finished or (marker.exists() and marker.read_text("utf-8") == state):
         return
     tracker = Tracker(
         config,
-        reading.store.root,
+        stored.store.root,
         folder,
         name=f"summary of {sweep.name}",
         group=group_name(sweep.name, sweep.id),
@@ -38,7 +41,7 @@ def log_summary(report: Report, sweep: Manifest, config: TrackingConfig) -> None
         config={"role": "summary", "sweep_id": sweep.id, "command": sweep.command, "axes": list(sweep.axes)},
     )
     tracker.log_media(lambda wandb: dict(_media(report.document, wandb)))
-    if tracker.finish({"finished_runs": len(finished), "missing_runs": len(reading.absent)}):
+    if tracker.finish({"finished_runs": len(finished), "missing_runs": len(stored.absent)}):
         write_text(marker, state)
 
 
@@ -51,7 +54,10 @@ def _media(document: Document, wandb: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _data(table: Table) -> list[list[Any]]:
-    """A column of plain numbers stays numbers, so that W&B can sort and plot it."""
+    """Returns a table's rows for W&B.
+
+    A column of plain numbers stays numbers, so that W&B can sort and plot it.
+    """
     columns: list[list[Any]] = []
     for values in zip(*table.rows[:_MOST_ROWS], strict=True):
         texts = [

@@ -22,7 +22,7 @@ from kdbench.runs.tracking import group_name, plain_key
 
 @dataclass(frozen=True)
 class View:
-    """The results of one task, or its searches. A bar must not average over either."""
+    """One workspace: the results of a task, or its searches. A bar must not average over either."""
 
     sweep: Manifest
     task: str
@@ -36,36 +36,38 @@ class View:
         return words.encode("ascii", "replace").decode()  # W&B refuses emoji
 
     def workspace(self, entity: str, project: str) -> Any:
-        results = [entry.result for entry in self.entries]
+        results = [record.result for record in self.entries]
         # By id, since a run that an earlier sweep trained is in that sweep's group.
         stages = (stage for stage in self.sweep.stages if stage.role == "student")
         runs = {run for stage in stages if stage.is_search == self.is_search for run in stage.runs}
         runs = {run for run in runs if self.sweep.settings[run].get("task", self.task) == self.task}
-        terms = dict.fromkeys(name for own in results for name in own["term_sources"] if name != "step")
+        terms = dict.fromkeys(name for result in results for name in result["term_sources"] if name != "step")
         score = f"dev/{results[0]['primary_metric']}"
         sections = {
             "Knobs": [_parallel_coordinates(self.sweep)],
             "Methods": list(_bars(score)),
             "Curves": [_curve(key) for key in (score, "train/loss", *(f"terms/{name}" for name in terms))],
         }
-        shown = workspaces.Config("run_id").isin(sorted(runs | {entry.id for entry in self.entries}))
+        shown = workspaces.Config("run_id").isin(sorted(runs | {record.id for record in self.entries}))
         return workspaces.Workspace(
             entity=entity,
             project=project,
             name=self.name,
             sections=[
-                workspaces.Section(name=name, panels=own, is_open=True) for name, own in sections.items()
+                workspaces.Section(name=name, panels=contents, is_open=True)
+                for name, contents in sections.items()
             ],
             settings=workspaces.WorkspaceSettings(x_axis="step"),
             runset_settings=workspaces.RunsetSettings(filters=workspaces.And(shown)),
         )
 
 
-def views_of(sweep: Manifest, reading: StoredRuns) -> list[View]:
+def views_of(sweep: Manifest, stored: StoredRuns) -> list[View]:
+    """Returns a view for each task's results, and one for its searches."""
     results = set(sweep.final_runs)
-    students = (entry for entry in reading.entries.values() if entry.result["role"] == "student")
-    kinds = grouped(students, lambda entry: (entry.result["task"], entry.id not in results))
-    return [View(sweep, *kind, entries) for kind, entries in kinds.items()]
+    students = (record for record in stored.entries.values() if record.result["role"] == "student")
+    kinds = grouped(students, lambda record: (record.result["task"], record.id not in results))
+    return [View(sweep, *kind, records) for kind, records in kinds.items()]
 
 
 def _parallel_coordinates(sweep: Manifest) -> Any:
@@ -102,7 +104,7 @@ def _curve(key: str) -> Any:
 
 
 def save(workspace: Any, record: Path) -> str:
-    """Saves a workspace over the view that `record` notes for it, or as a new one. Gives its URL."""
+    """Saves a workspace over the view that `record` notes for it, or as a new one. Returns its URL."""
     urls = _saved_urls(record)
     key = f"{workspace.entity}/{workspace.project}/{workspace.name}"
     if key in urls and (earlier := _fetch(urls[key])):
@@ -124,7 +126,10 @@ def _saved_urls(record: Path) -> dict[str, str]:
 
 
 def _fetch(url: str) -> Any:
-    """None if the view was deleted, is on another server, or was edited into what the library cannot read."""
+    """Returns the saved view at `url`.
+
+    None if it was deleted, is on another server, or was edited into what the library cannot read.
+    """
     try:
         return workspaces.Workspace.from_url(url)
     except (ValueError, SpecVersionError, UnsupportedViewError) as error:
@@ -133,5 +138,5 @@ def _fetch(url: str) -> Any:
 
 
 def specification(workspace: Any) -> Any:
-    """What saving would send."""
+    """Returns the JSON that saving the workspace would send."""
     return json.loads(workspace._to_model().spec.model_dump_json(by_alias=True, exclude_none=True))

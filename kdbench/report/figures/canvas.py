@@ -43,6 +43,8 @@ Styles = dict[str, dict[str, Any]]
 
 @dataclass
 class Figure:
+    """A captioned plot, which is drawn only when it is rendered."""
+
     name: str
     caption: str
     draw: Callable[[Any], None]  # takes the Axes, or an array of them if `grid` has several
@@ -50,6 +52,7 @@ class Figure:
     grid: tuple[int, int] = (1, 1)
 
     def rendered(self, *file_types: str) -> dict[str, bytes]:
+        """Draws the figure, and returns its bytes in each file type."""
         # The warnings are of glyphs that the font lacks, and of labels too long to fit.
         with mpl.rc_context(mpl.rcParamsDefault | _STYLE), warnings.catch_warnings(action="ignore"):
             canvas = figure.Figure((_WIDTH, self.height))
@@ -64,7 +67,10 @@ class Figure:
 
 
 def styles_for(names: Iterable[str]) -> Styles:
-    """A name keeps its colour and marker in all the figures that share these styles."""
+    """Returns a colour and a marker for each name.
+
+    It keeps them in all the figures that share these styles.
+    """
     colours = zip(dict.fromkeys(names), cycle(_COLOURS))
     return {
         name: {"color": colour, "marker": _MARKERS[(index + index // len(_COLOURS)) % len(_MARKERS)]}
@@ -73,7 +79,10 @@ def styles_for(names: Iterable[str]) -> Styles:
 
 
 def short(text: str, most: int = 34) -> str:
-    """Printable, since SVG is XML, and cut in the middle, since labels differ at their ends."""
+    """Returns `text` as a label of at most `most` characters.
+
+    It is printable, since SVG is XML, and cut in the middle, since labels differ at their ends.
+    """
     text = "".join(character if character.isprintable() else " " for character in text)
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
 
@@ -84,15 +93,15 @@ def name_axes(axes: Axes, title: str, x: str = "", y: str = "") -> None:
 
 
 def add_legend(axes: Axes) -> None:
-    """Below the axes, where it hides no data."""
+    """Adds a legend of the lines that have a `gid`, below the axes, where it hides no data."""
     named = [line for line in axes.lines if line.get_gid()]
     labels = [short(str(line.get_gid()), 30) for line in named]
     for line in named:
         line.set_gid(None)
     columns = max(1, min(4, 60 // (max(map(len, labels), default=0) + 6)))
     below = transforms.offset_copy(axes.transAxes, axes.get_figure(root=True), y=-28, units="points")
-    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.45, 0), "bbox_transform": below}
-    axes.legend(named, labels, ncols=columns, columnspacing=1.2, **place)
+    position: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.45, 0), "bbox_transform": below}
+    axes.legend(named, labels, ncols=columns, columnspacing=1.2, **position)
 
 
 def use_log_y(axes: Axes) -> None:
@@ -104,7 +113,10 @@ def use_log_y(axes: Axes) -> None:
 def heat_map(
     axes: Axes, values: Any, x: Sequence[str], y: Sequence[str], form: str | None, **limits: Any
 ) -> None:
-    """`form` formats the number in each field. Without it, a colour bar gives the scale."""
+    """Draws `values` [Y, X] as a heat map.
+
+    `form` formats the number in each field. Without it, a colour bar gives the scale.
+    """
     values = np.asarray(values, dtype=float)
     image = axes.imshow(values, aspect="auto", interpolation="none", origin="lower", **limits)
     for axis, labels in ((axes.xaxis, x), (axes.yaxis, y)):

@@ -17,55 +17,63 @@ _MOST_ROWS = 8
 _MOST_POINTS = 200
 
 
-def curve_figures(study: Comparison, styles: Styles) -> Iterator[Figure]:
-    """A term that several rows have gets a panel. The terms that only one has share one."""
-    for board in study.boards:
-        students = (cell for cell in board.cells if cell.is_result)
-        for column, cells in grouped(students, lambda cell: cell.column).items():
-            title, chosen = board.columns[column], _leading(cells)
-            is_named = all(cell.label == cell.display for cell in chosen)
-            own_styles = styles if is_named else styles_for(cell.label for cell in chosen)
-            curves = {cell.label: mean_curves(cell) for cell in chosen}
-            users = Counter(key for own in curves.values() for key in own if key.startswith("terms/"))
-            cut = f" {len(chosen)} of {len(cells)} rows: each method's best first." * (
-                len(chosen) < len(cells)
+def curve_figures(comparison: Comparison, styles: Styles) -> Iterator[Figure]:
+    """Yields each task's training curves.
+
+    A term that several rows have gets a panel. The terms that only one has share one.
+    """
+    for table in comparison.tables:
+        students = (group for group in table.groups if group.is_result)
+        for column, groups in grouped(students, lambda group: group.column).items():
+            title, chosen = table.columns[column], _leading(groups)
+            is_named = all(group.label == group.display for group in chosen)
+            line_styles = styles if is_named else styles_for(group.label for group in chosen)
+            curves = {group.label: mean_curves(group) for group in chosen}
+            users = Counter(key for by_key in curves.values() for key in by_key if key.startswith("terms/"))
+            cut = f" {len(chosen)} of {len(groups)} rows: each method's best first." * (
+                len(chosen) < len(groups)
             )
             for key in (f"dev/{column.metric}", *(key for key, count in users.items() if count > 1)):
-                if lines := {label: own[key] for label, own in curves.items() if key in own}:
+                if lines := {label: by_key[key] for label, by_key in curves.items() if key in by_key}:
                     kind, _, name = key.partition("/")
-                    shown = f"{kind}/{study.names(name)}"
-                    what = f"{'the term' if kind == 'terms' else kind} {study.names(name)}"
+                    shown = f"{kind}/{comparison.names(name)}"
+                    what = f"{'the term' if kind == 'terms' else kind} {comparison.names(name)}"
                     caption = f"{title}: {what} in training, as means over seeds.{cut}"
                     yield Figure(
-                        f"curve {title} {key}", caption, partial(_draw, title, shown, lines, own_styles)
+                        f"curve {title} {key}", caption, partial(_draw, title, shown, lines, line_styles)
                     )
-            for label, own in curves.items():
-                if lines := {key.removeprefix("terms/"): own[key] for key in own if users[key] == 1}:
+            for label, by_key in curves.items():
+                if lines := {key.removeprefix("terms/"): by_key[key] for key in by_key if users[key] == 1}:
                     draw = partial(_draw, f"{label}, {title}", "terms/value", lines, styles_for(lines))
                     yield Figure(f"curve {title} {label}", f"{title}: the terms that only {label} has.", draw)
 
 
-def _leading(cells: list[SeedGroup]) -> list[SeedGroup]:
-    ranked = grouped(sorted(cells, key=lambda cell: -cell.mean), lambda cell: cell.name)
-    turns = {cell: turn for own in ranked.values() for turn, cell in enumerate(own)}
-    chosen = set(sorted(cells, key=lambda cell: (turns[cell], -cell.mean))[:_MOST_ROWS])
-    return [cell for cell in cells if cell in chosen]
+def _leading(groups: list[SeedGroup]) -> list[SeedGroup]:
+    """Returns the groups to draw, taking each method's best first."""
+    ranked = grouped(sorted(groups, key=lambda group: -group.mean), lambda group: group.name)
+    turns = {group: turn for namesakes in ranked.values() for turn, group in enumerate(namesakes)}
+    chosen = set(sorted(groups, key=lambda group: (turns[group], -group.mean))[:_MOST_ROWS])
+    return [group for group in groups if group in chosen]
 
 
-def mean_curves(cell: SeedGroup) -> dict[str, Line]:
+def mean_curves(group: SeedGroup) -> dict[str, Line]:
+    """Returns each logged metric's curve, as means over the group's seeds."""
     values: dict[str, dict[float, list[float]]] = {}
-    for entry in cell.entries:
-        for record in entry.curve():
-            for key, value in record.items():
-                values.setdefault(key, {}).setdefault(record["epoch"], []).append(value)
-    return {key: sorted((epoch, fmean(own)) for epoch, own in line.items()) for key, line in values.items()}
+    for record in group.entries:
+        for logged in record.curve():
+            for key, value in logged.items():
+                values.setdefault(key, {}).setdefault(logged["epoch"], []).append(value)
+    return {
+        key: sorted((epoch, fmean(by_seed)) for epoch, by_seed in line.items())
+        for key, line in values.items()
+    }
 
 
 def _thinned(line: Line) -> Line:
-    """Means over stretches, so that a long run's figure stays small."""
+    """Returns means over stretches of the line, so that a long run's figure stays small."""
     stride = -(-len(line) // _MOST_POINTS)
     stretches = (line[start : start + stride] for start in range(0, len(line), stride))
-    return [(own[-1][0], fmean(value for _, value in own)) for own in stretches]
+    return [(stretch[-1][0], fmean(value for _, value in stretch)) for stretch in stretches]
 
 
 def _draw(title: str, key: str, lines: dict[str, Line], styles: Styles, axes: Axes) -> None:

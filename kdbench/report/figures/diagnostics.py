@@ -20,6 +20,8 @@ _NORMALIZATIONS = {"none": "none", "l2": "L2", "layer": "layer norm", "softmax":
 
 @dataclass(frozen=True)
 class Analysed:
+    """One run's analysis, with the task and the names that it is shown under."""
+
     task: str
     row: str
     label: str  # with its seed, if others of its row are analysed too
@@ -27,24 +29,27 @@ class Analysed:
 
 
 def diagnostic_figures(analysed: list[Analysed]) -> Iterator[Figure]:
-    for task, runs in grouped(analysed, lambda own: own.task).items():
-        opened = {own.label: own.found.insides for own in runs if own.found.insides}
-        rates = {own.label: {k: 100 * v for k, v in own.found.restoration.items()} for own in runs}
+    """Yields each task's dot plots of the diagnostics, and its heat maps."""
+    for task, runs in grouped(analysed, lambda run: run.task).items():
+        opened = {run.label: run.found.insides for run in runs if run.found.insides}
+        rates = {run.label: {k: 100 * v for k, v in run.found.restoration.items()} for run in runs}
         yield from _dots("restoration", task, "restoration rate × 100", rates)
         yield from _dots(
             "cka", task, "CKA, mean diagonal", {k: {"CKA": v.mean_diagonal} for k, v in opened.items()}
         )
-        similarity = {label: own.intra_class_similarity.get("student", {}) for label, own in opened.items()}
-        theirs = {
-            f"teacher {own.found.teacher[:8]}": insides.intra_class_similarity["teacher"]
-            for own in runs
-            if (insides := own.found.insides)
+        similarity = {
+            label: insides.intra_class_similarity.get("student", {}) for label, insides in opened.items()
         }
-        yield from _dots("intra-class", task, "intra-class cosine similarity", theirs | similarity)
+        teachers = {
+            f"teacher {run.found.teacher[:8]}": insides.intra_class_similarity["teacher"]
+            for run in runs
+            if (insides := run.found.insides)
+        }
+        yield from _dots("intra-class", task, "intra-class cosine similarity", teachers | similarity)
         for kind in ("euclidean", "cosine"):
             differences = {
-                label: {name: value for name, value in own.relation_difference.items() if kind in name}
-                for label, own in opened.items()
+                label: {name: value for name, value in insides.relation_difference.items() if kind in name}
+                for label, insides in opened.items()
             }
             yield from _dots(f"relation {kind}", task, f"relation difference, {kind}", differences)
         yield from _maps(task, dict(list(opened.items())[:_MOST_WITH_MAPS]))
@@ -57,9 +62,9 @@ def _dots(name: str, task: str, unit: str, bars: Bars) -> Iterator[Figure]:
 
 
 def _draw_dots(task: str, unit: str, bars: Bars, axes: Axes) -> None:
-    styles = styles_for(measure for own in bars.values() for measure in own)
+    styles = styles_for(measure for measures in bars.values() for measure in measures)
     for measure, style in styles.items():
-        values = [own.get(measure, np.nan) for own in bars.values()]
+        values = [measures.get(measure, np.nan) for measures in bars.values()]
         axes.plot(values, range(len(bars)), linestyle="", alpha=0.85, gid=measure.replace("_", " "), **style)
     axes.set_yticks(range(len(bars)), list(map(short, bars)))
     axes.set_ylim(len(bars) - 0.4, -0.6)
@@ -71,28 +76,32 @@ def _draw_dots(task: str, unit: str, bars: Bars, axes: Axes) -> None:
 
 def _maps(task: str, opened: dict[str, Insides]) -> Iterator[Figure]:
     batches, layers = (
-        {label: getattr(own, key) for label, own in opened.items()} for key in ("batch_cka", "layer_cka")
+        {label: getattr(insides, key) for label, insides in opened.items()}
+        for key in ("batch_cka", "layer_cka")
     )
-    for label, own in opened.items():
-        caption = f"{label} on {task}: CKA between batches of {own.batch_size}, at the penultimate layers."
+    for label, insides in opened.items():
+        caption = (
+            f"{label} on {task}: CKA between batches of {insides.batch_size}, at the penultimate layers."
+        )
         draw = partial(_draw_cka, batches, label, "student's batch", "teacher's batch", None)
         yield Figure(f"cka batches {task} {label}", caption, draw)
     for label in opened:
         caption = f"{label} on {task}: CKA between layers, on each text's mean token. 0 is the embedding."
         draw = partial(_draw_cka, layers, label, "teacher's layer", "student's layer", ".2f")
         yield Figure(f"cka layers {task} {label}", caption, draw)
-    for label, own in opened.items():
-        tokens = " ".join(own.token_maps["student"].tokens)
+    for label, insides in opened.items():
+        tokens = " ".join(insides.token_maps["student"].tokens)
         caption = (
-            f"{label} on {task}: relations between the last layer's tokens, in row {own.example}: {tokens}"
+            f"{label} on {task}: relations between the last layer's tokens, "
+            f"in row {insides.example}: {tokens}"
         )
         yield Figure(
-            f"tokens {task} {label}", caption, partial(_draw_tokens, own), 2.9, (2, len(_NORMALIZATIONS))
+            f"tokens {task} {label}", caption, partial(_draw_tokens, insides), 2.9, (2, len(_NORMALIZATIONS))
         )
 
 
 def _draw_cka(matrices: dict[str, Matrix], label: str, x: str, y: str, form: str | None, axes: Axes) -> None:
-    values, lowest = np.array(matrices[label]), min(np.min(own) for own in matrices.values())
+    values, lowest = np.array(matrices[label]), min(np.min(matrix) for matrix in matrices.values())
     up, across = (list(map(str, range(size))) for size in values.shape)
     heat_map(axes, values, across, up, form, vmin=min(lowest, 0.99), vmax=1)
     name_axes(axes, label, x, y)

@@ -25,24 +25,25 @@ from kdbench.runs.timings import Timings, model_key
 _MOST_ROWS = 20
 
 
-def _by_task(study: Comparison) -> Iterator[tuple[str, list[SeedGroup], list[SeedGroup]]]:
-    """Each column's title, teachers and students."""
-    for board in study.boards:
-        for column, cells in grouped(
-            (cell for cell in board.cells if cell.entries), lambda c: c.column
+def _by_task(comparison: Comparison) -> Iterator[tuple[str, list[SeedGroup], list[SeedGroup]]]:
+    """Yields each column's title, teachers and students."""
+    for table in comparison.tables:
+        for column, groups in grouped(
+            (group for group in table.groups if group.entries), lambda c: c.column
         ).items():
-            roles = grouped(cells, lambda cell: cell.role)
+            roles = grouped(groups, lambda group: group.role)
             if "student" in roles:
-                yield board.columns[column], roles.get("teacher", []), roles["student"]
+                yield table.columns[column], roles.get("teacher", []), roles["student"]
 
 
-def score_figures(study: Comparison, contrasts: Contrasts) -> Iterator[Figure]:
-    for title, teachers, students in _by_task(study):
-        best = sorted(students, key=lambda cell: cell.mean)[-_MOST_ROWS:]
+def score_figures(comparison: Comparison, contrasts: Contrasts) -> Iterator[Figure]:
+    """Yields a plot for each task of its rows' seeds, means and intervals."""
+    for title, teachers, students in _by_task(comparison):
+        best = sorted(students, key=lambda group: group.mean)[-_MOST_ROWS:]
         caption = f"{title}: each seed, the mean and its 95% interval."
         caption += " The dashed line is the teacher." * bool(teachers)
         caption += f" The best {len(best)} of {len(students)} rows." * (len(best) < len(students))
-        draw = partial(_draw_scores, title, study.score_axis(best[0].column), teachers, best, contrasts)
+        draw = partial(_draw_scores, title, comparison.score_axis(best[0].column), teachers, best, contrasts)
         yield Figure(f"scores {title}", caption, draw, height=max(1.9, 0.9 + 0.24 * len(best)))
 
 
@@ -50,49 +51,54 @@ def _draw_scores(
     title: str,
     score: str,
     teachers: list[SeedGroup],
-    cells: list[SeedGroup],
+    groups: list[SeedGroup],
     contrasts: Contrasts,
     axes: Axes,
 ) -> None:
-    for place, cell in enumerate(cells):
+    for position, group in enumerate(groups):
         colour = {"better": BLUE, "worse": ORANGE}.get(
-            contrasts[cell].verdict if cell in contrasts else "", INK
+            contrasts[group].verdict if group in contrasts else "", INK
         )
-        scores = [100 * score for score in cell.scores]
+        scores = [100 * score for score in group.scores]
         if bounds := Spread.from_values(scores).interval:
-            axes.plot(bounds, [place] * 2, color=colour, alpha=0.25, linewidth=5, solid_capstyle="butt")
-            axes.plot(scores, [place] * len(scores), "|", color=colour, markersize=6)
-        axes.plot(100 * cell.mean, place, "o", color=colour)
+            axes.plot(bounds, [position] * 2, color=colour, alpha=0.25, linewidth=5, solid_capstyle="butt")
+            axes.plot(scores, [position] * len(scores), "|", color=colour, markersize=6)
+        axes.plot(100 * group.mean, position, "o", color=colour)
     for teacher in teachers:
         axes.axvline(100 * teacher.mean, color=MUTED, linestyle="--", linewidth=1)
-    axes.set_yticks(range(len(cells)), [short(cell.label) for cell in cells])
-    axes.set_ylim(-0.6, len(cells) - 0.4)
+    axes.set_yticks(range(len(groups)), [short(group.label) for group in groups])
+    axes.set_ylim(-0.6, len(groups) - 0.4)
     name_axes(axes, title, score)
 
 
-def latency_figures(study: Comparison, timings: Timings, styles: Styles) -> Iterator[Figure]:
-    """Where no model of a task has been timed, its size stands in."""
-    for title, teachers, students in _by_task(study):
-        cells = [*teachers, *students]
-        costs = {cell: timings[key] for cell in cells if (key := model_key(cell.result)) in timings}
-        if any(cell in costs for cell in students):
+def latency_figures(comparison: Comparison, timings: Timings, styles: Styles) -> Iterator[Figure]:
+    """Yields a plot for each task of score against latency.
+
+    Where no model of a task has been timed, its size stands in.
+    """
+    for title, teachers, students in _by_task(comparison):
+        groups = [*teachers, *students]
+        costs = {group: timings[key] for group in groups if (key := model_key(group.result)) in timings}
+        if any(group in costs for group in students):
             name, unit = "latency", "milliseconds for one text, on a CPU"
             caption = f"{title}: score against measured latency."
-            caption += " Models that were not timed are left out." * (len(costs) < len(cells))
+            caption += " Models that were not timed are left out." * (len(costs) < len(groups))
         else:
-            costs = {cell: cell.result["parameters"] / 1e6 for cell in cells}
+            costs = {group: group.result["parameters"] / 1e6 for group in groups}
             name, unit = "size", "parameters, in millions"
             caption = f"{title}: score against size. `kdbench analyze` measures latency."
-        draw = partial(_draw_costs, title, costs, unit, study.score_axis(students[0].column), styles)
+        draw = partial(_draw_costs, title, costs, unit, comparison.score_axis(students[0].column), styles)
         yield Figure(f"{name} {title}", caption, draw)
 
 
 def _draw_costs(
     title: str, costs: dict[SeedGroup, float], unit: str, score: str, styles: Styles, axes: Axes
 ) -> None:
-    for name, cells in grouped(costs, lambda cell: cell.display if cell.role == "student" else None).items():
+    for name, groups in grouped(
+        costs, lambda group: group.display if group.role == "student" else None
+    ).items():
         style = {"color": MUTED, "marker": "*", "markersize": 10} if name is None else styles[name]
-        x, y = [costs[cell] for cell in cells], [100 * cell.mean for cell in cells]
+        x, y = [costs[group] for group in groups], [100 * group.mean for group in groups]
         axes.plot(x, y, linestyle="", gid=name or "teacher", alpha=0.85, **style)
     axes.set_xlim(0, 1.1 * max(costs.values()))
     name_axes(axes, title, unit, score)

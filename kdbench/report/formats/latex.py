@@ -23,12 +23,15 @@ _PREAMBLE = r"""\documentclass{article}
 
 
 def as_latex(document: Document) -> str:
-    """A whole document. Each tabular in it needs only booktabs, so it can be copied into a paper."""
+    """Returns a whole LaTeX document.
+
+    Each tabular in it needs only booktabs, so it can be copied into a paper.
+    """
     return "\n\n".join([_PREAMBLE, *_blocks(document), r"\end{document}"]) + "\n"
 
 
 def as_tabular(table: Table) -> str:
-    """One table, to `\\input` inside a paper's own float. Its caption is a comment."""
+    """Returns one table, to `\\input` inside a paper's own float. Its caption is a comment."""
     table = table.without_code()
     return f"% {_text(table.caption)}\n% Needs booktabs.\n{_tabular(table, table.rows)}%\n"
 
@@ -61,7 +64,10 @@ def _tabular(table: Table, rows: list[list[Value]]) -> str:
 
 
 def _text(text: str) -> str:
-    """The letters by which papers name knobs are set as mathematics, and not as code points."""
+    """Escapes text for LaTeX.
+
+    The letters by which papers name knobs are set as mathematics, and not as code points.
+    """
     escaped = for_latex(text)
     for letter in _GREEK.keys() & set(text):
         escaped = escaped.replace(for_latex(letter), rf"$\{_GREEK[letter]}$")

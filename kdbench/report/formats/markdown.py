@@ -22,7 +22,9 @@ def _blocks(document: Document) -> Iterator[str]:
             yield from map(for_markdown, section.notes)
             for table in tables:
                 yield from (for_markdown(table.caption), _table(table))
-            yield from (f"![{for_markdown(own.caption)}](figures/{own.name}.svg)" for own in section.figures)
+            yield from (
+                f"![{for_markdown(figure.caption)}](figures/{figure.name}.svg)" for figure in section.figures
+            )
 
 
 def _table(table: Table) -> str:

@@ -14,7 +14,7 @@ _HERE = Path(__file__).parent
 
 
 def as_page(document: Document, pictures: Mapping[str, bytes]) -> str:
-    """`pictures` holds each figure's SVG, by name."""
+    """Returns the document as HTML. `pictures` holds each figure's SVG, by name."""
     template, style, script = ((_HERE / f"page.{end}").read_text("utf-8") for end in ("html", "css", "js"))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     return environment.from_string(template).render(

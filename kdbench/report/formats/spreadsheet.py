@@ -29,48 +29,49 @@ _COLUMNS = [
 ]
 
 
-def as_csv(study: Comparison, contrasts: Contrasts) -> str:
+def as_csv(comparison: Comparison, contrasts: Contrasts) -> str:
     file = io.StringIO()
     writer = csv.DictWriter(file, _COLUMNS)
     writer.writeheader()
-    for cell in (cell for board in study.boards for cell in board.cells):
-        for line in _lines(study, cell, contrasts.get(cell)):
+    for group in (group for table in comparison.tables for group in table.groups):
+        for line in _lines(comparison, group, contrasts.get(group)):
             writer.writerow(
-                {key: for_spreadsheet(own) if isinstance(own, str) else own for key, own in line.items()}
+                {
+                    key: for_spreadsheet(value) if isinstance(value, str) else value
+                    for key, value in line.items()
+                }
             )
     return file.getvalue()
 
 
-def _lines(study: Comparison, cell: SeedGroup, contrast: Contrast | None) -> Iterator[dict[str, Any]]:
+def _lines(comparison: Comparison, group: SeedGroup, contrast: Contrast | None) -> Iterator[dict[str, Any]]:
     shared = {
-        "role": cell.role,
-        "row": cell.label,
-        "task": unmarked(study.titles[cell.column]),
-        "incomplete": " ".join(cell.column.incomplete),
-        **dict(zip(("max_train", "max_eval"), cell.column.scale, strict=True)),
-        "n": len(cell.entries),
-        "flaws": cell.flaws,
+        "role": group.role,
+        "row": group.label,
+        "task": unmarked(comparison.titles[group.column]),
+        "incomplete": " ".join(group.column.incomplete),
+        **dict(zip(("max_train", "max_eval"), group.column.scale, strict=True)),
+        "n": len(group.entries),
+        "flaws": group.flaws,
     }
-    if not cell.entries:
+    if not group.entries:
         yield shared
         return
-    shared |= {"method": cell.result["method"], "command": cell.command} if cell.role == "student" else {}
-    own_runs = [entry for entry in cell.entries if study.reading.entries[entry.id] is entry]
-    shared["seeds"] = " ".join(str(entry.seed) for entry in own_runs)
-    shared["runs"] = " ".join(entry.id for entry in own_runs)
-    for split, metrics in cell.result["metrics"].items():
+    shared |= {"method": group.result["method"], "command": group.command} if group.role == "student" else {}
+    records = [record for record in group.entries if comparison.reading.entries[record.id] is record]
+    shared["seeds"] = " ".join(str(record.seed) for record in records)
+    shared["runs"] = " ".join(record.id for record in records)
+    for split, metrics in group.result["metrics"].items():
         for metric in metrics:
-            spread, is_primary = (
-                metric_spread(cell, split, metric),
-                (split, metric) == ("dev", cell.column.metric),
-            )
+            spread = metric_spread(group, split, metric)
+            is_primary = (split, metric) == ("dev", group.column.metric)
             line = {"split": split, "metric": metric, "primary": is_primary}
             line |= {"n": spread.n, "mean": spread.mean, "std": spread.deviation}
             line |= dict(zip(("ci_low", "ci_high"), spread.interval or (), strict=False))
             yield (
                 shared
                 | line
-                | ({"share_of_teacher": cell.share_kept} | _tested(contrast) if is_primary else {})
+                | ({"share_of_teacher": group.share_kept} | _tested(contrast) if is_primary else {})
             )
 
 

@@ -11,6 +11,8 @@ from kdbench.schema import Schema
 
 
 class PublishedScore(Schema):
+    """One number of a paper's table, with its source and setting."""
+
     paper: str
     citation: str
     table: str
@@ -27,7 +29,7 @@ class PublishedScore(Schema):
     augment: bool | None = None
     task: str
     metric: str  # `a+b` is the mean of two
-    value: float  # as a fraction, like ours
+    value: float  # as a fraction, like kdbench's scores
 
 
 @cache

@@ -11,7 +11,10 @@ _LONGEST = 12_000  # characters. A spreadsheet cuts a cell at 32,767
 
 
 def packed(answers: pa.Table) -> str | None:
-    """None for scores and spans, and for too many classes or rows."""
+    """Returns the labels and predictions as compressed text.
+
+    None for scores and spans, and for too many classes or rows.
+    """
     if not len(answers) or not pa.types.is_integer(answers["prediction"].type):
         return None
     values = np.stack([answers[name].to_numpy() for name in COLUMNS])  # [2, examples]
@@ -22,5 +25,6 @@ def packed(answers: pa.Table) -> str | None:
 
 
 def unpacked(text: str) -> pa.Table:
+    """Returns the table that `packed` turned into `text`."""
     values = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8).reshape(len(COLUMNS), -1)
     return pa.table(list(values.astype(np.int64)), COLUMNS)

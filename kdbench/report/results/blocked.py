@@ -1,4 +1,4 @@
-"""Which teacher each planned student waits for, by its sweep's manifest."""
+"""Finds the teacher that each planned student waits for, from its sweep's manifest."""
 
 import shlex
 from collections.abc import Collection, Iterator
@@ -16,7 +16,7 @@ _CHOOSING_A_TEACHER = ("task", "teacher", "max_train", "max_eval")  # besides th
 def blocked_students(
     store: Store, sweep: Manifest, failed: Collection[str]
 ) -> Iterator[tuple[str, list[str]]]:
-    """The students whose teacher is among `failed`, each with that teacher, or with all that it may be."""
+    """Yields each student whose teacher is among `failed`, with that teacher or all that it may be."""
     if sweep.teachers is not None:
         yield from ((student, [teacher]) for student, teacher in sweep.teachers.items() if teacher in failed)
         return
@@ -30,9 +30,11 @@ def blocked_students(
             continue
         teachers = {run: _settings(store, sweep, run) for run in before.runs}
         for student in stage.runs:
-            own = sweep.fixed | sweep.settings.get(student, {})
-            possible = [run for run, theirs in teachers.items() if _agree(own, theirs)]
-            is_taught = own.get("method") != "finetune" and own.get("teacher") != "ready"
+            settings = sweep.fixed | sweep.settings.get(student, {})
+            possible = [
+                run for run, teacher_settings in teachers.items() if _agree(settings, teacher_settings)
+            ]
+            is_taught = settings.get("method") != "finetune" and settings.get("teacher") != "ready"
             if is_taught and possible and all(run in failed for run in possible):
                 yield student, possible
 

@@ -10,7 +10,7 @@ from kdbench.errors import UserError, first_line
 
 
 def read_names(file: Path | None, pairs: Sequence[str] = ()) -> dict[str, str]:
-    """Those of a YAML file of `name: display name` lines, and then of `name=display name` pairs."""
+    """Reads display names from a YAML file of `name: text` lines, and then from `name=text` pairs."""
     names = _read_file(file) if file else {}
     for pair in pairs:
         name, _, display = map(str.strip, pair.rpartition("="))  # a row's label may hold a = itself
@@ -25,7 +25,7 @@ def _read_file(file: Path) -> dict[str, str]:
         names = yaml.load(file.read_bytes(), yaml.BaseLoader) or {}  # which keeps 1e-5 and no as text
     except (OSError, yaml.YAMLError) as error:
         raise UserError(f"--names: cannot read {file} as YAML ({first_line(error)}).") from error
-    if not isinstance(names, dict) or not all(isinstance(own, str) and own for own in names.values()):
+    if not isinstance(names, dict) or not all(isinstance(text, str) and text for text in names.values()):
         raise UserError(f"--names: each line of {file} should give a name its text, as in `kd: KD`.")
     return names
 
@@ -42,7 +42,10 @@ class DisplayNames:
         return self._names.get(name, name)
 
     def distinct(self, names: Iterable[str]) -> dict[str, str]:
-        """By name. Where two would be shown alike, the name follows in brackets."""
+        """Returns the display name of each name.
+
+        Where two would be shown alike, the name follows in brackets.
+        """
         displays = {name: self(name) for name in names}
         counts = Counter(displays.values())
         return {

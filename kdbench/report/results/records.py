@@ -71,11 +71,11 @@ REPORTED_KEYS = tuple(_Reported.model_fields)
 
 @dataclass(frozen=True)
 class RunRecord:
-    """A finished run."""
+    """A finished run's result and config, from a store or from a file of collected runs."""
 
     folder: RunFolder | None  # None for a row of a file
     result: Result
-    facts: FlatConfig  # all that is known to determine it, but the seed
+    config: FlatConfig  # all that is known to determine it, but the seed
     is_collapsed: bool | None  # it gives every dev row one answer. None: its predictions cannot be read
     answers: str | None = None  # those that its row carries, packed
 
@@ -92,7 +92,7 @@ class RunRecord:
         return dev_score(self.result)
 
     def dev_answers(self) -> pa.Table:
-        """Each dev row's label and prediction."""
+        """Returns each dev row's label and prediction."""
         if self.folder:
             return parquet.ParquetFile(self.folder.predictions("dev")).read(COLUMNS)
         if self.answers is None:
@@ -100,7 +100,7 @@ class RunRecord:
         return unpacked(self.answers)
 
     def curve(self) -> list[dict[str, float]]:
-        """Empty if it cannot be read."""
+        """Returns the metrics that training logged, or nothing if they cannot be read."""
         try:
             lines = self.folder.curve.read_bytes().splitlines() if self.folder else []
             records = [{key: float(value) for key, value in json.loads(line).items()} for line in lines]
@@ -111,6 +111,8 @@ class RunRecord:
 
 @dataclass
 class StoredRuns:
+    """The sweeps and runs that a report covers, finished or not."""
+
     store: Store | None  # None if all come from files
     sweeps: list[Manifest]  # the oldest first
     entries: dict[str, RunRecord] = field(default_factory=dict)
@@ -121,15 +123,16 @@ class StoredRuns:
         return (self.store and self.store.run(run).failure()) or {}
 
     def of_sweep(self, sweep: Manifest) -> "StoredRuns":
-        own = {run for stage in sweep.stages for run in stage.runs}
-        entries = {run: entry for run, entry in self.entries.items() if run in own}
+        """Returns only this sweep and its runs."""
+        runs = {run for stage in sweep.stages for run in stage.runs}
+        records = {run: record for run, record in self.entries.items() if run in runs}
         return StoredRuns(
-            self.store, [sweep], entries, {run: self.absent[run] for run in self.absent if run in own}
+            self.store, [sweep], records, {run: self.absent[run] for run in self.absent if run in runs}
         )
 
 
 def read_store(store: Store, only: Sequence[str] = (), task: str | None = None) -> StoredRuns:
-    """`only` names sweeps, each by its name or by the start of its id."""
+    """Reads a store's sweeps and runs. `only` names sweeps, each by its name or by the start of its id."""
     sweeps, unreadable = manifests(store)
     states = run_states(store, sweeps)
     if not states:
@@ -141,29 +144,28 @@ def read_store(store: Store, only: Sequence[str] = (), task: str | None = None) 
         states = {run: state for run, state in states.items() if run in wanted}
     if task is not None:
         states = _of_task(store, sweeps, states, task)
-    reading = StoredRuns(store, sweeps, problems=[f"{path} cannot be read." for path in unreadable])
+    stored = StoredRuns(store, sweeps, problems=[f"{path} cannot be read." for path in unreadable])
     for run, state in states.items():
         if state.state != "done":
-            reading.absent[run] = state
+            stored.absent[run] = state
             continue
         try:
-            reading.entries[run] = entry = read_entry(store.run(run))
+            stored.entries[run] = record = read_record(store.run(run))
         except UserError as error:
-            reading.absent[run] = RunState("damaged", str(error))
+            stored.absent[run] = RunState("damaged", str(error))
         else:
-            if entry.is_collapsed is None:
-                reading.problems.append(
+            if record.is_collapsed is None:
+                stored.problems.append(
                     f"the predictions of run {run} cannot be read. Its score counts, but supports no claim."
                 )
-    return reading
+    return stored
 
 
 def _of_task(
     store: Store, sweeps: list[Manifest], states: dict[str, RunState], task: str
 ) -> dict[str, RunState]:
-    """An absent run whose task is not known stays."""
-    planned = ((run, sweep.fixed | own) for sweep in sweeps for run, own in sweep.settings.items())
-    tasks = {run: own["task"] for run, own in planned if "task" in own}
+    """Returns the states of the runs on `task`. An absent run whose task is not known stays."""
+    tasks = planned_tasks(sweeps)
     for run, state in states.items():
         record = store.run(run).result() if state.state == "done" else store.run(run).failure()
         tasks |= {run: record["task"]} if record and "task" in record else {}
@@ -174,7 +176,14 @@ def _of_task(
     return {run: state for run, state in states.items() if tasks.get(run, task) == task}
 
 
+def planned_tasks(sweeps: list[Manifest]) -> dict[str, str]:
+    """Returns the task of each run for which a manifest names one."""
+    planned = ((run, sweep.fixed | settings) for sweep in sweeps for run, settings in sweep.settings.items())
+    return {run: settings["task"] for run, settings in planned if "task" in settings}
+
+
 def named_sweeps(sweeps: list[Manifest], name: str) -> list[Manifest]:
+    """Returns the sweeps with this name, or whose id starts with it. Raises UserError if there is none."""
     stored = name.replace("/", "_")
     if found := [sweep for sweep in sweeps if name and (sweep.name == stored or sweep.id.startswith(name))]:
         return found
@@ -184,7 +193,8 @@ def named_sweeps(sweeps: list[Manifest], name: str) -> list[Manifest]:
     )
 
 
-def read_entry(folder: RunFolder) -> RunRecord:
+def read_record(folder: RunFolder) -> RunRecord:
+    """Reads a finished run. Raises UserError if its result.json or config.yaml is damaged."""
     result = folder.result()
     try:
         reported = _Reported.model_validate(result)
@@ -196,15 +206,15 @@ def read_entry(folder: RunFolder) -> RunRecord:
     except (ValueError, KeyError, TypeError) as error:
         raise UserError("its result.json is not whole.") from error
     try:
-        facts = _facts(yaml.load(folder.config.read_bytes(), _LOADER), result)
+        config = _flat_config(yaml.load(folder.config.read_bytes(), _LOADER), result)
     except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"its config.yaml cannot be read ({first_line(error)}).") from error
     has_changed = folder.has_changed(folder.predictions("dev"), result)
-    return RunRecord(folder, result, facts, None if has_changed else is_collapsed(folder))
+    return RunRecord(folder, result, config, None if has_changed else is_collapsed(folder))
 
 
 def shown(value: Any) -> str:
-    """A config value as text, the same for 1 and 1.0."""
+    """Returns a config value as text, the same for 1 and 1.0."""
     if isinstance(value, str):
         return value
     if isinstance(value, float):
@@ -214,7 +224,8 @@ def shown(value: Any) -> str:
     return str(value) if type(value) is int else json.dumps(value, separators=(",", ":"), default=str)
 
 
-def _facts(config: Mapping[str, Any], result: Result) -> FlatConfig:
+def _flat_config(config: Mapping[str, Any], result: Result) -> FlatConfig:
+    """Returns the settings and digests that determine a run's result, but for its seed."""
     is_student = result["role"] == "student"
     kept = {key: value for key, value in config.items() if key not in _OF_NO_BEARING}
     kept["task"] = {key: config["task"][key] for key in _TASK_KEYS if config["task"].get(key)}
@@ -232,7 +243,7 @@ def _facts(config: Mapping[str, Any], result: Result) -> FlatConfig:
 
 
 def is_collapsed(folder: RunFolder) -> bool | None:
-    """None if its predictions cannot be read."""
+    """Whether the run gives every dev row one answer. None if its predictions cannot be read."""
     try:
         with parquet.ParquetFile(folder.predictions("dev")) as file:
             answers = file.read(["prediction"], use_threads=False)["prediction"]

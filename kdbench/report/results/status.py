@@ -15,12 +15,14 @@ STATES = ("done", "running", "queued", "partial", "failed", "blocked", "damaged"
 
 @dataclass(frozen=True)
 class RunState:
+    """One of `STATES`, with its detail."""
+
     state: str
     detail: str = ""  # the cause of a failure, or where and how far it runs
 
 
 def manifests(store: Store) -> tuple[list[Manifest], list[str]]:
-    """The sweeps, the oldest first, and the files that cannot be read."""
+    """Returns the sweeps, the oldest first, and the files that cannot be read."""
     found, damaged = [], []
     for path in sorted(store.root.glob("sweeps/*/manifest.json"), key=lambda path: path.stat().st_mtime):
         try:
@@ -31,11 +33,12 @@ def manifests(store: Store) -> tuple[list[Manifest], list[str]]:
 
 
 def run_states(store: Store, sweeps: list[Manifest]) -> dict[str, RunState]:
+    """Returns the state of each run that is planned or stored, by id."""
     planned = (run for sweep in sweeps for stage in sweep.stages for run in stage.runs)
     with_slurm = keys_with_slurm(store)
     runs = dict.fromkeys([*planned, *(folder.path.name for folder in store.runs())])
     states = {run: _state(store, run, run in with_slurm) for run in runs}
-    failed = {run for run, own in states.items() if own.state == "failed"}
+    failed = {run for run, state in states.items() if state.state == "failed"}
     for sweep in sweeps if failed else ():
         for run, teachers in blocked_students(store, sweep, failed):
             if run in states and states[run].state in ("waiting", "partial"):
@@ -64,6 +67,7 @@ def _state(store: Store, run: str, is_with_slurm: bool) -> RunState:
 
 
 def why_empty(store: Store) -> str:
+    """Returns the message for a store without runs."""
     if not store.root.is_dir():
         return f"{store.root} is no folder, so it holds no runs. Name the output_dir of your sweeps."
     for above in store.root.parents[:2]:

@@ -1,4 +1,4 @@
-"""Where each run stands in the sweeps that hold it."""
+"""Looks up the sweeps that hold a run, and its role in each."""
 
 import shlex
 from collections import defaultdict
@@ -10,13 +10,18 @@ from kdbench.runs.manifest import Manifest
 
 @dataclass(frozen=True)
 class SweepMembership:
+    """A run's stage and settings in one sweep."""
+
     sweep: Manifest
     stage: int
     settings: dict[str, Any]
 
     @property
     def sweep_name(self) -> str:
-        """As `sweep=` spells it, where there was a file. The manifest's name has no slashes."""
+        """The sweep's name as `sweep=` gives it, where there was a file.
+
+        The manifest's name has no slashes.
+        """
         words = (word.lstrip("+").partition("=") for word in shlex.split(self.sweep.command))
         files = (value for key, _, value in words if key == "sweep" and "," not in value and value != "null")
         return str(self.settings.get("sweep") or next(files, self.sweep.name))
@@ -31,27 +36,29 @@ class SweepMembership:
 
     @property
     def is_tuned(self) -> bool:
-        """Its settings were picked by a search."""
+        """Whether a search picked the run's settings."""
         return self.is_result and any(stage.is_search and stage.runs for stage in self.sweep.stages)
 
     @property
     def point(self) -> tuple[str, int, str]:
-        """Shared by its seeds."""
+        """A key for the run's point of the sweep, which its seeds share."""
         return self.sweep.id, self.stage, repr([item for item in self.settings.items() if item[0] != "seed"])
 
 
 class SweepIndex:
+    """The sweep memberships of every run, by its id."""
+
     def __init__(self, sweeps: list[Manifest]) -> None:
-        self._places: dict[str, list[SweepMembership]] = defaultdict(list)
+        self._memberships: dict[str, list[SweepMembership]] = defaultdict(list)
         for sweep in reversed(sweeps):
             for index, stage in enumerate(sweep.stages):
                 for run in stage.runs:
-                    self._places[run].append(SweepMembership(sweep, index, sweep.settings.get(run, {})))
+                    self._memberships[run].append(SweepMembership(sweep, index, sweep.settings.get(run, {})))
 
     def memberships(self, *runs: str) -> list[SweepMembership]:
-        """For each run, the latest sweep's first."""
-        return [place for run in runs for place in self._places.get(run, ())]
+        """Returns the memberships of `runs`. For each run, the latest sweep's first."""
+        return [membership for run in runs for membership in self._memberships.get(run, ())]
 
     def is_trial(self, run: str) -> bool:
-        """A run that is a result of any sweep is a result."""
-        return {place.is_trial for place in self.memberships(run)} == {True}
+        """Whether the run is only a point of searches. A run that is a result of any sweep is a result."""
+        return {membership.is_trial for membership in self.memberships(run)} == {True}

@@ -35,43 +35,51 @@ _TESTS = (
 )
 
 
-def report_of(study: Comparison, contrasts: Contrasts, analyses: Mapping[str, Analysis]) -> Document:
-    boards, styles = study.boards, _styles(study)
+def report_of(comparison: Comparison, contrasts: Contrasts, analyses: Mapping[str, Analysis]) -> Document:
+    """Returns the document of `kdbench report`."""
+    tables, styles = comparison.tables, _styles(comparison)
     results = Section(
         "Results",
-        notes=list(_caveats(study)),
-        findings=[line for board in boards for line in findings(board, contrasts)]
+        notes=list(_caveats(comparison)),
+        findings=[line for table in tables for line in findings(table, contrasts)]
         or ["No student has finished."],
-        tables=[score_table(study, board, contrasts) for board in boards],
+        tables=[score_table(comparison, table, contrasts) for table in tables],
     )
     sections = [
-        _with_figures(results, score_figures(study, contrasts)),
-        Section("Differences", [_TESTS], [contrast_table(board, contrasts) for board in boards]),
-        Section("Failed and missing", tables=[flaw_table(study)], findings=study.reading.problems[:100]),
-        Section("Details", tables=[detail_table(study, board) for board in boards]),
-        _with_figures(Section("Knobs"), knob_figures(study, contrasts, styles)),
-        _with_figures(Section("Two knobs"), heat_figures(study), MOST_FIGURES // 2),
-        _with_figures(Section("Training"), curve_figures(study, styles)),
-        _with_figures(Section("Speed"), latency_figures(study, _timings(study, analyses), styles)),
-        *_diagnostics(study, analyses),
-        Section("Published scores", tables=[published_table(study)]),
-        Section("Runs", tables=[run_table(study)]),
+        _with_figures(results, score_figures(comparison, contrasts)),
+        Section("Differences", [_TESTS], [contrast_table(table, contrasts) for table in tables]),
+        Section(
+            "Failed and missing", tables=[flaw_table(comparison)], findings=comparison.reading.problems[:100]
+        ),
+        Section("Details", tables=[detail_table(comparison, table) for table in tables]),
+        _with_figures(Section("Knobs"), knob_figures(comparison, contrasts, styles)),
+        _with_figures(Section("Two knobs"), heat_figures(comparison), MOST_FIGURES // 2),
+        _with_figures(Section("Training"), curve_figures(comparison, styles)),
+        _with_figures(Section("Speed"), latency_figures(comparison, _timings(comparison, analyses), styles)),
+        *_diagnostics(comparison, analyses),
+        Section("Published scores", tables=[published_table(comparison)]),
+        Section("Runs", tables=[run_table(comparison)]),
     ]
-    names = list(dict.fromkeys(sweep.name for sweep in reversed(study.reading.sweeps)))
-    return Document(f"kdbench report{f': {names[0]}' if len(names) == 1 else ''}", _subtitle(study), sections)
+    names = list(dict.fromkeys(sweep.name for sweep in reversed(comparison.reading.sweeps)))
+    return Document(
+        f"kdbench report{f': {names[0]}' if len(names) == 1 else ''}", _subtitle(comparison), sections
+    )
 
 
-def analysis_of(study: Comparison, analyses: Mapping[str, Analysis]) -> Document:
-    training = _with_figures(Section("Training"), curve_figures(study, _styles(study)))
-    return Document("kdbench analysis", _subtitle(study), [*_diagnostics(study, analyses), training])
+def analysis_of(comparison: Comparison, analyses: Mapping[str, Analysis]) -> Document:
+    """Returns the document of `kdbench analyze`."""
+    training = _with_figures(Section("Training"), curve_figures(comparison, _styles(comparison)))
+    return Document(
+        "kdbench analysis", _subtitle(comparison), [*_diagnostics(comparison, analyses), training]
+    )
 
 
-def _styles(study: Comparison) -> Styles:
-    return styles_for(cell.display for cell in study.cells if cell.role != "teacher")
+def _styles(comparison: Comparison) -> Styles:
+    return styles_for(group.display for group in comparison.cells if group.role != "teacher")
 
 
-def _diagnostics(study: Comparison, analyses: Mapping[str, Analysis]) -> list[Section]:
-    numbers, examples = diagnostic_sections(study, analyses)
+def _diagnostics(comparison: Comparison, analyses: Mapping[str, Analysis]) -> list[Section]:
+    numbers, examples = diagnostic_sections(comparison, analyses)
     return [_with_figures(numbers, iter(numbers.figures), _MOST_DIAGNOSTIC_FIGURES), examples]
 
 
@@ -82,42 +90,42 @@ def _with_figures(section: Section, figures: Iterator[Figure], most: int = MOST_
     return section
 
 
-def _subtitle(study: Comparison) -> str:
-    reading = study.reading
-    last = max((entry.result["finished"] for entry in reading.entries.values()), default="")
-    return counted(len(reading.entries), "finished run") + f", the last on {last[:10]}" * bool(last)
+def _subtitle(comparison: Comparison) -> str:
+    stored = comparison.reading
+    last = max((record.result["finished"] for record in stored.entries.values()), default="")
+    return counted(len(stored.entries), "finished run") + f", the last on {last[:10]}" * bool(last)
 
 
-def _caveats(study: Comparison) -> Iterator[str]:
-    reading = study.reading
-    students = [cell for cell in study.cells if cell.is_result]
-    awaited = sum(stage.awaited for sweep in reading.sweeps for stage in sweep.stages)
-    if reading.absent or awaited:
-        yield f"Without a result so far: {counted(len(reading.absent) + awaited, 'planned run')}."
-    if any(entry.is_collapsed for entry in reading.entries.values()):
+def _caveats(comparison: Comparison) -> Iterator[str]:
+    stored = comparison.reading
+    students = [group for group in comparison.cells if group.is_result]
+    awaited = sum(stage.awaited for sweep in stored.sweeps for stage in sweep.stages)
+    if stored.absent or awaited:
+        yield f"Without a result so far: {counted(len(stored.absent) + awaited, 'planned run')}."
+    if any(record.is_collapsed for record in stored.entries.values()):
         yield "A collapsed run gives every dev row the same answer. Its score counts."
-    if any(cell.role == "trial" for cell in study.cells):
+    if any(group.role == "trial" for group in comparison.cells):
         yield "The points of searches are left out of these tables. They were picked on the same dev rows."
-    if any(cell.facts.get("select") == "best" for cell in students):
+    if any(group.config.get("select") == "best" for group in students):
         yield "Runs with select=best chose their epoch on the dev rows, so their dev scores are optimistic."
-    if any(not (entry.folder or entry.answers) for cell in students for entry in cell.entries):
+    if any(not (record.folder or record.answers) for group in students for record in group.entries):
         yield (
             "Some runs come from a file, without their predictions. They have the t-test over seeds but no "
             "bootstrap over the dev rows, so they support no claim. A report beside their store has both."
         )
-    if students and all("teacher" in cell.result for cell in students):
+    if students and all("teacher" in group.result for group in students):
         yield "There is no undistilled student to compare with. method=finetune trains one."
 
 
-def _timings(study: Comparison, analyses: Mapping[str, Analysis]) -> Timings:
-    """A sweep's own come last, since its models were timed together."""
+def _timings(comparison: Comparison, analyses: Mapping[str, Analysis]) -> Timings:
+    """Returns the latencies from analyses and sweeps. A sweep's win, since its models were timed together."""
     timings: Timings = {}
     for run, found in analyses.items():
         if found.insides:
-            key, theirs = model_key(study.reading.entries[run].result), found.insides.cost["teacher"]
+            key, teacher = model_key(comparison.reading.entries[run].result), found.insides.cost["teacher"]
             timings[key] = found.insides.cost["student"].milliseconds
-            timings[*key[:2], len(found.insides.layer_cka[0]) - 1, theirs.parameters] = theirs.milliseconds
-    if store := study.reading.store:
-        for sweep in study.reading.sweeps:
+            timings[*key[:2], len(found.insides.layer_cka[0]) - 1, teacher.parameters] = teacher.milliseconds
+    if store := comparison.reading.store:
+        for sweep in comparison.reading.sweeps:
             timings |= read_timings(store, sweep.id)
     return timings

@@ -28,13 +28,16 @@ class Resamples:
 
     @cached_property
     def counts(self) -> Array:
-        """[E, R]: how often each example is drawn."""
+        """How often each example is drawn in each resample: [E, R]."""
         size, generator = len(self.labels), np.random.default_rng(0)
         draws = [np.bincount(generator.integers(size, size=size), minlength=size) for _ in range(RESAMPLES)]
         return np.array(draws, dtype=np.float32).T.copy()
 
     def scores(self, predictions: Array) -> Array:
-        """[S, E] -> [S, R]. For the metric `mean`, `predictions` are each example's own score."""
+        """Returns each seed's score on each resample: [S, E] -> [S, R].
+
+        For the metric `mean`, `predictions` are each example's score.
+        """
         with np.errstate(all="ignore"):
             if self.metric in ("mean", "accuracy"):
                 right = predictions if self.metric == "mean" else predictions == self.labels
@@ -42,7 +45,7 @@ class Resamples:
             elif self.metric == "pearson":
                 scores = self._pearson(predictions)
             elif self.metric == "spearman":
-                scores = np.array([self._spearman(own) for own in predictions])
+                scores = np.array([self._spearman(of_seed) for of_seed in predictions])
             else:
                 scores = self._of_classes(predictions)
         return np.asarray(np.nan_to_num(scores, posinf=0, neginf=0))
@@ -61,22 +64,24 @@ class Resamples:
         return np.asarray(f1[1] if self.metric == "f1" else f1.sum(0) / (said + true > 0).sum(0))
 
     def _pearson(self, predictions: Array) -> Array:
-        ours, theirs = (stats.zscore(values.astype(np.float64), -1) for values in (predictions, self.labels))
+        predicted, true = (
+            stats.zscore(values.astype(np.float64), -1) for values in (predictions, self.labels)
+        )
 
         def mean(values: Array) -> Array:
             return np.asarray(values.astype(np.float32) @ self.counts / np.float64(len(self.labels)))
 
-        x, y = mean(ours), mean(theirs)
+        x, y = mean(predicted), mean(true)
         return np.asarray(
-            (mean(ours * theirs) - x * y) / np.sqrt((mean(ours**2) - x**2) * (mean(theirs**2) - y**2))
+            (mean(predicted * true) - x * y) / np.sqrt((mean(predicted**2) - x**2) * (mean(true**2) - y**2))
         )
 
     def _spearman(self, predictions: Array) -> Array:
-        ours = self._ranks(predictions)
-        weighted = ours * self.counts
-        theirs, their_spread = self._label_ranks
-        products = np.einsum("er,er->r", weighted, theirs)
-        return np.asarray(products / np.sqrt(np.einsum("er,er->r", weighted, ours) * their_spread))
+        ranks = self._ranks(predictions)
+        weighted = ranks * self.counts
+        label_ranks, label_spread = self._label_ranks
+        products = np.einsum("er,er->r", weighted, label_ranks)
+        return np.asarray(products / np.sqrt(np.einsum("er,er->r", weighted, ranks) * label_spread))
 
     @cached_property
     def _label_ranks(self) -> tuple[Array, Array]:
@@ -84,7 +89,10 @@ class Resamples:
         return ranks, (self.counts * ranks**2).sum(0, dtype=np.float64)
 
     def _ranks(self, values: Array) -> Array:
-        """[E] -> [E, R]: twice each example's centred rank within each resample. Ties share theirs."""
+        """Returns twice each example's centred rank in each resample: [E] -> [E, R].
+
+        Tied examples share a rank.
+        """
         order = np.argsort(values)
         below = np.zeros((len(values) + 1, RESAMPLES), np.float32)  # the draws before each sorted position
         np.cumsum(self.counts[order], 0, out=below[1:])
@@ -95,15 +103,18 @@ class Resamples:
 
 
 def difference_interval(
-    ours: Array, our_seeds: Sequence[int], theirs: Array, their_seeds: Sequence[int]
+    scores: Array, seeds: Sequence[int], baseline: Array, baseline_seeds: Sequence[int]
 ) -> tuple[float, float]:
-    """The 95% interval of the difference of two `scores` [S, R]. Equal lists of seeds are drawn in pairs."""
+    """Returns the 95% interval of `scores` minus `baseline`, each [S, R].
+
+    Equal lists of seeds are drawn in pairs.
+    """
     generator = np.random.default_rng(1)
-    drawn = generator.integers(len(ours), size=ours.shape)
-    is_paired = list(our_seeds) == list(their_seeds)
-    their_drawn = drawn if is_paired else generator.integers(len(theirs), size=theirs.shape)
-    differences = np.take_along_axis(ours, drawn, 0).mean(0) - np.take_along_axis(
-        theirs, their_drawn, 0
+    drawn = generator.integers(len(scores), size=scores.shape)
+    is_paired = list(seeds) == list(baseline_seeds)
+    baseline_drawn = drawn if is_paired else generator.integers(len(baseline), size=baseline.shape)
+    differences = np.take_along_axis(scores, drawn, 0).mean(0) - np.take_along_axis(
+        baseline, baseline_drawn, 0
     ).mean(0)
     low, high = np.quantile(differences, [LEVEL / 2, 1 - LEVEL / 2])
     return float(low), float(high)

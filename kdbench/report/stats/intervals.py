@@ -15,6 +15,8 @@ LEVEL = 0.05
 
 @dataclass(frozen=True)
 class Spread:
+    """The count, mean and standard deviation of scores over seeds."""
+
     n: int
     mean: float
     deviation: float | None  # the sample's; None with one seed
@@ -39,19 +41,19 @@ def _critical_t(freedom: int) -> float:
     return float(stats.t.ppf(1 - LEVEL / 2, freedom))
 
 
-def t_test(ours: Spread, theirs: Spread) -> tuple[float, float]:
-    """Welch's p-values: that ours is better, which is the one that FSD prints, and that they differ."""
-    samples = (value for side in (ours, theirs) for value in (side.mean, side.deviation, side.n))
+def t_test(result: Spread, baseline: Spread) -> tuple[float, float]:
+    """Returns Welch's p-values: that `result` is better, which FSD prints, and that the two differ."""
+    samples = (value for side in (result, baseline) for value in (side.mean, side.deviation, side.n))
     with warnings.catch_warnings(action="ignore"):  # of no variance
         better = float(stats.ttest_ind_from_stats(*samples, equal_var=False, alternative="greater").pvalue)
     # Scores that are all the same may still differ by the rounding of their means.
-    if np.isnan(better) or abs(ours.mean - theirs.mean) < 1e-12:
+    if np.isnan(better) or abs(result.mean - baseline.mean) < 1e-12:
         better = 0.5
     return better, 2 * min(better, 1 - better)
 
 
 def holm(p_values: Sequence[float]) -> NDArray[np.float64]:
-    """Holm's adjusted p-values, in the order given."""
+    """Returns Holm's adjusted p-values, in the order given."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))

@@ -44,7 +44,7 @@ def test_runs_that_differ_in_more_than_the_seed_are_never_averaged(simulated, di
     simulated.seeds(2)
     simulated.run(seed=3, **difference)
     report = report_of(simulated.root)
-    cells = [cell for board in report.study.boards for cell in board.cells if cell.role == "student"]
+    cells = [cell for table in report.study.tables for cell in table.groups if cell.role == "student"]
     assert sorted(len(cell.entries) for cell in cells) == [1, 2]
     assert len({(cell.label, report.study.titles[cell.column]) for cell in cells}) == 2
 
