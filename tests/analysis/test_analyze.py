@@ -10,10 +10,10 @@ import torch
 import transformers
 from torch.nn import functional
 
-from kdbench.analysis.answers import StoredAnswers, restoration
 from kdbench.analysis.cost import linear_flops
 from kdbench.models.feature_model import FeatureModel
 from kdbench.tasks.config import TaskConfig
+from kdbench.tasks.kinds.catalog import kind_of
 from tests.support import tiny
 from tests.support.reporting import report_of, rows_of
 
@@ -158,8 +158,8 @@ def test_a_teacher_against_itself_gives_the_known_values(bench, analyze, task):
 
 def test_the_restoration_rate_takes_the_teacher_for_the_truth():
     def rates(classes, student, teacher):
-        answers = (StoredAnswers(own, logits=None, labels=None) for own in (student, teacher))
-        return list(restoration(TaskConfig.model_construct(labels=classes), *answers).values())
+        kind = kind_of(TaskConfig.model_construct(labels=classes))
+        return list(kind.restoration(student, teacher).values())
 
     assert rates("ab", [1, 1, 1, 1, 0], [1, 0, 0, 0, 1]) == pytest.approx([1 / 5, 1 / 4, 1 / 2, 1 / 3])
     assert rates("abc", [0, 1, 2, 2], [0, 1, 1, 2]) == pytest.approx([3 / 4, 5 / 6, 5 / 6, 7 / 9])
