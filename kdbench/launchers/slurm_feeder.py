@@ -129,7 +129,7 @@ class Feeder:
             yield group
 
     def _room_for(self, tasks: int) -> int:
-        """Returns how many of `tasks` the cluster would take.
+        """Returns how many of that number of array tasks the cluster would take.
 
         Only the cluster knows other users' jobs, and this user's limits.
         """

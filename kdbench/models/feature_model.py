@@ -39,7 +39,7 @@ class FeatureModel(nn.Module):
         super().__init__()
         self.model = model
         self.family = family_of(model.config)
-        self.per_token = type(model).__name__.endswith("ForQuestionAnswering")
+        self.has_span_head = type(model).__name__.endswith("ForQuestionAnswering")
         self.pack = pack
         self.autocast = autocast
         self._is_compiled = False
@@ -100,7 +100,7 @@ class FeatureModel(nn.Module):
                 activations = self._packed(tokens, self.family, output_hidden_states, sentence_at)
             else:
                 activations = self._padded(tokens, output_hidden_states, count_padding)
-        if self.per_token:
+        if self.has_span_head:
             real = to_device(tokens.attention_mask, self.device).unsqueeze(1)
             activations.logits = at_least_fp32(activations.logits).where(real, MASKED_LOGIT)
             activations.logit_mask = real
@@ -163,7 +163,9 @@ class FeatureModel(nn.Module):
         output = self.model(**inputs, output_hidden_states=output_hidden_states, return_dict=True)
         slots = torch.arange(mask.numel(), device=self.device).view_as(mask)
         real = mask if count_padding else None
-        logits = torch.stack([output.start_logits, output.end_logits], 1) if self.per_token else output.logits
+        logits = (
+            torch.stack([output.start_logits, output.end_logits], 1) if self.has_span_head else output.logits
+        )
         return Activations(logits, output.hidden_states or (), slots, mask | count_padding, real)
 
     def _padded_mask(self, mask: Tensor) -> Tensor:
@@ -187,7 +189,7 @@ class FeatureModel(nn.Module):
         slots, mask = to_device(packing.slots, self.device), to_device(tokens.attention_mask, self.device)
         read = slots[:, 0] if sentence_at is None else slots.gather(1, sentence_at.unsqueeze(1))[:, 0]  # [B]
         may_cut = (
-            not (output_hidden_states or self.per_token or self._is_compiled)
+            not (output_hidden_states or self.has_span_head or self._is_compiled)
             and family.after_attention is not None
         )
         apart = self._bounds(tokens) if is_varlen else self._packed_mask(packing, family)
@@ -197,7 +199,7 @@ class FeatureModel(nn.Module):
         ):
             output = self.model.base_model(**inputs, **apart, return_dict=True)
         last = output.last_hidden_state.flatten(0, 1)  # [R·T, D], or [B, D] if cut
-        if self.per_token:
+        if self.has_span_head:
             logits = span_head(self.model, last)[slots.where(mask, 0)].mT
         else:
             logits = family.head(self.model, (last if cuts else last.index_select(0, read)).unsqueeze(1))

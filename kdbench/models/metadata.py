@@ -114,8 +114,12 @@ class ModelMetadata:
     def shape(self) -> ModelShape:
         return shape_of(self.config)
 
+    def __str__(self) -> str:
+        size = f"{self.shape.layers} layers, {self.shape.width} wide"
+        return f"{self.source.checkpoint} ({self.config.model_type}, {size})"
+
     def require_head(self, head: HeadSpec, key: str) -> None:
-        """Raises UserError if the model cannot carry that head. Every loaded model has a classifier."""
+        """Raises UserError if the head reads every token, and the model cannot carry it."""
         if not head.per_token:
             return
         if (
@@ -134,18 +138,6 @@ class ModelMetadata:
                 f"{key} works on {', '.join(FAMILIES)} models, but {self.source.checkpoint} is "
                 f"{self.config.model_type}. {remedy}"
             )
-
-
-@dataclass(frozen=True)
-class PlannedModel:
-    """A model that a run would use."""
-
-    metadata: ModelMetadata
-    shape: ModelShape
-
-    def __str__(self) -> str:
-        kind, shape = self.metadata.config.model_type, self.shape
-        return f"{self.metadata.source.checkpoint} ({kind}, {shape.layers} layers, {shape.width} wide)"
 
 
 def shape_of(config: PreTrainedConfig) -> ModelShape:

@@ -43,7 +43,7 @@ def was_refused(internal_log: Path) -> bool:
 
 
 def leave_for_sync(start: Path) -> Path:
-    """Renames an online start's folder, since `wandb sync` knows the offline ones by their names."""
+    """Renames the folder of an online W&B run as an offline one, which is what `wandb sync` looks for."""
     return start.rename(start.with_name(f"offline-{start.name}"))
 
 

@@ -42,11 +42,11 @@ class Split:
     def digest(self) -> str:
         """The SHA-256 of the rows as parsed.
 
-        Where they came from, and how that file was saved, do not count.
+        Where they came from, how that file was saved, and their ids do not count.
         """
         content = hashlib.sha256(self.labels.astype("<f4").tobytes())
-        for column in ("texts", "answers"):
-            for batch in self.batches(column) if column in self.table.column_names else ():
+        for column in (name for name in self.table.column_names if name not in ("label", "id")):
+            for batch in self.batches(column):
                 content.update("".join(map(json.dumps, batch[column])).encode())
         return content.hexdigest()
 

@@ -39,6 +39,6 @@ class IntraClassKnn(StatesTerm):
         if batch.raw_labels is not None:  # `bin_width` is in the user's units
             # Half a float32 step up, since beside a large offset a score on a bin's edge can round below it.
             labels = batch.raw_labels.double() + batch.raw_labels.abs() * 2**-24
-        if self.bin_width:
+        if self.bin_width and labels.is_floating_point():  # a subclass may set it on class ids too
             labels = (labels / self.bin_width + 1e-4).floor()  # else 0.6 / 0.2 could round into the bin below
         return intra_class_knn(student, teacher, labels, mask, self.k)

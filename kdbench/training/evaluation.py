@@ -36,8 +36,9 @@ def predict(network: FeatureModel, inputs: TokenizedSplit, show_progress: bool =
     with progress_bar("scoring", len(inputs), unit="row", disable=not show_progress) as bar:
         for rows in torch.arange(len(inputs)).split(_BATCH_SIZE):
             tokens = inputs.tokens(rows)
-            output = network(tokens).logits.float()
-            logits.append(output.mT[tokens.attention_mask] if network.per_token else output)
+            output = network(tokens)
+            batch = output.logits.float()
+            logits.append(batch if output.logit_mask is None else batch.mT[tokens.attention_mask])
             bar.update(len(rows))
     joined = torch.cat(logits).cpu().numpy()
     if not np.isfinite(joined).all():

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from kdbench.console import log
 from kdbench.digests import digest_values
 from kdbench.models.saving import save_classifier
@@ -93,7 +95,8 @@ def _train(
     metrics = evaluate([name for name in data.scored if name not in predictions])
     if tests := {name: scores for name, scores in metrics.items() if name not in data.dev_splits}:
         log.info(f"  {describe_metrics(tests)}")
-    if len(data.scored["dev"]) > 1 and len(set(predictions["dev"]["prediction"])) == 1:
+    first, *others = predictions["dev"]["prediction"]
+    if others and all(np.array_equal(first, other) for other in others):
         key = "teacher." * (spec.role == "teacher")
         log.info(
             f"  note: it gives every dev row the same answer. More {key}epochs or a higher {key}lr may help"

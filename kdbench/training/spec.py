@@ -35,14 +35,17 @@ from kdbench.training.settings import (
 
 
 class ModelSpec(Schema):
-    """The model that a run trains: a checkpoint, and the settings of the transforms that change it."""
+    """The model that a run trains: a checkpoint, and the settings of the transforms that change it.
+
+    A new field enters the run's id by itself, wherever it is not at its default.
+    """
 
     source: ModelSource | None  # None: start from the teacher's weights
     blocks: tuple[int, ...] | None = None
     first_token: FirstToken = "auto"
 
     def transforms(self, head: HeadSpec) -> list[StudentTransform]:
-        """Returns the transforms, in the order in which they apply. A new one also enters `RunSpec.id`."""
+        """Returns the transforms, in the order in which they apply."""
         transforms: list[StudentTransform] = [KeepLayers(self.blocks)] if self.blocks else []
         if self.first_token == "mean" or (self.first_token == "auto" and self.blocks and not head.per_token):
             transforms.append(AverageFirstToken(only_if_sink=self.first_token == "auto"))
@@ -159,7 +162,7 @@ class RunSpec(Schema):
             "unlabeled": self.unlabeled and self.unlabeled.digest,
             "augmentation": self.augmentation and self.augmentation.identity(),
             "score_scale": self.score_scale and self.score_scale.model_dump(),
-            **self.model.model_dump(include={"first_token"}, exclude_defaults=True),
+            **self.model.model_dump(exclude={"source", "blocks"}, exclude_defaults=True),
         }
         return run_id(
             {

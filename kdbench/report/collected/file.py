@@ -67,7 +67,7 @@ def _read(path: Path, options: ReadOptions) -> RunsFile:
 
 @dataclass
 class Appended:
-    """The ids of the runs given to `append_runs`, by what became of them."""
+    """What `append_runs` did: the ids of the runs that it added, and of those that the file had."""
 
     added: list[str] = field(default_factory=list)
     present: list[str] = field(default_factory=list)

@@ -46,8 +46,10 @@ class Resamples:
                 scores = self._pearson(predictions)
             elif self.metric == "spearman":
                 scores = np.array([self._spearman(of_seed) for of_seed in predictions])
-            else:
+            elif self.metric in ("f1", "macro_f1", "matthews"):
                 scores = self._of_classes(predictions)
+            else:
+                raise ValueError(f"the metric {self.metric} has no batched form")
         return np.asarray(np.nan_to_num(scores, posinf=0, neginf=0))
 
     def _of_classes(self, predictions: Array) -> Array:

@@ -8,7 +8,7 @@ from kdbench.console import counted
 from kdbench.errors import UserError, did_you_mean, first_line
 from kdbench.escaping import override
 from kdbench.models.families import takes_token_types
-from kdbench.models.metadata import ModelMetadata, PlannedModel
+from kdbench.models.metadata import ModelMetadata
 from kdbench.schema import TaskKindName
 from kdbench.sweep.compose.config import Config, TermConfig
 from kdbench.sweep.compose.points import Point
@@ -124,7 +124,10 @@ def check_same_windows(student: ModelMetadata, teacher: ModelMetadata) -> None:
 
 
 def unsuited_terms(
-    terms: Mapping[str, Term], optional: Collection[str], student: PlannedModel, teacher: PlannedModel | None
+    terms: Mapping[str, Term],
+    optional: Collection[str],
+    student: ModelMetadata,
+    teacher: ModelMetadata | None,
 ) -> dict[str, str]:
     """Returns a note for each optional term that cannot work on these models. Any other is refused."""
     notes = {}
@@ -138,21 +141,21 @@ def unsuited_terms(
     return notes
 
 
-def _check_pairing(name: str, term: Term, student: PlannedModel, teacher: PlannedModel | None) -> None:
+def _check_pairing(name: str, term: Term, student: ModelMetadata, teacher: ModelMetadata | None) -> None:
     needs = term.needs
     teacher = teacher if needs.teacher else None
     _check_layers(name, needs, student, teacher)
     remedy = f"Choose another model, or {_switch_off(name)}."
     if needs.attention:
-        student.metadata.require_family(f"terms.{name}", remedy)
+        student.require_family(f"terms.{name}", remedy)
     if teacher is None:
         return
     if needs.attention or needs.teacher_head:
-        teacher.metadata.require_family(f"terms.{name}", remedy)
-    if needs.shared_tokenizer and student.metadata.tokenization != teacher.metadata.tokenization:
+        teacher.require_family(f"terms.{name}", remedy)
+    if needs.shared_tokenizer and student.tokenization != teacher.tokenization:
         raise UserError(
-            f"terms.{name} compares the models token by token, but {teacher.metadata.source.checkpoint} and "
-            f"{student.metadata.source.checkpoint} have different tokenizers. Choose a student with the "
+            f"terms.{name} compares the models token by token, but {teacher.source.checkpoint} and "
+            f"{student.source.checkpoint} have different tokenizers. Choose a student with the "
             "teacher's tokenizer, such as student=from_teacher, or a method such as kd."
         )
     if needs.equal_heads and student.shape.heads != teacher.shape.heads:
@@ -165,7 +168,7 @@ def _check_pairing(name: str, term: Term, student: PlannedModel, teacher: Planne
         term.check(student.shape, teacher.shape)
 
 
-def _check_layers(name: str, needs: Needs, student: PlannedModel, teacher: PlannedModel | None) -> None:
+def _check_layers(name: str, needs: Needs, student: ModelMetadata, teacher: ModelMetadata | None) -> None:
     with _about(f"terms.{name}.layers"):
         layers = layers_of(needs, student.shape, teacher.shape if teacher else None)
     if needs.layers is not None and len(layers.student) < needs.min_layers:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kdbench.errors import UserError
-from kdbench.models.metadata import ModelMetadata, PlannedModel
+from kdbench.models.metadata import ModelMetadata
 from kdbench.models.transforms.base import plan_transforms
 from kdbench.models.transforms.layers import choose_blocks
 from kdbench.runs.store import Store
@@ -71,27 +71,21 @@ class RunSpecBuilder:
         model, metadata = self._student(config, teacher_metadata)
         head = kind_of(task).head
         student = plan_transforms(metadata, model.transforms(head)) if metadata else None
-        if metadata and head.per_token:
-            metadata.require_head(head, "student.checkpoint")
-            check_same_windows(metadata, teacher_metadata or metadata)
-        if metadata and student and (teacher_metadata or not teacher):
-            planned_student = PlannedModel(metadata, student.shape)
-            planned_teacher = (
-                PlannedModel(teacher_metadata, teacher_metadata.shape) if teacher_metadata else None
-            )
+        if student and head.per_token:
+            student.require_head(head, "student.checkpoint")
+            check_same_windows(student, teacher_metadata or student)
+        if student and (teacher_metadata or not teacher):  # else a dry run lacks a model, and says so
             for name, note in unsuited_terms(
-                built, config.method.optional, planned_student, planned_teacher
+                built, config.method.optional, student, teacher_metadata
             ).items():
                 self.inputs.remarks.notes.append(note)
                 del terms[name], needs[name]
             require_weights(terms, config.method.phases)
-            if planned_teacher:
-                step.check(
-                    planned_student, planned_teacher, needs, [name for name in terms if terms[name].weight]
-                )
-            if planned_teacher and step.starts_from_teacher:  # the chosen student says only which blocks
-                blocks = choose_blocks(planned_teacher.metadata, model.blocks or planned_student.shape.layers)
-                model = ModelSpec(source=None, blocks=blocks, first_token=model.first_token)
+            if teacher_metadata:
+                step.check(student, teacher_metadata, needs, [name for name in terms if terms[name].weight])
+            if teacher_metadata and step.starts_from_teacher:  # the chosen student says only which blocks
+                blocks = choose_blocks(teacher_metadata, model.blocks or student.shape.layers)
+                model = model.model_copy(update={"source": None, "blocks": blocks})
         student_run = RunSpec(
             role="student",
             method=config.method.name,

@@ -44,7 +44,7 @@ class Search:
         )
 
     def inherited(self, picks: "Mapping[Search, Sequence[Choice]]") -> list[Choice]:
-        """Returns the picks of its ancestors. Where several picked one key, the latest stage wins."""
+        """Returns the values that earlier searches chose for this one. For each key, the latest wins."""
         in_order = sorted(self._ancestors(), key=lambda search: search.position)
         return list({choice[0].key: choice for search in in_order for choice in picks[search]}.values())
 

@@ -101,7 +101,10 @@ class TaskKind(ABC):
 
     @abstractmethod
     def soft_loss(self, student: Tensor, teacher: Tensor, temperature: float, t_squared: bool) -> Tensor:
-        """Returns the loss of the student's logits against the teacher's soft targets, a scalar."""
+        """Returns the loss of the student's logits against the teacher's soft targets, a scalar.
+
+        `losses.soft_target` suits only logits whose last axis is one choice, or a single score.
+        """
 
     @abstractmethod
     def postprocess(self, texts: Iterable[list[str]], inputs: TokenizedSplit, logits: Array) -> Predictions:

@@ -6,8 +6,8 @@ from kdbench.console import counted
 from kdbench.errors import UserError
 from kdbench.escaping import override
 from kdbench.tasks.table.config import FEW_CLASSES, TableTask
+from kdbench.tasks.table.label_combinations import find_combinations, find_id_pairs
 from kdbench.tasks.table.labels import NO_LABEL_NUMBERS, class_key, class_name, is_score
-from kdbench.tasks.table.multilabel import find_combinations, find_id_pairs
 from kdbench.tasks.table.rows import ClassIds, TableScan
 from kdbench.tasks.table.similar import similar_classes
 

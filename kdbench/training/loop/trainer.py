@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from kdbench.console import log, progress_bar
-from kdbench.models.metadata import PlannedModel
+from kdbench.models.metadata import ModelMetadata
 from kdbench.terms.base import Needs
 from kdbench.training.backend.devices import reseed
 from kdbench.training.data.sampler import StepInfo, StepSampler
@@ -105,7 +105,7 @@ class Trainer:
 
     def _prefetch(self, step: int) -> None:
         """Tells the teacher what that step will ask of it, but for the terms that are only logged."""
-        if (teacher := self.step.context.teacher) and step < self.sampler.total_steps:
+        if (teacher := self.step.context.teacher) and teacher.is_cached and step < self.sampler.total_steps:
             phase = self.sampler.phase_at(step)
             terms = [term for term in self.step.objective.terms if term.weight and term.phase == phase]
             teacher.prefetch(terms, self.sampler.rows_at(step))
@@ -213,7 +213,7 @@ class Step:
         return means
 
     def check(
-        self, student: PlannedModel, teacher: PlannedModel, terms: Mapping[str, Needs], weighted: list[str]
+        self, student: ModelMetadata, teacher: ModelMetadata, terms: Mapping[str, Needs], weighted: list[str]
     ) -> None:
         """Raises UserError if the step cannot work on these models or terms. `weighted` are above 0."""
 

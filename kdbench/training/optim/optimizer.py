@@ -1,4 +1,4 @@
-"""AdamW with its schedule, clipping and fp16 loss scaling."""
+"""AdamW with clipping and fp16 loss scaling, and the schedule from which the sampler takes its rates."""
 
 import math
 from collections.abc import Iterable

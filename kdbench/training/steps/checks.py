@@ -2,7 +2,7 @@
 
 from kdbench.errors import UserError
 from kdbench.models.families import FAMILIES
-from kdbench.models.metadata import PlannedModel
+from kdbench.models.metadata import ModelMetadata
 from kdbench.training.teachers.base import TeacherSource
 from kdbench.training.teachers.live import LiveTeacher
 from kdbench.training.teachers.model import ModelTeacher
@@ -14,10 +14,10 @@ def live_model(teacher: TeacherSource | None) -> LiveTeacher:
     return teacher.live
 
 
-def require_one_architecture(student: PlannedModel, teacher: PlannedModel, why: str) -> None:
+def require_one_architecture(student: ModelMetadata, teacher: ModelMetadata, why: str) -> None:
     """Raises UserError unless the student's weights can stand in for the teacher's."""
-    architecture = student.metadata.architecture
-    is_same = architecture is not None and architecture == teacher.metadata.architecture
+    architecture = student.architecture
+    is_same = architecture is not None and architecture == teacher.architecture
     if not is_same or student.shape.layers > teacher.shape.layers:
         raise UserError(
             f"method.step: {why}, so both need one architecture ({', '.join(FAMILIES)}), width and "

@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kdbench.errors import UserError
 from kdbench.features import Batch
-from kdbench.models.metadata import PlannedModel
+from kdbench.models.metadata import ModelMetadata
 from kdbench.schema import Positive
 from kdbench.terms.base import Needs
 from kdbench.training.data.sampler import StepInfo
@@ -33,7 +33,7 @@ class MetaDistil(Step):
         self.teacher_lr, self.quiz_share = teacher_lr, quiz_share
 
     def check(
-        self, student: PlannedModel, teacher: PlannedModel, terms: Mapping[str, Needs], weighted: list[str]
+        self, student: ModelMetadata, teacher: ModelMetadata, terms: Mapping[str, Needs], weighted: list[str]
     ) -> None:
         if not any(terms[name].teacher for name in weighted):
             raise UserError(

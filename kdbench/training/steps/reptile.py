@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from kdbench.errors import UserError
 from kdbench.models.feature_model import FeatureModel
-from kdbench.models.metadata import PlannedModel
+from kdbench.models.metadata import ModelMetadata
 from kdbench.schema import Positive
 from kdbench.terms.base import Needs
 from kdbench.terms.layer_maps import LayerMap, align
@@ -32,7 +32,7 @@ class Reptile(Step):
         self.teacher_lr, self.layers = teacher_lr, layers
 
     def check(
-        self, student: PlannedModel, teacher: PlannedModel, terms: Mapping[str, Needs], weighted: list[str]
+        self, student: ModelMetadata, teacher: ModelMetadata, terms: Mapping[str, Needs], weighted: list[str]
     ) -> None:
         require_one_architecture(
             student, teacher, "Reptile subtracts the student's weights from the teacher's"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kdbench.errors import UserError
-from kdbench.models.metadata import PlannedModel
+from kdbench.models.metadata import ModelMetadata
 from kdbench.schema import NonNegative, Share
 from kdbench.terms.base import Needs
 from kdbench.terms.layer_maps import align
@@ -31,7 +31,7 @@ class Theseus(Step):
         self.replace_p, self.replace_slope = replace_p, replace_slope
 
     def check(
-        self, student: PlannedModel, teacher: PlannedModel, terms: Mapping[str, Needs], weighted: list[str]
+        self, student: ModelMetadata, teacher: ModelMetadata, terms: Mapping[str, Needs], weighted: list[str]
     ) -> None:
         require_one_architecture(student, teacher, "Theseus runs blocks of both models as one")
         for name in (name for name, needs in terms.items() if needs.attention):

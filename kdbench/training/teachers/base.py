@@ -53,7 +53,7 @@ class TeacherSource(SummarySource, Protocol):
         """Gets ready to serve these terms, with disk left for the student. Returns a note for the log."""
 
     def prefetch(self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor]) -> None:
-        """Announces the rows of the next step's batches, each [B]."""
+        """Announces the rows of the next step's batches, each [B], if it `is_cached`."""
 
     def close(self) -> None:
         """Frees what other runs may be waiting for."""
@@ -62,4 +62,4 @@ class TeacherSource(SummarySource, Protocol):
         """Returns its name and size, for the log."""
 
     def record(self) -> dict[str, Any]:
-        """Returns the value of `teacher` in result.json."""
+        """Returns `teacher` of result.json. Reports and exports read the keys that `ModelTeacher` gives."""

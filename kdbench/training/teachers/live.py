@@ -74,7 +74,7 @@ class LiveTeacher:
 
 @dataclass(frozen=True)
 class TeacherView:
-    """The `FrozenTeacher` of one term."""
+    """What one term may read of the teacher while it prepares. It implements `FrozenTeacher`."""
 
     teacher: LiveTeacher
     term: WeightedTerm

@@ -4,6 +4,7 @@ from scipy import stats
 
 from kdbench.report.stats.bootstrap import Resamples, difference_interval
 from kdbench.report.stats.intervals import Spread, holm, t_test
+from kdbench.tasks.kinds.declarations import KINDS
 from kdbench.tasks.metrics import score
 from tests.support.reporting import report_of, rows_of
 from tests.support.simulated import dev_set
@@ -29,18 +30,19 @@ def test_holm_steps_down_and_never_falls():
     assert holm([0.6, 0.7]).tolist() == [1, 1]
 
 
-@pytest.mark.parametrize(
-    ("metric", "classes"),
-    [
-        ("accuracy", 3),
-        ("f1", 2),
-        ("macro_f1", 9),
-        ("matthews", 2),
-        ("matthews", 4),
-        ("pearson", 0),
-        ("spearman", 0),
-    ],
-)
+CLASSES = {"accuracy": [3], "macro_f1": [9], "matthews": [2, 4]}
+EVERY_METRIC = [
+    *((name, classes) for name in KINDS["classification"].metrics for classes in CLASSES.get(name, [2])),
+    *((name, 0) for name in KINDS["regression"].metrics),
+]
+
+
+def test_a_metric_without_a_batched_form_is_not_taken_for_another():
+    with pytest.raises(ValueError, match="balanced_accuracy has no batched form"):
+        Resamples("balanced_accuracy", np.array([0, 1])).scores(np.array([[0, 1]]))
+
+
+@pytest.mark.parametrize(("metric", "classes"), EVERY_METRIC)
 def test_a_resample_scores_as_its_rows_written_out(metric, classes):
     generator = np.random.default_rng(classes)
     labels = generator.integers(classes or 6, size=30)
