@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/python launch.py sweep=demo
+	$(BIN)/python launch.py sweep=quickstart
 
 test: lint pytest
 

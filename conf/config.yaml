@@ -115,7 +115,7 @@ hydra:
 
       Usage: kdbench run [-m] [OVERRIDES], or python launch.py [-m] [OVERRIDES]
 
-        kdbench run sweep=demo
+        kdbench run sweep=quickstart
         kdbench run -m method=ckd task=glue/sst2 lambda_wr=0.1,1,10
         kdbench run method=ckd preset=laptop max_train=4000 dry_run=true
 

@@ -1,5 +1,5 @@
 # @package _global_
-# `make demo`: three ways to train a 2-layer student, on a small bundled data set.
+# Three methods at their default weights, on all the labels of the bundled data set.
 defaults:
   - override /task: demo
   - override /teacher: minilm

@@ -22,6 +22,11 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("file", type=absolute, metavar="FILE", help="a CSV file, which need not exist")
     add_sources(parser)
     parser.add_argument("--commit", help="of the code that trained the runs which recorded none")
+    parser.add_argument(
+        "--without-labels",
+        action="store_true",
+        help="leave the dev labels and predictions out of the rows, and with them the report's bootstrap",
+    )
     flags = parser.parse_intermixed_args(arguments)
     if flags.file.suffix.lower() not in (".csv", ".tsv"):
         raise UserError(
@@ -31,6 +36,8 @@ def main(arguments: Sequence[str]) -> int:
     from kdbench.report.collected.file import append_runs
 
     records = list(_records(flags))
+    if flags.without_labels:
+        records = [record.model_copy(update={"answers": None}) for record in records]
     outcome = append_runs(flags.file, records, flags.encoding)
     log.info(
         f"Added {counted(len(outcome.added), 'run')} to {flags.file}; it had {len(outcome.present)} of them."

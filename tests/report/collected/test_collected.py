@@ -81,6 +81,17 @@ def test_without_predictions_there_is_a_t_test_but_no_claim(simulated, file):
     assert rows_of(reported(file, store=simulated.root), "differences")[0]["verdict"] == "better"
 
 
+@pytest.mark.parametrize("through_a_file", [False, True])
+def test_labels_stay_behind_on_request(simulated, file, through_a_file):
+    simulated.seeds(skill=0)
+    simulated.seeds(method="ckd", skill=2)
+    whole = file.with_name("whole.csv")
+    assert all(json.loads(row["record"])["answers"] for row in collect(whole, simulated.root))
+    rows = collect(file, whole if through_a_file else simulated.root, "--without-labels")
+    assert {json.loads(row["record"])["answers"] for row in rows} == {None}
+    assert rows_of(reported(file), "differences")[0]["verdict"] == "no predictions: no claim"
+
+
 def test_runs_that_differ_in_more_than_the_seed_stay_apart(simulated, file):
     simulated.seeds(2)
     teacher = {"checkpoint": "other", "run": None, "layers": 12, "parameters": 1, "weights_digest": "again"}

@@ -55,6 +55,7 @@ COUNTS = {
     "compare": ("glue/sst2", [96, 40]),
     "shrink": ("glue/sst2", [5]),
     "demo": ("demo", [3]),
+    "quickstart": ("demo", [2]),
 }
 
 
@@ -74,7 +75,7 @@ def planned(composer, tmp_path, monkeypatch):
 def test_every_file_is_counted_and_documented(composer):
     assert set(COUNTS) == set(composer.options("sweep"))
     manual = (ROOT / "docs/reproducing.md").read_text()
-    assert set(re.findall(r"sweep=([\w/]+)", manual)) == set(COUNTS) - {"demo"}
+    assert set(re.findall(r"sweep=([\w/]+)", manual)) == set(COUNTS) - {"demo", "quickstart"}
 
 
 @pytest.mark.parametrize("name", COUNTS)
