@@ -4,8 +4,6 @@ import csv
 import re
 from statistics import mean, stdev
 
-import pytest
-
 from kdbench.report.collected.pooling import pooled
 from tests.support.launching import ROOT
 
