@@ -140,6 +140,11 @@ class ModelMetadata:
             )
 
 
+def describe_model(checkpoint: ModelMetadata, shape: ModelShape, parameters: int) -> str:
+    """Returns the name and size of a model that was made from the checkpoint, for a run's log."""
+    return f"{checkpoint.source.checkpoint}, {shape.layers} layers, {parameters / 1e6:.1f}M parameters"
+
+
 def shape_of(config: PreTrainedConfig) -> ModelShape:
     bottleneck = getattr(config, "true_hidden_size", None)  # MobileBERT's
     return ModelShape(config.num_hidden_layers, config.hidden_size, config.num_attention_heads, bottleneck)

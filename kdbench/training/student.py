@@ -9,7 +9,7 @@ from kdbench.features import ModelShape
 from kdbench.models.feature_model import FeatureModel
 from kdbench.models.heads import approximate_sigmoid
 from kdbench.models.loading import load_classifier
-from kdbench.models.metadata import ModelMetadata, load_metadata
+from kdbench.models.metadata import ModelMetadata, describe_model, load_metadata
 from kdbench.models.sources import fetch
 from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.training.backend.devices import reseed
@@ -43,8 +43,7 @@ class Student:
         return sum(parameter.numel() for parameter in self.network.parameters())
 
     def describe(self) -> str:
-        size = f"{self.shape.layers} layers, {self.parameter_count / 1e6:.1f}M parameters"
-        return f"{self.metadata.source.checkpoint}, {size}"
+        return describe_model(self.metadata, self.shape, self.parameter_count)
 
 
 def checkpoint_metadata(spec: RunSpec, teacher: TeacherSource | None) -> ModelMetadata:

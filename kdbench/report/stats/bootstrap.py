@@ -7,16 +7,14 @@ scipy.stats.bootstrap cannot cross two samples in this way.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
 from kdbench.report.stats.intervals import LEVEL
+from kdbench.tasks.metrics import Array
 
 RESAMPLES = 1000
-Array = NDArray[Any]
 
 
 @dataclass(frozen=True)

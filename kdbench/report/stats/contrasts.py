@@ -10,9 +10,10 @@ import pyarrow as pa
 from kdbench.errors import UserError, did_you_mean
 from kdbench.report.results.comparison import Comparison, Row, ScoreTable, grouped
 from kdbench.report.results.seed_groups import Column, SeedGroup
-from kdbench.report.stats.bootstrap import Array, Resamples, difference_interval
+from kdbench.report.stats.bootstrap import Resamples, difference_interval
 from kdbench.report.stats.intervals import LEVEL, Spread, holm, t_test
 from kdbench.tasks.kinds.resampling import bootstrap_inputs
+from kdbench.tasks.metrics import Array
 
 DEFAULT_BASELINES = ("kd", "finetune")  # the first that a table has
 MOST_RESAMPLED = 200  # of more comparisons, only those that pass the t-test are bootstrapped

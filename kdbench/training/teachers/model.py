@@ -17,7 +17,7 @@ from kdbench.models.feature_model import FeatureModel
 from kdbench.models.heads import append_sigmoid
 from kdbench.models.integrity import find_damage
 from kdbench.models.loading import count_parameters, load_classifier
-from kdbench.models.metadata import ModelMetadata, load_metadata
+from kdbench.models.metadata import ModelMetadata, describe_model, load_metadata
 from kdbench.models.sources import ModelSource, fetch, local_source, weight_files, weights_digest
 from kdbench.runs.store import Store
 from kdbench.tasks.data import TaskData
@@ -112,8 +112,7 @@ class ModelTeacher:
             self.cached.close()
 
     def describe(self) -> str:
-        size = f"{self.shape.layers} layers, {self.parameter_count / 1e6:.1f}M parameters"
-        return f"{self.metadata.source.checkpoint}, {size}"
+        return describe_model(self.metadata, self.shape, self.parameter_count)
 
     def record(self) -> dict[str, Any]:
         source = self.spec.source
