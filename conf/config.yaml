@@ -28,12 +28,16 @@ train:
   accumulation: 1
   max_steps: null
   dropout: null
+  freeze: []
 
 teacher:
   checkpoint: null
   revision: null
   finetune: true
   labels: null
+  from_table: false
+  columns: null
+  values: auto
   force: false
   seed: 0
   lr: 2e-5
@@ -49,6 +53,7 @@ teacher:
     accumulation: 1
     max_steps: null
     dropout: null
+    freeze: []
 
 student:
   checkpoint: null
@@ -57,6 +62,11 @@ student:
   layers: null
   pick: bottom
   first_token: auto
+  width: null
+  heads: null
+  ffn: null
+  fit: auto
+  vocabulary: null
 
 task:
   unlabeled: null

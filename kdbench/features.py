@@ -22,6 +22,7 @@ class ModelShape:
     width: int
     heads: int
     attention_width: int | None = None  # of Q, K and V, where it is not `width`
+    origins: tuple[int, ...] | None = None  # of a student cut from its teacher: the layer there of each block
 
 
 @dataclass(frozen=True)

@@ -33,10 +33,22 @@ Name = Annotated[str, Field(min_length=1)]
 
 # How many blocks to keep from the bottom, or which ones, counted from 1.
 LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_length=1)]
-# Which blocks a count keeps: the lowest, or evenly spaced ones from the second to the last.
-LayerPick = Literal["bottom", "spread"]
+# Which blocks a count keeps: the lowest, evenly spaced ones from the second on, or the best in a trial.
+LayerPick = Literal["bottom", "spread", "measured"]
 # `mean`: in its last block, the student's first token starts by attending evenly to all tokens.
 # `auto`: only where that token is an attention sink.
 FirstToken = Literal["auto", "own", "mean"]
 TaskKindName = Literal["classification", "regression", "span"]
-Metric = Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman", "exact_match"]
+Metric = Literal[
+    "accuracy",
+    "f1",
+    "macro_f1",
+    "matthews",
+    "pearson",
+    "spearman",
+    "exact_match",
+    "agreement",
+    "teacher_correlation",
+]
+# These score a split that has no labels, against the teacher's answers: for classes, and for scores.
+AGAINST_TEACHER: tuple[Metric, Metric] = ("agreement", "teacher_correlation")

@@ -8,6 +8,7 @@ dev_share: 0.1
 text: null        # the columns
 text_pair: null
 label: null
+labeled: auto     # false: train has no labels, and a ready teacher gives them
 
 kind: null        # classification or regression
 labels: null      # the classes, in id order

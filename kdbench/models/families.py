@@ -20,9 +20,19 @@ class Family:
     qkv: tuple[str, ...]  # the paths of the query, key and value layers from a block, or of one for all three
     head: Callable[[Any, Tensor], Tensor]  # (model, the tokens that it reads [B, 1, D]) -> logits [B, C]
     after_attention: str | None  # from a block: the module whose inputs are all that the rest reads
+    attention_out: str = "attention.output.dense"  # from a block: the layer that joins the heads
+    ffn: tuple[str, str] = ("intermediate.dense", "output.dense")  # how the paths of its two layers end
+    ffn_key: str = "intermediate_size"  # of the config
+    # From a block: the norm that gives its output. None where norms come before the layers, and not after.
+    last_norm: Callable[[PreTrainedConfig], str] | None = lambda config: "output.LayerNorm"
     first_position: Callable[[PreTrainedConfig], int] = lambda config: 0
     packs: bool = True  # its tokens meet only in attention, so that examples can share a row
     causal: bool = False  # a token sees only earlier ones, and the head reads the last
+
+    @property
+    def pre_norm(self) -> bool:
+        """Whether the residual stream passes through no norm."""
+        return self.last_norm is None
 
     @property
     def constant_first_token(self) -> bool:
@@ -63,12 +73,30 @@ FAMILIES = {
         ("attention.q_lin", "attention.k_lin", "attention.v_lin"),
         _distilbert_head,
         "sa_layer_norm",
+        attention_out="attention.out_lin",
+        ffn=("ffn.lin1", "ffn.lin2"),
+        ffn_key="hidden_dim",
+        last_norm=lambda config: "output_layer_norm",
     ),
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
-    "mobilebert": replace(_BERT, packs=False),  # its embedding mixes neighbouring tokens
+    "mobilebert": replace(
+        _BERT,
+        last_norm=lambda config: (
+            "output.bottleneck.LayerNorm" if config.use_bottleneck else "output.LayerNorm"
+        ),
+        packs=False,  # its embedding mixes neighbouring tokens
+    ),
     "gpt2": Family(
-        "h", ("attn.c_attn",), lambda model, last: model.score(last[:, 0]), after_attention=None, causal=True
+        "h",
+        ("attn.c_attn",),
+        lambda model, last: model.score(last[:, 0]),
+        after_attention=None,
+        attention_out="attn.c_proj",
+        ffn=("mlp.c_fc", "mlp.c_proj"),
+        ffn_key="n_inner",
+        last_norm=None,
+        causal=True,
     ),
 }
 

@@ -106,6 +106,12 @@ class FeatureModel(nn.Module):
             activations.logit_mask = real
         return replace(activations, qkv=qkv, heads=self.shape.heads, sentence_at=sentence_at)
 
+    def slots(self, tokens: Tokens) -> Tensor:
+        """Returns where each position [B, N] will lie in the flattened rows, under masked attention."""
+        if self.pack and self.family and self.family.packs:
+            return pack(tokens, self.shape.width).slots
+        return torch.arange(tokens.input_ids.numel()).view_as(tokens.input_ids)
+
     def _require_known(self, tokens: Tokens) -> None:
         """Raises UserError if a token has no embedding, which on a GPU would break the process.
 

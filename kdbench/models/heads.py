@@ -162,6 +162,17 @@ def output_order(
     )
 
 
+def own_classes(config: PreTrainedConfig) -> tuple[str, ...] | None:
+    """Returns the classes that a trained head names, or None if it gives a score.
+
+    One output behind a sigmoid is the second of two classes.
+    """
+    outputs = _output_names(config)
+    if len(outputs) > 1:
+        return outputs
+    return (f"not {outputs[0]}", outputs[0]) if has_sigmoid(config) else None
+
+
 def order_by_name(config: PreTrainedConfig, classes: tuple[str, ...] | None) -> tuple[int, ...] | None:
     """Returns which output each class is, or None unless the config names the task's classes.
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from kdbench.schema import Count, Metric, Name, Number, Schema, TaskKindName
+from kdbench.schema import AGAINST_TEACHER, Count, Metric, Name, Number, Schema, TaskKindName
 from kdbench.tasks.kinds.declarations import KINDS, infer_kind
 from kdbench.tasks.table.config import DevShare, TableFile
 
@@ -92,6 +92,15 @@ class TaskConfig(Schema):
     def is_labelled(self, split: str) -> bool:
         return self.scores_test or not split.startswith("test")
 
+    def has_labels(self, split: str) -> bool:
+        """Whether a split that trains or is scored has labels of its own, and not only the teacher's."""
+        file = self.tables.get(split) or self.tables.get("train")
+        return file is None or file.columns.label is not None
+
+    def metrics_of(self, has_labels: bool) -> tuple[Metric, ...]:
+        """Returns the metrics of a split with labels, or of one that is scored against the teacher."""
+        return tuple(metric for metric in self.metrics if (metric in AGAINST_TEACHER) != has_labels)
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         for metric in self.metrics:
@@ -104,6 +113,11 @@ class TaskConfig(Schema):
             raise ValueError("files.spellings needs one entry for each of the labels")
         if "train" not in self.stored_splits:
             raise ValueError("needs files or hub, with a train split")
+        if self.metrics[0] not in self.metrics_of(self.has_labels("dev")):
+            dev = "has labels" if self.has_labels("dev") else "has no labels"
+            raise ValueError(
+                f"the first metric selects on dev, which {dev}, so it cannot be {self.metrics[0]}"
+            )
         return self
 
 

@@ -1,13 +1,13 @@
 """A task's splits: read once, then sampled."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +17,12 @@ from kdbench.errors import UserError
 from kdbench.files import write_text
 from kdbench.tasks.arrow import cached_table, stored_table
 from kdbench.tasks.config import DataSpec, TaskConfig
-from kdbench.tasks.kinds.base import TaskKind
+from kdbench.tasks.kinds.base import Predictions, TaskKind
 from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.tasks.readers.files import BUNDLED, file_source
 from kdbench.tasks.readers.rows import RowSource
 from kdbench.tasks.sampling import Rows, sample, stratified_dev
-from kdbench.tasks.split import ROWS_PER_BATCH, Split
+from kdbench.tasks.split import ROWS_PER_BATCH, TEACHER_COLUMN, Split
 from kdbench.tasks.table.config import TableFile
 from kdbench.tasks.table.rows import table_source
 
@@ -54,6 +54,12 @@ class TaskData:
     def digest(self) -> str:
         return digest_values({name: split.digest for name, split in self.splits.items()})
 
+    def labelled_by(self, teacher: Mapping[str, Predictions]) -> Self:
+        """Returns the data with the teacher's answers as the labels of the scored splits that have none."""
+        lacking = (name for name in self.scored if not self.task.has_labels(name))
+        filled = {name: self.scored[name].labelled_by(teacher[name]["prediction"]) for name in lacking}
+        return replace(self, scored=self.scored | filled) if filled else self
+
 
 def load_task(spec: DataSpec, cache_dir: Path, is_planned: bool = False) -> TaskData:
     """Loads the training split and the scored splits.
@@ -77,7 +83,9 @@ def load_unlabeled(
 ) -> Split:
     """Loads the unlabelled rows: those of `file`, or else the training rows that `max_train` leaves out."""
     if file is not None:
-        table = _table(spec.task, file, None, cache_dir, is_planned).table
+        table = _table(
+            spec.task, file, spec.task.labels if file.teacher else None, cache_dir, is_planned
+        ).table
         return Split(table, np.arange(len(table)))
     stored, rows, _ = _whole_split(spec, "train", cache_dir, is_planned)
     rest = np.setdiff1d(rows, sample(rows, spec.max_train))
@@ -87,8 +95,9 @@ def load_unlabeled(
             f"{len(rows):,}. Set a lower max_train, or name a file of texts."
         )
     table = stored.take(rest)
-    for index, column in list(enumerate(table.schema))[1:]:  # all but the texts
-        table = table.set_column(index, column, pa.nulls(len(table), column.type))
+    for index, column in enumerate(table.schema):
+        if column.name not in ("texts", TEACHER_COLUMN):
+            table = table.set_column(index, column, pa.nulls(len(table), column.type))
     return Split(table, rest)
 
 
@@ -127,7 +136,8 @@ def _whole_split(
     stored = _stored_split(spec, origin, cache_dir, is_planned)
     rows = np.arange(len(stored.table))
     if is_carved:
-        is_dev = stratified_dev(stored.table["label"].to_numpy(), task.dev_share, task.labels is not None)
+        by_class = task.labels is not None and task.has_labels("train")
+        is_dev = stratified_dev(stored.table["label"].to_numpy(), task.dev_share, by_class)
         if is_dev.all() or not is_dev.any():
             raise UserError(
                 f"task.train has too few rows ({len(rows)}) to set some aside as dev. "
@@ -138,7 +148,10 @@ def _whole_split(
 
 
 def _read(task: TaskConfig, source: RowSource, cache_dir: Path) -> _CachedTable:
-    schema = pa.schema(kind_of(task).row_columns)
+    has_teacher = any(file.teacher for file in task.tables.values())
+    schema = pa.schema(
+        kind_of(task).row_columns | ({TEACHER_COLUMN: pa.list_(pa.float32())} if has_teacher else {})
+    )
 
     def batches() -> Iterator[dict[str, Any]]:
         rows = source.read()

@@ -21,6 +21,9 @@ from kdbench.schema import Metric
 Array = NDArray[Any]
 MetricFunction = Callable[[Array, Array], float]  # (labels [rows], predictions [rows]) -> a fraction
 
+# Those whose labels are the teacher's answers.
+COMPUTED_AS: dict[str, Metric] = {"agreement": "accuracy", "teacher_correlation": "pearson"}
+
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -51,6 +54,7 @@ def score_spans(
 
 
 def _metric(name: Metric) -> MetricFunction:
+    name = COMPUTED_AS.get(name, name)
     # Accuracy needs no library, which spares most jobs a second of imports.
     return _accuracy if name == "accuracy" else _imported_metrics()[name]
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 ROWS_PER_BATCH = 4096
+TEACHER_COLUMN = "teacher"
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Split:
     table: pa.Table  # with the columns of `readers/rows.py`
     rows: NDArray[np.int64]  # each example's position in its file, from 0
     complete: bool = False  # it has as many rows as the official split
+    teacher_answers: NDArray[np.float32] | None = None  # [rows]: they stand in for the labels that it lacks
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -36,7 +38,21 @@ class Split:
     @cached_property
     def labels(self) -> NDArray[np.float32]:
         """The scores or class ids, [rows]; NaN in rows without a label."""
+        return self._own_labels if self.teacher_answers is None else self.teacher_answers
+
+    @property
+    def _own_labels(self) -> NDArray[np.float32]:
         return np.array(self.table["label"].to_numpy(), dtype=np.float32)
+
+    def labelled_by(self, teacher_answers: Any) -> "Split":
+        """Returns the split with the teacher's predictions for labels. Its digest stays."""
+        return replace(self, teacher_answers=np.array(teacher_answers, dtype=np.float32))
+
+    @cached_property
+    def teacher_logits(self) -> NDArray[np.float32]:
+        """The logits [rows, C] that the rows carry under `teacher=table`."""
+        chunks = [chunk.flatten().to_numpy() for chunk in self.table[TEACHER_COLUMN].chunks]
+        return np.concatenate(chunks, dtype=np.float32).reshape(len(self), -1)
 
     @cached_property
     def digest(self) -> str:
@@ -44,7 +60,7 @@ class Split:
 
         Where they came from, how that file was saved, and their ids do not count.
         """
-        content = hashlib.sha256(self.labels.astype("<f4").tobytes())
+        content = hashlib.sha256(self._own_labels.astype("<f4").tobytes())
         for column in (name for name in self.table.column_names if name not in ("label", "id")):
             for batch in self.batches(column):
                 content.update("".join(map(json.dumps, batch[column])).encode())

@@ -33,6 +33,9 @@ class Needs:
     task_kinds: tuple[TaskKindName, ...] | None = None  # None: all
     couples_examples: bool = False  # its value depends on which examples share a batch
     min_examples: int = 1  # in a smaller batch it is 0
+    takes_basis: bool = (
+        False  # given `Context.basis`, it narrows the teacher's states and needs no projection
+    )
 
 
 class FrozenTeacher(Protocol):
@@ -68,6 +71,8 @@ class Context:
     typical_length: float = 128  # of the training example that a token lies in, on average
     # (student logits, teacher logits, temperature, t_squared) -> scalar, as this kind of task takes it
     soft_loss: Callable[[Tensor, Tensor, float, bool], Tensor] = soft_target
+    # [D of the teacher, D of the student], on the CPU: the directions that a narrowed student has kept
+    basis: Tensor | None = None
 
     def frozen_teacher(self) -> FrozenTeacher:
         """Returns the teacher on the training set. Raises ValueError if the run has none."""

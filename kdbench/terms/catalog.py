@@ -34,6 +34,7 @@ BUILT_IN = {
     "intra_class_knn": "kdbench.terms.knn.IntraClassKnn",
     "mse": "kdbench.terms.matching.HiddenMse",
     "cosine": "kdbench.terms.matching.HiddenCosine",
+    "kept_states": "kdbench.terms.kept_states.KeptStates",
     "pkd": "kdbench.terms.matching.Patient",
     "teacher_head": "kdbench.terms.matching.TeacherHead",
     "rkd_distance": "kdbench.terms.rkd.RkdDistance",

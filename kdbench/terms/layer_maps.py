@@ -8,7 +8,9 @@ from typing import Literal
 from kdbench.errors import UserError, did_you_mean
 from kdbench.schema import Integer
 
-MapName = Literal["gcd", "uniform", "full", "top", "bottom", "skip", "below_last", "last", "penultimate"]
+MapName = Literal[
+    "gcd", "uniform", "full", "top", "bottom", "skip", "below_last", "last", "penultimate", "kept"
+]
 LayerMap = MapName | Sequence[tuple[Integer, Integer]]
 Pairs = list[tuple[int, int]]
 
@@ -53,16 +55,22 @@ _NAMED: dict[str, Callable[[int, int], Pairs]] = {
     "below_last": lambda student, teacher: _top(student, teacher)[:-1],
     "last": lambda student, teacher: [(student, teacher)],
     "penultimate": lambda student, teacher: [(student - 1, teacher - 1)],
+    "kept": _uniform,  # for a student that is not cut from the teacher
 }
 
 
-def align(layers: LayerMap, student: int, teacher: int) -> Alignment:
-    """Resolves a layer map for models with `student` and `teacher` blocks."""
+def align(layers: LayerMap, student: int, teacher: int, origins: Sequence[int] | None = None) -> Alignment:
+    """Resolves a layer map for models with `student` and `teacher` blocks.
+
+    `origins` are the teacher's layers that the student's blocks were cut from, if they were.
+    """
     note = ""
     if not isinstance(layers, str):
         pairs = [(student_layer, teacher_layer) for student_layer, teacher_layer in layers]
     elif layers not in _NAMED:
         raise UserError(f"there is no layer map {layers}.{did_you_mean(layers, _NAMED)}")
+    elif layers == "kept" and origins:
+        pairs = list(enumerate(origins, 1))
     elif layers == "gcd" and gcd(student, teacher) == 1 and student > 1:
         # Two layers have one distance and no angle, so CKD's layer terms would vanish.
         pairs = _NAMED["full"](student, teacher)

@@ -31,7 +31,9 @@ def layers_of(needs: Needs, student: ModelShape, teacher: ModelShape | None) -> 
     """Returns the pairs of student and teacher layers that a term with these needs compares."""
     if needs.layers is None:
         return Alignment()
-    return align(needs.layers, student.layers, (teacher if teacher and needs.teacher else student).layers)
+    if teacher and needs.teacher:
+        return align(needs.layers, student.layers, teacher.layers, student.origins)
+    return align(needs.layers, student.layers, student.layers)
 
 
 def is_projected(needs: Needs, student: ModelShape, teacher: ModelShape | None) -> bool:

@@ -34,8 +34,9 @@ class Objective(nn.Module):
             reseed(_CPU, seed, "term", name)
             module = spec.build()
             shapes = (module.needs, context.student, context.teacher)
+            projected = is_projected(*shapes) and not (module.needs.takes_basis and context.basis is not None)
             term = WeightedTerm(
-                name, module, spec.weight, spec.phase, layers_of(*shapes), is_projected(*shapes), spec.options
+                name, module, spec.weight, spec.phase, layers_of(*shapes), projected, spec.options
             )
             module.prepare(replace(context, view=teacher.view(term) if teacher else None))
             self.terms.append(term)
@@ -43,6 +44,10 @@ class Objective(nn.Module):
         if context.teacher and any(term.projected for term in self.terms):
             reseed(_CPU, seed, "projection")
             self.projection = nn.Linear(context.student.width, context.teacher.width)
+            if context.basis is not None:  # the way back is known, and a random one would undo the start
+                self.projection.load_state_dict(
+                    {"weight": context.basis, "bias": torch.zeros(len(context.basis))}
+                )
 
     def forward(
         self,

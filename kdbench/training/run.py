@@ -33,6 +33,7 @@ from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
 from kdbench.training.student import Student
 from kdbench.training.teachers.base import TeacherSource
+from kdbench.training.trimming import take_over_untrimmed, trimmed
 
 _BYTES_PER_WEIGHT, _BYTES_PER_TOKEN, _BYTES_PER_PREDICTION, _BYTES_OF_RECORDS = 4, 100, 100, 100_000
 
@@ -84,16 +85,23 @@ def _train(
         guard=guard,
     )
     _introduce(setup, trainer, student)
-    trainer.resume()
+    if not take_over_untrimmed(setup, student, trainer):
+        trainer.resume()
     tracker.replay(trainer.metric_logger.records)
     earlier_seconds = trainer.state.seconds
     trainer.train()
+    if spec.model.vocabulary:
+        student = trimmed(setup, student, spec.model.vocabulary)
 
-    if trainer.state.selected_epoch != sampler.at(sampler.total_steps - 1).epoch:
+    if spec.model.vocabulary or trainer.state.selected_epoch != sampler.at(sampler.total_steps - 1).epoch:
         predictions.clear()
     # A test split is scored only now, so that nothing can have been selected on it.
     metrics = evaluate([name for name in data.scored if name not in predictions])
-    if tests := {name: scores for name, scores in metrics.items() if name not in data.dev_splits}:
+    if tests := {
+        name: scores
+        for name, scores in metrics.items()
+        if spec.model.vocabulary or name not in data.dev_splits
+    }:
         log.info(f"  {describe_metrics(tests)}")
     first, *others = predictions["dev"]["prediction"]
     if others and all(np.array_equal(first, other) for other in others):
@@ -122,7 +130,7 @@ def _train(
         "model": {
             "checkpoint": student.metadata.source.checkpoint,
             "layers": student.shape.layers,
-            "origin": spec.model.describe(),
+            "origin": student.origin,
         },
         "parameters": student.parameter_count,
         **digests,
@@ -205,7 +213,7 @@ def _introduce(setup: Setup, trainer: Trainer, student: Student) -> None:
         log.info(
             f"  teacher: {teacher.describe()}; {describe_metrics(score_splits(data, teacher.predictions))}"
         )
-    log.info(f"  training: {student.describe()}{f'; {spec.model.describe()}' * (spec.role == 'student')}")
+    log.info(f"  training: {student.describe()}{f'; {student.origin}' * (spec.role == 'student')}")
     steps = trainer.sampler.steps
     phases = [f"{steps[name]} steps at lr {phase.lr:g}" for name, phase in trainer.sampler.phases.items()]
     inputs, length = student.splits["train"], spec.training.max_length

@@ -23,6 +23,7 @@ class TrainOptions(Schema):
     accumulation: Count = 1  # batches a step
     max_steps: Count | None = None
     dropout: Annotated[Share, Field(lt=1)] | None = None  # None keeps the model's own
+    freeze: tuple[Literal["embeddings"], ...] = ()  # `embeddings`: the tables of tokens, positions and types
 
 
 class TrainingConfig(Schema):

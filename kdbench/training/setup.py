@@ -1,6 +1,6 @@
 """Puts a run together: its rows, its teacher, its objective, and then its student and its step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -11,15 +11,17 @@ from kdbench.models.transforms.base import plan_transforms
 from kdbench.terms.base import Context
 from kdbench.training.backend.devices import use_hardware
 from kdbench.training.backend.matmul import reset_matmul_precision, use_onednn_if_faster
+from kdbench.training.cutting import Cut, Cutter
 from kdbench.training.data.dataset import TrainingData, load_training_data
 from kdbench.training.data.sampler import StepSampler
 from kdbench.training.loop.trainer import Step, StepContext
 from kdbench.training.objective import Objective
 from kdbench.training.spec import RunSpec
 from kdbench.training.steps.catalog import build_step
-from kdbench.training.student import Student, checkpoint_metadata, load_student
+from kdbench.training.student import Student, as_model, checkpoint_metadata, load_student
 from kdbench.training.teachers.base import TeacherSource
 from kdbench.training.teachers.model import load_model_teacher
+from kdbench.training.teachers.table import TableTeacher
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Setup:
     data: TrainingData
     teacher: TeacherSource | None
     objective: Objective
+    cut: Cut | None = None  # the student's start, where it is cut by measurement
     cache_note: str | None = None  # whether the teacher's summaries are cached, or why not
 
     @classmethod
@@ -49,7 +52,12 @@ class Setup:
         teacher, kind = _load_teacher(spec, data, device), data.kind
         checkpoint = checkpoint_metadata(spec, teacher)
         shape = plan_transforms(checkpoint, spec.model.transforms(kind.head)).shape
-        if teacher is None:  # else its width has decided
+        cut = Cutter(as_model(teacher)).cut(spec.model.cut, spec.model.blocks) if spec.model.cut else None
+        if spec.model.source is None:
+            shape = replace(shape, origins=cut.layers if cut else spec.model.blocks)
+        if teacher:
+            data = data.labelled_by(teacher.predictions)
+        if spec.teacher is None:  # else its width has decided
             use_onednn_if_faster(device, spec.context.hardware, spec.context.speed, shape.width)
         max_length, lengths = spec.training.max_length, teacher.lengths if teacher else None
         context = Context(
@@ -64,16 +72,17 @@ class Setup:
                 else float(lengths @ lengths / lengths.sum())
             ),
             soft_loss=kind.soft_loss,
+            basis=cut.basis if cut and len(cut.basis) > shape.width else None,
         )
         objective = Objective(spec.terms, context, teacher, spec.training.seed).to(device)
-        setup = cls(spec, device, data, teacher, objective)
+        setup = cls(spec, device, data, teacher, objective, cut)
         if teacher:
             terms = [term for term in objective.terms if term.needs.teacher]
             setup.cache_note = teacher.open(terms, count_parameters(checkpoint, kind.head))
         return setup
 
     def load_student(self) -> Student:
-        return load_student(self.spec, self.teacher, self.data, self.device)
+        return load_student(self.spec, self.teacher, self.data, self.device, self.cut)
 
     def attach(self, student: Student) -> tuple[Step, StepSampler]:
         """Returns the step that updates this student, and the sampler of its batches."""
@@ -95,7 +104,11 @@ class Setup:
             )
         # On a GPU the whole table costs little, and sparse gradients would make the host wait.
         is_sparse = is_plain and self.device.type == "cpu" and student.network.autocast != torch.float16
-        vocabulary = student.vocabulary if is_sparse and student.network.family else None
+        vocabulary = (
+            student.vocabulary
+            if is_sparse and student.network.family and not spec.training.train.freeze
+            else None
+        )
         step.attach(
             StepContext(
                 student.runner,
@@ -138,7 +151,7 @@ def why_live(spec: RunSpec, rows: int) -> str | None:
 def _load_teacher(spec: RunSpec, data: TrainingData, device: torch.device) -> TeacherSource | None:
     """Chooses the source of the run's summaries. Another kind of teacher gets its branch here."""
     if spec.teacher is None:
-        return None
+        return TableTeacher(data, spec.score_scale, device) if spec.has_table_teacher else None
     teacher = load_model_teacher(spec, spec.teacher, data, device)
     teacher.why_live = why_live(spec, len(teacher.lengths))
     return teacher

@@ -1,16 +1,19 @@
 """A run as planned: all that a worker on any machine needs in order to do it."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
+from torch import Tensor
 
 from kdbench.features import HeadSpec
 from kdbench.models.sources import ModelSource
 from kdbench.models.transforms.base import StudentTransform
 from kdbench.models.transforms.first_token import AverageFirstToken
 from kdbench.models.transforms.layers import KeepLayers
+from kdbench.models.transforms.resize import Resize, Sizes
 from kdbench.runs.identity import first_parts, run_id
 from kdbench.runs.store import RunFolder, Store
 from kdbench.runs.tracking import TrackingConfig
@@ -34,6 +37,13 @@ from kdbench.training.settings import (
 )
 
 
+class CutSpec(Schema):
+    """How a student is cut from its teacher where that takes more than dropping given blocks."""
+
+    sizes: Sizes
+    fit: bool  # its weights are chosen and refitted on the training texts. If not, they are plain slices
+
+
 class ModelSpec(Schema):
     """The model that a run trains: a checkpoint, and the settings of the transforms that change it.
 
@@ -43,18 +53,34 @@ class ModelSpec(Schema):
     source: ModelSource | None  # None: start from the teacher's weights
     blocks: tuple[int, ...] | None = None
     first_token: FirstToken = "auto"
+    cut: CutSpec | None = None  # with it and without `blocks`, the run measures which to keep
+    vocabulary: int | None = None  # the tokens that are left after training
 
-    def transforms(self, head: HeadSpec) -> list[StudentTransform]:
-        """Returns the transforms, in the order in which they apply."""
+    def transforms(
+        self, head: HeadSpec, cut_weights: Mapping[str, Tensor] | None = None
+    ) -> list[StudentTransform]:
+        """Returns the transforms, in the order in which they apply. Planning has no `cut_weights`."""
         transforms: list[StudentTransform] = [KeepLayers(self.blocks)] if self.blocks else []
-        if self.first_token == "mean" or (self.first_token == "auto" and self.blocks and not head.per_token):
+        if self.cut:
+            transforms = [Resize(self.cut.sizes, cut_weights or {})]
+        is_copied = not self.cut.fit if self.cut else self.blocks  # a refitted head needs no help
+        if self.first_token == "mean" or (self.first_token == "auto" and is_copied and not head.per_token):
             transforms.append(AverageFirstToken(only_if_sink=self.first_token == "auto"))
         return transforms
 
-    def describe(self) -> str:
-        """Returns where its weights come from, in words."""
-        blocks = f"blocks {', '.join(map(str, self.blocks))}" if self.blocks else "all blocks"
-        return f"{blocks} of the {'checkpoint' if self.source else 'fine-tuned teacher'}"
+    def describe(self, kept: tuple[int, ...] | None = None) -> str:
+        """Returns where its weights come from, in words. `kept` are the blocks that a cut has kept."""
+        blocks = f"blocks {', '.join(map(str, kept))}" if (kept := kept or self.blocks) else "all blocks"
+        cut = f", {'fitted' if self.cut.fit else 'sliced'} to {self.cut.sizes}" if self.cut else ""
+        return f"{blocks} of the {'checkpoint' if self.source else 'fine-tuned teacher'}{cut}"
+
+    @property
+    def form(self) -> list[Any]:
+        """What sets the student's size and start apart. For a plain one, that is its blocks alone."""
+        return [
+            self.blocks,
+            *(part for part in (self.cut and self.cut.model_dump(), self.vocabulary) if part),
+        ]
 
 
 class TeacherSpec(Schema):
@@ -136,6 +162,7 @@ class RunSpec(Schema):
     score_scale: ScoreScale | None = None  # None: the labels are trained on as they are
     model: ModelSpec
     teacher: TeacherSpec | None = None
+    has_table_teacher: bool = False  # columns of its rows teach, and no model
     context: RunContext
 
     @cached_property
@@ -162,6 +189,7 @@ class RunSpec(Schema):
             "unlabeled": self.unlabeled and self.unlabeled.digest,
             "augmentation": self.augmentation and self.augmentation.identity(),
             "score_scale": self.score_scale and self.score_scale.model_dump(),
+            "table_teacher": self.has_table_teacher,
             **self.model.model_dump(exclude={"source", "blocks"}, exclude_defaults=True),
         }
         return run_id(
@@ -180,6 +208,10 @@ class RunSpec(Schema):
             }
             | {key: value for key, value in optional.items() if value}
         )
+
+    @property
+    def is_taught(self) -> bool:
+        return self.teacher is not None or self.has_table_teacher
 
     @property
     def padded_length(self) -> int | None:
@@ -220,7 +252,7 @@ class RunSpec(Schema):
         return run_id(
             {
                 "sweep": [self.context.group, self.context.contest],
-                "of": [self.data_digest, self.method, models, self.model.blocks],
+                "of": [self.data_digest, self.method, models, *self.model.form],
             }
         )
 

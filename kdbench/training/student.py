@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kdbench.features import ModelShape
 from kdbench.models.feature_model import FeatureModel
-from kdbench.models.heads import approximate_sigmoid
 from kdbench.models.loading import load_classifier
 from kdbench.models.metadata import ModelMetadata, describe_model, load_metadata
 from kdbench.models.sources import fetch
 from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.training.backend.devices import reseed
+from kdbench.training.cutting import Cut
 from kdbench.training.data.dataset import TrainingData, tokenize_splits
 from kdbench.training.head_units import start_in_standard_units
 from kdbench.training.runner import ModelRunner, feature_model
@@ -29,6 +29,7 @@ class Student:
     runner: ModelRunner
     splits: dict[str, TokenizedSplit]
     vocabulary: Tensor  # the token ids of the training set
+    origin: str  # where its weights come from, in words
 
     @property
     def network(self) -> FeatureModel:
@@ -50,40 +51,44 @@ def checkpoint_metadata(spec: RunSpec, teacher: TeacherSource | None) -> ModelMe
     """Returns the metadata of the checkpoint that the student starts from, before any transform."""
     if spec.model.source:
         return load_metadata(spec.model.source, f"{spec.role}.checkpoint")
-    return _as_model(teacher).metadata
+    return as_model(teacher).metadata
 
 
 def load_student(
-    spec: RunSpec, teacher: TeacherSource | None, data: TrainingData, device: torch.device
+    spec: RunSpec,
+    teacher: TeacherSource | None,
+    data: TrainingData,
+    device: torch.device,
+    cut: Cut | None = None,
 ) -> Student:
     """Returns the student as it is before the first step."""
     metadata, head = checkpoint_metadata(spec, teacher), data.kind.head
-    if source := spec.model.source:
-        folder, outputs, sigmoid = fetch(source, f"{spec.role}.checkpoint"), None, None
-    else:
-        parent = _as_model(teacher)
-        source, folder, outputs, sigmoid = (
-            parent.spec.source,
-            parent.folder,
-            parent.outputs,
-            parent.spec.sigmoid,
-        )
+    source, dropout = spec.model.source or as_model(teacher).spec.source, spec.training.train.dropout
     reseed(device, spec.training.seed, "head")
-    model = load_classifier(
-        metadata, folder, head, trained_outputs=outputs, dropout=spec.training.train.dropout
-    )
-    if sigmoid:
-        approximate_sigmoid(model, *sigmoid)
-    for transform in spec.model.transforms(head):
-        transform.apply(model, metadata)
+    if spec.model.source:
+        model = load_classifier(metadata, fetch(source, f"{spec.role}.checkpoint"), head, dropout=dropout)
+    else:
+        model = as_model(teacher).load_for_student(dropout)
+    for transform in spec.model.transforms(head, cut.weights if cut else None):
+        model = transform.apply(model, metadata)
+    if "embeddings" in spec.training.train.freeze:
+        for table in (module for module in model.modules() if isinstance(module, nn.Embedding)):
+            table.requires_grad_(False)
     splits = tokenize_splits(data, metadata.tokenizer, source.version, spec)
     runner = ModelRunner(feature_model(model, spec, device), splits["train"], spec.padded_length)
     if scale := spec.score_scale:
         scores = data.train.labels[: data.row_counts["train"]]
         start_in_standard_units(runner.network, runner.inputs, scores, scale, spec.model.source is None)
-    return Student(metadata.for_saving, runner, splits, splits["train"].vocabulary())
+    return Student(
+        metadata.for_saving,
+        runner,
+        splits,
+        splits["train"].vocabulary(),
+        spec.model.describe(cut.blocks if cut else None),
+    )
 
 
-def _as_model(teacher: TeacherSource | None) -> ModelTeacher:
+def as_model(teacher: TeacherSource | None) -> ModelTeacher:
+    """Returns the teacher that a student is cut from."""
     assert isinstance(teacher, ModelTeacher), "planning lets a student be cut only from a model"
     return teacher

@@ -14,8 +14,8 @@ class StudentTransform(Hashable, Protocol):
     def plan(self, metadata: ModelMetadata) -> ModelMetadata:
         """Returns the model as it will be, without any weights. Raises UserError if it does not suit."""
 
-    def apply(self, model: PreTrainedModel, metadata: ModelMetadata) -> None:
-        """Changes the model in place. `metadata` is that of its checkpoint."""
+    def apply(self, model: PreTrainedModel, metadata: ModelMetadata) -> PreTrainedModel:
+        """Returns the changed model, which may be the given one. `metadata` is that of its checkpoint."""
 
 
 def plan_transforms(metadata: ModelMetadata, transforms: Iterable[StudentTransform]) -> ModelMetadata:

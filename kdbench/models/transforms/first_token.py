@@ -43,10 +43,11 @@ class AverageFirstToken:
                 )
         return metadata
 
-    def apply(self, model: PreTrainedModel, metadata: ModelMetadata) -> None:
+    def apply(self, model: PreTrainedModel, metadata: ModelMetadata) -> PreTrainedModel:
         if average_into_first_token(model, metadata, self.only_if_sink):
             why = "its own is the same for every text" if self.only_if_sink else "student.first_token=mean"
             log.info(f"  the student's first token starts by attending evenly in the last block: {why}")
+        return model
 
 
 @torch.no_grad()

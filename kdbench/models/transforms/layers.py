@@ -23,18 +23,22 @@ class KeepLayers:
     def plan(self, metadata: ModelMetadata) -> ModelMetadata:
         return _with_depth(metadata, len(self.blocks))
 
-    def apply(self, model: PreTrainedModel, metadata: ModelMetadata) -> None:
+    def apply(self, model: PreTrainedModel, metadata: ModelMetadata) -> PreTrainedModel:
         family = family_of(model.config)
         assert family is not None, "`choose_blocks` refuses other models"
         blocks = list(model.base_model.get_submodule(family.blocks).children())
         model.base_model.set_submodule(family.blocks, nn.ModuleList(blocks[n - 1] for n in self.blocks))
         model.config.num_hidden_layers = len(self.blocks)
+        return model
 
 
 def choose_blocks(
     metadata: ModelMetadata, layers: LayerChoice | None, pick: LayerPick = "bottom"
 ) -> tuple[int, ...] | None:
-    """Returns the blocks that `student.layers` keeps, counted from 1; None if it keeps the model whole."""
+    """Returns the blocks that `student.layers` keeps, counted from 1; None if it keeps the model whole.
+
+    For `measured`, the lowest blocks stand in, since only the run can choose.
+    """
     depth, name = metadata.config.num_hidden_layers, metadata.source.checkpoint
     if layers is None:
         return None
@@ -55,7 +59,7 @@ def choose_blocks(
 
 
 def _picked(count: int, depth: int, pick: LayerPick) -> tuple[int, ...]:
-    if pick == "bottom" or count == depth:
+    if pick != "spread" or count == depth:
         return tuple(range(1, count + 1))
     return tuple(int(2 + index * (depth - 2) / max(1, count - 1) + 0.5) for index in range(count))
 

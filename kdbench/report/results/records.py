@@ -25,6 +25,15 @@ FlatConfig = dict[str, str]  # flat config keys, with their values as text
 _OF_NO_BEARING = {"seed", "data_dir", "output_dir", "keep", "budget", "force", "dry_run", "hardware", "speed"}
 _OF_NO_BEARING |= {"cache", "checkpoint", "log", "wandb", "report", "sweep", "task"}
 _OLD_BEHAVIOUR = {"student.pick": "bottom"}  # of the keys that an older config.yaml lacks
+# Later keys, which count only where they are not at these values. So old runs and new ones still pool.
+_UNLESS_SET: dict[str, Any] = {f"student.{key}": None for key in ("width", "heads", "ffn", "vocabulary")} | {
+    "student.fit": "auto",
+    "train.freeze": [],
+    "teacher.train.freeze": [],
+    "teacher.from_table": False,
+    "teacher.columns": None,
+    "teacher.values": "auto",
+}
 _TASK_KEYS = ("span", "unlabeled", "labels")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where PyYAML has it
 
@@ -235,6 +244,7 @@ def _flat_config(config: Mapping[str, Any], result: Result) -> FlatConfig:
     idle = {"augmentation": not config.get("augment"), "teacher": is_student and "teacher" not in result}
     flat = flatten({key: value for key, value in kept.items() if value != {} and not idle.get(key)})
     flat = (_OLD_BEHAVIOUR if is_student else {}) | flat
+    flat = {key: value for key, value in flat.items() if key not in _UNLESS_SET or value != _UNLESS_SET[key]}
     return {key: shown(value) for key, value in flat.items()} | {
         "hardware.precision": shown(result["hardware"].get("precision")),
         "teacher weights": result.get("teacher", {}).get("weights_digest", "")[:8],

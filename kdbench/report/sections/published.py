@@ -146,6 +146,8 @@ def _is_model(group: SeedGroup, role: str, name: str | None) -> bool:
     if name is None:
         return False
     wanted = {"checkpoint": None} | (_PLAIN_STUDENT if role == "student" else {}) | _option(role, name)
+    if any(f"{role}.{key}" in group.config for key in ("width", "heads", "ffn", "fit", "vocabulary")):
+        return False
     return all(group.config.get(f"{role}.{key}") == shown(value) for key, value in wanted.items())
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.schema import Count, FirstToken, LayerChoice, LayerPick, Name, NonNegative, Schema
 from kdbench.tasks.config import TaskConfig
-from kdbench.tasks.table.config import TableTask
+from kdbench.tasks.table.config import TableTask, TableTeacherKeys
 from kdbench.training.settings import (
     AugmentOptions,
     CachePolicy,
@@ -36,7 +36,7 @@ def _as_text(name: Any) -> Any:
 Folder = Annotated[Name, AfterValidator(_absolute)]
 
 
-class TeacherConfig(TrainingConfig):
+class TeacherConfig(TrainingConfig, TableTeacherKeys):
     """The `teacher` section: its checkpoint, and whether and how it is fine-tuned."""
 
     checkpoint: Name | None
@@ -44,6 +44,15 @@ class TeacherConfig(TrainingConfig):
     finetune: bool
     labels: tuple[Annotated[str, BeforeValidator(_as_text)], ...] | None
     force: bool
+    from_table: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if self.from_table and (self.checkpoint or self.finetune):
+            raise ValueError("is a table's columns, so it has no checkpoint and is not fine-tuned")
+        if not self.from_table and (self.columns or self.values != "auto"):
+            raise ValueError("has columns or values, which say where a table holds it. Set teacher=table too")
+        return self
 
     @model_validator(mode="after")
     def _labels_have_a_head(self) -> Self:
@@ -53,7 +62,7 @@ class TeacherConfig(TrainingConfig):
 
 
 class StudentConfig(Schema):
-    """The `student` section: where its weights come from, and which layers it keeps."""
+    """The `student` section: where its weights come from, and how much of them it keeps."""
 
     checkpoint: Name | None
     revision: Name | None
@@ -61,6 +70,11 @@ class StudentConfig(Schema):
     layers: LayerChoice | None
     pick: LayerPick = "bottom"
     first_token: FirstToken
+    width: Count | None = None
+    heads: Count | None = None
+    ffn: Count | None = None
+    fit: bool | Literal["auto"] = "auto"  # `auto`: if it is narrowed, or its blocks are measured
+    vocabulary: Count | None = None
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:

@@ -27,7 +27,7 @@ def preparations(students: Iterable[RunSpec], begun: Collection[str]) -> list[Ru
                         summary_identity(built, term.options),
                     )
                 term_summaries.append(summaries[name])
-        if any(term_summaries) or spec.augmentation or spec.unlabeled:
+        if any(term_summaries) or spec.augmentation or spec.unlabeled or spec.model.cut:
             rows = (
                 spec.data_digest,
                 spec.unlabeled and spec.unlabeled.digest,
@@ -42,7 +42,7 @@ def preparations(students: Iterable[RunSpec], begun: Collection[str]) -> list[Ru
                 spec.training.max_length,
                 spec.padding,
                 spec.model.source and spec.model.source.version,
-                spec.model.blocks,
+                spec.model.form,
             )
             groups[
                 digest_values(

@@ -141,6 +141,24 @@ def unsuited_terms(
     return notes
 
 
+def unsuited_to_table(config: Config, needs: Mapping[str, Needs], step_needs_teacher: bool) -> dict[str, str]:
+    """Returns a note for each optional term that needs more than a teacher's logits. Any other is refused."""
+    if config.student_is_cut_from_teacher or step_needs_teacher:
+        what = f"method={config.method.name}" if step_needs_teacher else "student=from_teacher"
+        raise UserError(
+            f"{what} needs the teacher's weights, but teacher=table has only its answers. "
+            "Use a student.checkpoint, and a method such as kd."
+        )
+    notes = {}
+    for name, need in needs.items():
+        if need.teacher and (need.layers is not None or need.teacher_head):
+            cause = f"terms.{name} reads the teacher's layers, but teacher=table has only its answers"
+            if name not in config.method.optional:
+                raise UserError(f"{cause}. Choose a method such as kd, or {_switch_off(name)}.")
+            notes[name] = f"{cause}. The method goes on without it."
+    return notes
+
+
 def _check_pairing(name: str, term: Term, student: ModelMetadata, teacher: ModelMetadata | None) -> None:
     needs = term.needs
     teacher = teacher if needs.teacher else None

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from kdbench.console import counted
 from kdbench.digests import digest_file, digest_values
 from kdbench.errors import UnavailableError, UserError
+from kdbench.models.heads import own_classes
 from kdbench.models.masked_lm import require_masked_lm
 from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.models.sources import ModelSource, pin
-from kdbench.sweep.compose.config import Config
+from kdbench.sweep.compose.config import Config, TeacherConfig
 from kdbench.tasks.augment.glove import WordVectors
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.data import TaskData, load_task, load_unlabeled
 from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.tasks.split import Split, shared_rows
-from kdbench.tasks.table.config import ReadOptions, TableTask
+from kdbench.tasks.table.config import ReadOptions, TableTask, TableTeacherKeys
+from kdbench.tasks.table.scans import ReadyTeacher
 from kdbench.tasks.table.task import Remarks, table_task, unlabeled_file, unread_task
 from kdbench.training.spec import AugmentSpec, UnlabeledSpec
 
@@ -68,10 +71,15 @@ class InputResolver:
             ), None
         return metadata.source, metadata
 
+    def teacher_model(self, teacher: TeacherConfig) -> tuple[ModelSource, ModelMetadata | None]:
+        if teacher.checkpoint is None:
+            raise UserError("teacher.checkpoint is not set. Give the hub id or the folder of the teacher.")
+        return self.model(teacher.checkpoint, teacher.revision, "teacher.checkpoint")
+
     def data(self, config: Config) -> PlannedData:
         """Returns the config's task, with its rows loaded."""
         folder = Path(config.data_dir) if config.data_dir else None
-        task = self._task(config.task)
+        task = self._task(config.task, config.teacher)
         spec = DataSpec(task=task, data_dir=folder, max_train=config.max_train, max_eval=config.max_eval)
         if folder and task.files and not task.files.bundled and not folder.is_dir():
             raise UserError(
@@ -106,6 +114,8 @@ class InputResolver:
         """Returns the checked spec of the augmentation, or None without `augment`."""
         if not config.augment:
             return None
+        if config.teacher.from_table:
+            raise UserError("augment: a table has no teacher's answers for new texts. Set augment=false.")
         if not kind_of(task).can_augment:
             raise UserError(f"augment: new words would spoil the answers of {task.name}. Set augment=false.")
         options, key = config.augmentation, "augmentation.checkpoint"
@@ -122,11 +132,26 @@ class InputResolver:
             glove_digest=digest_file(glove) if glove else None,
         )
 
-    def _task(self, keys: TaskConfig | TableTask) -> TaskConfig:
+    def _task(self, keys: TaskConfig | TableTask, teacher: TeacherConfig) -> TaskConfig:
         if isinstance(keys, TaskConfig):
+            if teacher.from_table:
+                raise UserError(
+                    f"teacher=table reads your own file, but {keys.name} is built in. Set task=table."
+                )
             return keys.model_copy(update={"unlabeled": None})  # those rows are the student's alone
-        found = self._once(keys, lambda: table_task(keys, self.cache_dir, self.remarks), "the columns")
+        ready, key = None, (keys, None if teacher.finetune else teacher)
+        if teacher.from_table:
+            ready = ReadyTeacher(teacher.labels, table=teacher.part(TableTeacherKeys))
+        elif not teacher.finetune:
+            ready = ReadyTeacher(teacher.labels, partial(self._classes_of, teacher))
+        found = self._once(key, lambda: table_task(keys, self.cache_dir, self.remarks, ready), "the columns")
         return found or unread_task(keys)
+
+    def _classes_of(self, teacher: TeacherConfig) -> tuple[str, ...] | None:
+        metadata = self.teacher_model(teacher)[1]
+        if metadata is None:
+            raise UnavailableError(f"the classes of {teacher.checkpoint} are not known")
+        return own_classes(metadata.config)
 
     def _load(self, spec: DataSpec) -> TaskData:
         data = load_task(spec, self.cache_dir)

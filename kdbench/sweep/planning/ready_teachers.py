@@ -97,13 +97,14 @@ def _check(teacher: TeacherSpec, task: TaskConfig, data: TaskData, max_length: i
     if teacher.sigmoid:
         append_sigmoid(model, *teacher.sigmoid)
     sample, is_trained = _Sample(), False
+    is_scored = not per_token and task.has_labels("dev")
     for _ in _read(FeatureModel(model).eval(), layer, metadata, task, data, max_length, sample):
         is_trained = is_trained or _shows_training(model, layer, metadata, task, sample)
-        if is_trained and (per_token or is_clearly_right(*sample.scored)):
+        if is_trained and (not is_scored or is_clearly_right(*sample.scored)):
             break
     if not is_trained:
-        yield _doubt_training(model, source.checkpoint, sample, per_token)
-    if not per_token:
+        yield _doubt_training(model, source.checkpoint, sample, is_scored)
+    if is_scored:
         check_agreement(source.checkpoint, *sample.scored, task.labels, teacher.outputs)
         yield from list(_misfits(metadata, task, *sample.scored)) or _uninformative(
             metadata, task, *sample.scored
@@ -120,8 +121,9 @@ def _read(
     sample: _Sample,
 ) -> Iterator[None]:
     """Adds a round of rows to the sample at each turn. A test split is never among them."""
-    rows, per_token = joined(data.scored["dev"], data.train), data.kind.head.per_token
-    chosen = _choose(rows.labels, task.labels is not None)[: _QUESTIONS if per_token else _MOST_ROWS]
+    rows = joined(data.scored["dev"], data.train) if task.has_labels("train") else data.scored["dev"]
+    per_token, by_class = data.kind.head.per_token, task.labels is not None and task.has_labels("dev")
+    chosen = _choose(rows.labels, by_class)[: _QUESTIONS if per_token else _MOST_ROWS]
     tokenizer = data.kind.tokenizer(metadata.tokenizer, max_length)
     tokens_left = _MOST_FLOPS / (2 * count_parameters(metadata, data.kind.head, embeddings=False))
     entering: list[Tensor] = []
@@ -160,12 +162,11 @@ def _shows_training(
     elif task.labels:
         targets = (targets == torch.arange(len(task.labels))).float()
     drawn = weight * (len(layer.weight) / len(weight))  # `split_logit` has halved it
-    return shows_training(
-        model, layer, drawn, torch.cat(sample.read), None if kind_of(task).head.per_token else targets
-    )
+    has_targets = task.has_labels("dev") and not kind_of(task).head.per_token
+    return shows_training(model, layer, drawn, torch.cat(sample.read), targets if has_targets else None)
 
 
-def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, per_token: bool) -> str:
+def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, is_scored: bool) -> str:
     """Refuses a head that looks untrained, or returns a warning.
 
     A head without a bias leaves fewer signs, so it is refused only if it is also no use.
@@ -173,7 +174,7 @@ def _doubt_training(model: PreTrainedModel, name: str, sample: _Sample, per_toke
     evidence = "its weights look like a fresh random draw"
     if head_biases(model):
         raise untrained_head(name, f"its biases are as they start, and {evidence}")
-    if not per_token and len(sample.labels) >= _ROWS_TO_CONVICT and not beats_chance(*sample.scored):
+    if is_scored and len(sample.labels) >= _ROWS_TO_CONVICT and not beats_chance(*sample.scored):
         raise untrained_head(name, f"{evidence}, and it does not beat chance")
     return f"teacher.checkpoint: the head of {name} may never have been trained: {evidence}."
 

@@ -22,10 +22,12 @@ from kdbench.sweep.planning.checks import (
     plan_terms,
     require_weights,
     unsuited_terms,
+    unsuited_to_table,
 )
 from kdbench.sweep.planning.inputs import InputResolver, PlannedData
 from kdbench.sweep.planning.namesakes import Namesakes
 from kdbench.sweep.planning.ready_teachers import plan_ready_teacher
+from kdbench.sweep.planning.students import plan_student
 from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.terms.catalog import BUILT_IN, TermSpec
 from kdbench.training.head_units import check_offset
@@ -60,8 +62,13 @@ class RunSpecBuilder:
         step = build_step(step_spec)
         context = self._context(point, config, resolved)
         teacher, teacher_run, teacher_metadata = None, None, None
-        is_taught = unlabeled or step.needs_teacher or any(need.teacher for need in needs.values())
-        if is_taught or config.student_is_cut_from_teacher:
+        lacks_labels = unlabeled or not task.has_labels("train")
+        is_taught = lacks_labels or step.needs_teacher or any(need.teacher for need in needs.values())
+        if config.teacher.from_table:
+            for name, note in unsuited_to_table(config, needs, step.needs_teacher).items():
+                self.inputs.remarks.notes.append(note)
+                del terms[name], needs[name], built[name]
+        elif is_taught or config.student_is_cut_from_teacher:
             teacher, teacher_run, teacher_metadata = self._teacher(config, context, data)
         if teacher and teacher.sigmoid and step.trains_teacher:
             raise UserError(
@@ -69,6 +76,9 @@ class RunSpecBuilder:
                 "Set teacher.finetune=true, or choose another method."
             )
         model, metadata = self._student(config, teacher_metadata)
+        if (step_spec and config.train.freeze) or (step.starts_from_teacher and model.cut):
+            what = "train.freeze" if config.train.freeze else "a student that is narrowed or refitted"
+            raise UserError(f"method={config.method.name} cannot work with {what}. Choose another method.")
         head = kind_of(task).head
         student = plan_transforms(metadata, model.transforms(head)) if metadata else None
         if student and head.per_token:
@@ -101,6 +111,7 @@ class RunSpecBuilder:
             score_scale=self._score_scale(data, metadata, "student.checkpoint"),
             model=model,
             teacher=teacher,
+            has_table_teacher=config.teacher.from_table and bool(is_taught),
             context=context,
         )
         return self._namesakes.told_apart(student_run), teacher_run
@@ -114,7 +125,9 @@ class RunSpecBuilder:
 
         It is the same for a teacher and its students, since it follows from the labelled training rows.
         """
-        if data.rows is None or not data.rows.kind.has_numeric_labels:
+        if data.rows is None or not (
+            data.rows.kind.has_numeric_labels and data.spec.task.has_labels("train")
+        ):
             return None
         if data.digest not in self._scales:
             self._scales[data.digest] = scale_of(data.rows.train.labels)
@@ -127,9 +140,7 @@ class RunSpecBuilder:
         self, config: Config, context: RunContext, data: PlannedData
     ) -> tuple[TeacherSpec, RunSpec | None, ModelMetadata | None]:
         teacher = config.teacher
-        if teacher.checkpoint is None:
-            raise UserError("teacher.checkpoint is not set. Give the hub id or the folder of the teacher.")
-        source, metadata = self.inputs.model(teacher.checkpoint, teacher.revision, "teacher.checkpoint")
+        source, metadata = self.inputs.teacher_model(teacher)
         if metadata:
             check_length(metadata, config.max_length, "max_length")
             metadata.require_head(kind_of(data.spec.task).head, "teacher.checkpoint")
@@ -141,7 +152,7 @@ class RunSpecBuilder:
         if metadata:
             check_length(metadata, teacher.max_length, "teacher.max_length")
         teacher_config = {key: context.config[key] for key in _SHARED_WITH_TEACHER}
-        label = f"{Path(teacher.checkpoint).name} on {config.task.name}"
+        label = f"{Path(source.checkpoint).name} on {config.task.name}"
         run = RunSpec(
             role="teacher",
             method="finetune",
@@ -161,17 +172,9 @@ class RunSpecBuilder:
         student, source, metadata = config.student, None, teacher
         if student.checkpoint and not config.student_is_cut_from_teacher:
             source, metadata = self.inputs.model(student.checkpoint, student.revision, "student.checkpoint")
-        if metadata is None:  # a dry run without the model need only tell the choices apart
-            layers = student.layers
-            blocks = (
-                tuple(range(1, layers + 1)) if isinstance(layers, int) else () if layers == "half" else layers
-            )
-            if blocks is not None and student.pick != "bottom" and not isinstance(layers, tuple):
-                blocks = (0, *blocks)
-            return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), None
-        check_length(metadata, config.max_length, "max_length")
-        blocks = choose_blocks(metadata, student.layers, student.pick)
-        return ModelSpec(source=source, blocks=blocks, first_token=student.first_token), metadata
+        if metadata:
+            check_length(metadata, config.max_length, "max_length")
+        return plan_student(student, source, metadata), metadata
 
     def _context(self, point: Point, config: Config, resolved: RawConfig) -> RunContext:
         overrides = point.overrides(left_out=_NOT_REPEATED)

@@ -60,8 +60,10 @@ def _why_unread(key: str, spec: RunSpec) -> str | None:
         locations = [file.location for file in (*task.tables.values(), unlabeled) if file]
         if not any(key in reading_keys(location) for location in locations):
             return f"it is for {_READERS[key]}, but the task reads {_names(locations)}. Leave it out."
-    if key == "decimal" and task.labels:
+    if key == "decimal" and task.labels and not any(file.teacher for file in task.tables.values()):
         return "the labels are read as classes. Leave it out, or set task.kind=regression for scores."
+    if key == "combinations" and not task.has_labels("train"):
+        return "task.train has no labels. Leave it out."
     if key == "combinations" and not task.labels:
         return "the labels are read as scores. Leave it out, or set task.kind=classification for classes."
     if key == "labels" and task.span:

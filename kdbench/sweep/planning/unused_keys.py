@@ -60,7 +60,8 @@ def _may_have_gpu(planned: PlannedPoint) -> bool:
 def _may_have_classes(planned: PlannedPoint) -> bool:
     """Whether a teacher may have classes. A dry run that lacks the teacher or the table does not know."""
     teacher = planned.spec.teacher
-    return teacher is not None and (teacher.outputs is None or KINDS[planned.spec.data.task.kind].has_classes)
+    is_unknown = teacher is not None and teacher.outputs is None
+    return is_unknown or (planned.spec.is_taught and KINDS[planned.spec.data.task.kind].has_classes)
 
 
 def _is_sampled(planned: PlannedPoint) -> bool:
@@ -80,8 +81,9 @@ _NO_REVISIONS = "a folder has no revisions"
 # The first that fails gives the cause.
 _CONDITIONS = (
     _Condition(
-        "teacher teacher.checkpoint teacher.revision teacher.finetune teacher.labels sweep.max_loss",
-        lambda planned: planned.spec.teacher,
+        "teacher teacher.checkpoint teacher.revision teacher.finetune teacher.labels sweep.max_loss "
+        "teacher.columns teacher.values",
+        lambda planned: planned.spec.is_taught,
         _NO_TEACHER,
     ),
     _Condition("teacher.labels", _may_have_classes, "the task has no classes"),
@@ -104,10 +106,28 @@ _CONDITIONS = (
     _Condition(
         "student.pick",
         lambda planned: (
-            isinstance(planned.config.student.layers, int | str) and planned.spec.model.blocks is not None
+            isinstance(planned.config.student.layers, int | str)
+            and (planned.spec.model.blocks is not None or planned.spec.model.cut)
         ),
         "it chooses blocks only where student.layers is a count below the model's depth",
         inert=("bottom",),
+    ),
+    _Condition(
+        "student.width student.heads student.ffn student.fit",
+        lambda planned: planned.spec.model.cut,
+        "the student keeps the teacher's sizes and weights",
+        inert=(None, "auto"),
+    ),
+    _Condition(
+        "student.vocabulary",
+        lambda planned: planned.spec.model.vocabulary,
+        "the student has no more tokens than that",
+    ),
+    _Condition(
+        "teacher.values",
+        lambda planned: planned.spec.data.task.labels,
+        "the teacher gives scores",
+        inert=("auto",),
     ),
     _Condition(
         "padding",
@@ -155,7 +175,7 @@ def unused_key_warnings(
     unused: dict[str, str] = {}
     if not any(run.spec.role == "teacher" for run in runs):
         of_teachers = (key for key in axes if ".".join(key.split(".")[:2]) in _OF_TEACHERS)
-        is_taught = any(planned.spec.teacher for planned in points)
+        is_taught = any(planned.spec.is_taught for planned in points)
         unused |= dict.fromkeys(
             of_teachers, "no teacher is fine-tuned in this plan" if is_taught else _NO_TEACHER
         )

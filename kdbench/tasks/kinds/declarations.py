@@ -14,8 +14,10 @@ class KindDeclaration:
 
 
 KINDS: dict[TaskKindName, KindDeclaration] = {
-    "classification": KindDeclaration(("accuracy", "f1", "macro_f1", "matthews"), has_classes=True),
-    "regression": KindDeclaration(("pearson", "spearman"), has_classes=False),
+    "classification": KindDeclaration(
+        ("accuracy", "f1", "macro_f1", "matthews", "agreement"), has_classes=True
+    ),
+    "regression": KindDeclaration(("pearson", "spearman", "teacher_correlation"), has_classes=False),
     "span": KindDeclaration(("f1", "exact_match"), has_classes=False),
 }
 

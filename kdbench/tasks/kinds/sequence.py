@@ -49,7 +49,9 @@ class SequenceTask(TaskKind):
         return {"prediction": self.decode(logits), "logits": logits}
 
     def compute_metrics(self, split: Split, predictions: Predictions) -> dict[str, float]:
-        return score(self.task.metrics, split.labels, predictions["prediction"])
+        return score(
+            self.task.metrics_of(split.teacher_answers is None), split.labels, predictions["prediction"]
+        )
 
     def label_columns(self, split: Split) -> dict[str, Any]:
         return {"label": torch.from_numpy(split.labels).to(self.label_dtype).numpy()}

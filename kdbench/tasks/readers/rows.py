@@ -8,7 +8,12 @@ import pyarrow as pa
 
 # One text or two, and a class id or a score; None in a row without a label.
 # A labelled question has the label 0, then its id and its answers.
-Row = tuple[tuple[str, ...], float | None] | tuple[tuple[str, ...], float, str, list[dict[str, Any]]]
+# Under `teacher=table`, the teacher's logits follow the label.
+Row = (
+    tuple[tuple[str, ...], float | None]
+    | tuple[tuple[str, ...], float | None, list[float]]
+    | tuple[tuple[str, ...], float, str, list[dict[str, Any]]]
+)
 
 # Scores are float32, as on the hub, so that both sources give one digest.
 COLUMNS = {"texts": pa.list_(pa.string()), "label": pa.float32()}

@@ -12,6 +12,10 @@ from kdbench.tasks.table.sheet import HEAD, Sheet, as_text
 _MOST_LIKELY_CLASSES = 200
 
 
+class NoLabelColumnError(UserError):
+    """No column of a table is named like a label, and none is left over for it."""
+
+
 @dataclass(frozen=True)
 class ColumnHints:
     """What is known of the columns before the file is opened."""
@@ -21,6 +25,7 @@ class ColumnHints:
     label: str | None = None
     labelled: bool = True
     like: Columns | None = None  # those of the training data, to be taken where this table has them
+    ignored: tuple[str, ...] = ()  # columns that hold something else
 
     @property
     def names(self) -> list[str]:
@@ -36,14 +41,14 @@ def choose_columns(sheet: Sheet, hints: ColumnHints, location: Location) -> Colu
     def named(option: str, name: str | None) -> str | None:
         if name is not None and plain(name) not in by_name:
             raise UserError(
-                f"{location.option(option)}: {sheet.name} has no column {name!r}. {_found(sheet)}"
+                f"{location.option(option)}: {sheet.name} has no column {name!r}. {listed_columns(sheet)}"
             )
         return name and (name if name in sheet.header else by_name[plain(name)])
 
     first, second, label = (
         named(option, getattr(hints, option)) for option in ("text", "text_pair", "label")
     )
-    free = {key: name for key, name in by_name.items() if name not in (first, second, label)}
+    free = {key: name for key, name in by_name.items() if name not in (first, second, label, *hints.ignored)}
     if hints.labelled and label is None:
         label = free.pop(plain(hints.like.label), None) if hints.like and hints.like.label else None
         label = label or _take_label(free)
@@ -71,8 +76,10 @@ def choose_columns(sheet: Sheet, hints: ColumnHints, location: Location) -> Colu
         lacking |= {"label": ("label",)} if hints.labelled and label is None else {}
         what = " and the ".join(lacking)
         options = " and ".join(location.option(option) for needed in lacking.values() for option in needed)
-        raise UserError(
-            f"{sheet.name}: cannot tell which column has the {what}. Set {options}. {_found(sheet)}"
+        may_be_labels = (key in names.LABELS or names.names_a_label(key) for key in map(plain, free.values()))
+        has_none = "label" in lacking and not any(may_be_labels)
+        raise (NoLabelColumnError if has_none else UserError)(
+            f"{sheet.name}: cannot tell which column has the {what}. Set {options}. {listed_columns(sheet)}"
         )
     return Columns(text=tuple(texts), label=label)
 
@@ -91,7 +98,7 @@ def label_doubts(sheet: Sheet, hints: ColumnHints, columns: Columns, location: L
     """Returns a warning if a score was taken for its name alone, beside a column that looks like classes."""
     if hints.label or hints.like or plain(columns.label or "") not in names.SCORES:
         return []
-    taken, rows = ("", *columns.text, columns.label), 0
+    taken, rows = ("", *columns.text, columns.label, *hints.ignored), 0
     values: dict[int, set[str]] = {at: set() for at, name in enumerate(sheet.header) if name not in taken}
     for _, cells in takewhile(lambda _: values, sheet.records()):  # all, since they may be sorted by class
         rows += 1
@@ -150,6 +157,7 @@ def _total_length(sheet: Sheet, name: str) -> int:
     return sum(len(as_text(cells[index])) for _, cells in islice(sheet.records(), HEAD))
 
 
-def _found(sheet: Sheet) -> str:
+def listed_columns(sheet: Sheet) -> str:
+    """Returns the sentence that names a table's columns, for an error."""
     listed = ", ".join(repr(name[:40]) for name in sheet.header[:30]) or "none"
     return f"Its columns are {listed}{', ...' if len(sheet.header) > 30 else ''}."

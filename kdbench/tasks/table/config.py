@@ -59,6 +59,7 @@ class TableTask(ReadOptions):
     text: Name | None = None
     text_pair: Name | None = None
     label: Name | None = None
+    labeled: bool | Literal["auto"] = "auto"  # `auto`: unless the teacher is ready and `train` has no labels
     kind: Literal["classification", "regression"] | None = None
     labels: (
         Annotated[
@@ -88,6 +89,7 @@ class Location(Schema):
     name: str  # an absolute path, or a hub id
     split: str | None = None  # None for a file
     reading: ReadOptions = ReadOptions()
+    has_no_labels: bool = False  # so a .txt may be one text a line, whichever key names it
 
     def option(self, name: str) -> str:
         """Returns an option's name as the user types it: as a key in a run, as a flag elsewhere."""
@@ -106,6 +108,24 @@ class Columns(Schema):
     label: str | None = None
 
 
+TeacherValues = Literal["auto", "probabilities", "logits"]
+
+
+class TableTeacherKeys(Schema):
+    """The keys under `teacher` that say where and how a table holds its outputs."""
+
+    columns: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+    values: TeacherValues = "auto"
+
+
+class TeacherColumns(Schema):
+    """The columns of one table that hold the teacher's outputs, in the order of the task's classes."""
+
+    names: tuple[str, ...]
+    values: TeacherValues  # `auto`: probabilities, which must add up to 1
+    decimal: DecimalMark | None = None
+
+
 class TableFile(Schema):
     """A table with all that planning has worked out about reading it."""
 
@@ -113,3 +133,4 @@ class TableFile(Schema):
     columns: Columns
     decimal: DecimalMark = "."
     totals: tuple[int, ...] = ()  # the numbers of the rows that sum the others up
+    teacher: TeacherColumns | None = None

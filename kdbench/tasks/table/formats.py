@@ -84,7 +84,7 @@ def open_sheet(location: Location, wanted: Sequence[str], cache_dir: Path) -> Sh
 def _open_text(location: Location, wanted: Sequence[str]) -> Sheet:
     """Opens a .txt file as one text a line, unless it is a table with a header, as Excel saves them."""
     first = next(lines(location), "")
-    needs_labels = location.key in ("task.train", *_HUB_SPLITS)
+    needs_labels = location.key in ("task.train", *_HUB_SPLITS) and not location.has_no_labels
     if needs_labels or ("\t" in first and header_rank(first.split("\t"), wanted)):
         return open_delimited(location, wanted)
 

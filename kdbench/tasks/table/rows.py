@@ -19,6 +19,7 @@ from kdbench.tasks.table.formats import content_key, open_sheet
 from kdbench.tasks.table.labels import LabelTally, class_key, class_name, is_score, parse_score
 from kdbench.tasks.table.names import LABELS, plain
 from kdbench.tasks.table.sheet import Sheet, as_text
+from kdbench.tasks.table.teacher_columns import TeacherCells
 from kdbench.tasks.table.totals import Totals
 
 _FORMAT = 4  # of the cached scans and rows: raise it when reading changes
@@ -82,12 +83,13 @@ def table_source(file: TableFile, classes: tuple[str, ...] | None, cache_dir: Pa
         sheet = open_sheet(file.location, [*columns.text, *filter(None, [columns.label])], cache_dir)
         label_of = ClassIds(classes).get if classes else lambda cell: parse_score(cell, file.decimal)
         totals = set(file.totals)
-        for number, _, texts, cell, fault in _examples(sheet, columns):
+        teacher = file.teacher and TeacherCells(sheet, file.teacher, has_classes=classes is not None)
+        for number, cells, texts, cell, fault in _examples(sheet, columns):
             if fault is None and number not in totals:
                 label = label_of(cell) if cell else None
                 if cell and label is None:
                     raise UserError(f"{sheet.at(number)} has changed since planning. Run the command again.")
-                yield texts, label
+                yield (texts, label, teacher.logits(number, cells)) if teacher else (texts, label)
 
     return RowSource(
         digest_values(_FORMAT, content_key(file.location, cache_dir), file.model_dump(), classes), read

@@ -1,21 +1,36 @@
 """Turns the keys of `task=table` into a task, with what the user should know of their files."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from kdbench.errors import UserError
+from kdbench.escaping import override
+from kdbench.schema import AGAINST_TEACHER, Metric
 from kdbench.tasks.config import TaskConfig
-from kdbench.tasks.table.columns import ColumnHints
-from kdbench.tasks.table.config import FEW_CLASSES, MAX_CLASSES, Columns, ReadOptions, TableFile, TableTask
+from kdbench.tasks.table.config import (
+    FEW_CLASSES,
+    MAX_CLASSES,
+    Columns,
+    ReadOptions,
+    TableFile,
+    TableTask,
+    TeacherColumns,
+)
 from kdbench.tasks.table.formats import locate_table
 from kdbench.tasks.table.label_checks import check_single_labels, class_doubts, kind_doubts, score_doubts
 from kdbench.tasks.table.labels import NO_LABEL_NUMBERS, class_name
-from kdbench.tasks.table.rows import ClassIds, TableScan, scan_table, too_many_classes
+from kdbench.tasks.table.rows import ClassIds, TableScan, too_many_classes
+from kdbench.tasks.table.scans import ReadyTeacher, ScannedTable, scan_tables, scan_texts
+from kdbench.tasks.table.teacher_columns import named_classes
 
 _ROWS_PER_CLASS = 5  # many whole numbers with fewer rows each may well be scores
 _CLASSES_NAMED = 12
+_NOT_THE_TEACHERS = (
+    "is none of the teacher's. Mend that label, or name the teacher's outputs with teacher.labels."
+)
 
 
 @dataclass
@@ -38,45 +53,44 @@ class Remarks:
         self.warnings += scan.warnings()
 
 
-def table_task(config: TableTask, cache_dir: Path, remarks: Remarks) -> TaskConfig:
+def table_task(
+    config: TableTask, cache_dir: Path, remarks: Remarks, teacher: ReadyTeacher | None = None
+) -> TaskConfig:
     """Scans the user's tables, and returns the task that they make. It adds to `remarks`."""
-    if config.train is None:
-        raise UserError("task.train is not set. Name your file, as task=table task.train=reviews.csv does.")
-    locations = {
-        split: locate_table(name, f"task.{split}", config.reading)
-        for split, name in (("train", config.train), ("dev", config.dev), ("test", config.test))
-        if name
-    }
-    scans: dict[str, TableScan] = {}
-    for split, location in locations.items():
-        like = scans["train"].columns if scans else None
-        scans[split] = scan_table(
-            location, ColumnHints(config.text, config.text_pair, config.label, like=like), cache_dir
-        )
-        remarks.on(location.key, scans[split])
-
-    train = scans["train"]
-    has_classes = _has_classes(config, train)
-    remarks.warnings += check_single_labels(config, train, has_classes)
-    classes = _classes(config, scans, remarks) if has_classes else None
+    tables = scan_tables(config, teacher, cache_dir)
+    for table in tables.values():
+        remarks.on(table.location.key, table.scan)
+    scans = {split: table.scan for split, table in tables.items() if table.scan.columns.label}
+    if "train" in scans:
+        classes = _own_classes(config, scans, remarks)
+    else:
+        assert teacher is not None
+        classes = _teachers_classes(config, teacher, tables["train"])
+        remarks.warnings += _check_labels(scans.values(), classes, _NOT_THE_TEACHERS) if classes else ()
     if classes is None:
         remarks.warnings += [doubt for scan in scans.values() for doubt in score_doubts(scan)]
-    elif not (config.labels or train.declared_classes):
-        remarks.warnings += class_doubts(train, classes)
-        remarks.warnings += () if config.kind else kind_doubts(train, classes)
     files = {
         split: TableFile(
-            location=locations[split],
-            columns=scan.columns,
-            decimal="." if classes else scan.tally.decimal_mark(scan.place, config.decimal),
-            totals=tuple(scan.totals),
+            location=table.location,
+            columns=table.scan.columns,
+            decimal="." if classes else table.scan.tally.decimal_mark(table.scan.place, config.decimal),
+            totals=tuple(table.scan.totals),
+            teacher=table.teacher and _in_class_order(table.teacher, teacher.labels if teacher else None, classes),
         )
-        for split, scan in scans.items()
+        for split, table in tables.items()
     }
     remarks.notes.append(f"task.kind: {_describe(classes)}")
     if "dev" not in files:
-        remarks.notes.append(f"task.dev: a fixed, stratified {100 * config.dev_share:g}% of task.train")
+        how = "fixed, stratified" if "train" in scans else "fixed"
+        remarks.notes.append(f"task.dev: a {how} {100 * config.dev_share:g}% of task.train")
     metrics = config.metrics or (("accuracy", "macro_f1") if classes else ("spearman", "pearson"))
+    if "train" not in scans:
+        metrics = _metrics_without_labels(
+            config, metrics, AGAINST_TEACHER[classes is None], list(tables), scans
+        )
+        remarks.notes.append(
+            f"task.train has no labels, so the teacher gives them; dev is scored by {metrics[0]}"
+        )
     try:
         return TaskConfig(
             name=config.name,
@@ -93,7 +107,7 @@ def table_task(config: TableTask, cache_dir: Path, remarks: Remarks) -> TaskConf
 def unread_task(config: TableTask) -> TaskConfig:
     """Returns a stand-in task for a hub data set that a dry run cannot get."""
     location = locate_table(config.train or "", "task.train", config.reading)
-    tables = {"train": TableFile(location=location, columns=Columns(text=("text",)))}
+    tables = {"train": TableFile(location=location, columns=Columns(text=("text",), label="label"))}
     if config.declares_scores:
         return TaskConfig(name=config.name, labels=None, metrics=("spearman",), tables=tables)
     return TaskConfig(
@@ -104,11 +118,89 @@ def unread_task(config: TableTask) -> TaskConfig:
 def unlabeled_file(
     name: str, task: TaskConfig, reading: ReadOptions, cache_dir: Path, remarks: Remarks
 ) -> TableFile:
-    """Scans the table that `task.unlabeled` names, for text columns like the task's."""
+    """Scans the table that `task.unlabeled` names, for columns like the task's."""
     location = locate_table(name, "task.unlabeled", reading)
-    scan = scan_table(location, ColumnHints(labelled=False, like=Columns(text=task.text_columns)), cache_dir)
+    teacher = task.tables["train"].teacher if task.tables else None
+    scan = scan_texts(location, Columns(text=task.text_columns), teacher.names if teacher else (), cache_dir)
     remarks.on(location.key, scan)
-    return TableFile(location=location, columns=scan.columns)
+    return TableFile(location=location, columns=scan.columns, teacher=teacher)
+
+
+def _own_classes(config: TableTask, scans: dict[str, TableScan], remarks: Remarks) -> tuple[str, ...] | None:
+    """Returns the classes of a labelled table, or None if its labels are scores."""
+    train = scans["train"]
+    has_classes = _has_classes(config, train)
+    remarks.warnings += check_single_labels(config, train, has_classes)
+    classes = _classes(config, scans, remarks) if has_classes else None
+    if classes and not (config.labels or train.declared_classes):
+        remarks.warnings += class_doubts(train, classes)
+        remarks.warnings += () if config.kind else kind_doubts(train, classes)
+    return classes
+
+
+def _teachers_classes(
+    config: TableTask, teacher: ReadyTeacher, train: ScannedTable
+) -> tuple[str, ...] | None:
+    """Returns the classes of a table without labels, or None if the teacher gives scores."""
+    if config.labels and config.declares_scores:
+        raise UserError("task.labels names classes, but task.kind=regression. Leave one of them out.")
+    if config.labels or config.declares_scores:
+        return config.labels
+    if train.teacher:
+        classes = named_classes(train.teacher, teacher.labels)
+    else:
+        assert teacher.model_classes is not None
+        classes = teacher.labels if len(teacher.labels or ()) > 1 else teacher.model_classes()
+    if classes is None and config.kind:
+        raise UserError(
+            "task.kind=classification, but the teacher has one output. If that is the probability or the "
+            "log-odds of a class, name the other class and that one: "
+            f"{override('teacher.labels', ['no', 'yes'])}."
+        )
+    if classes and len(set(classes)) < len(classes):
+        raise UserError("teacher.labels: two of the teacher's outputs have one name. Give each its own.")
+    return classes
+
+
+def _metrics_without_labels(
+    config: TableTask,
+    metrics: tuple[Metric, ...],
+    against_teacher: Metric,
+    splits: list[str],
+    labelled: Collection[str],
+) -> tuple[Metric, ...]:
+    """Returns the metrics of the splits that have labels and of those that have none, dev's first."""
+    with_labels = tuple(metric for metric in metrics if metric != against_teacher)
+    if bool(with_labels) != bool(labelled) and config.metrics:
+        cause = "no split has labels" if with_labels else f"task.{next(iter(labelled))} has labels"
+        raise UserError(f"task.metrics does not suit the task, in which {cause}. Leave it out.")
+    if "dev" not in labelled:
+        return (against_teacher, *(with_labels if labelled else ()))
+    return (*with_labels, *([against_teacher] if "test" in splits and "test" not in labelled else []))
+
+
+def _in_class_order(
+    columns: TeacherColumns, given: tuple[str, ...] | None, classes: tuple[str, ...] | None
+) -> TeacherColumns:
+    """Returns the teacher's columns with the first class's first. `given` is `teacher.labels`."""
+    if classes is None:
+        if len(columns.names) > 1:
+            raise UserError("teacher.columns: the task has scores, so the teacher has one column. Name it.")
+        return columns
+    named, ids = named_classes(columns, given) or classes, ClassIds(classes)
+    order = [ids.get(name) for name in named]
+    if len(columns.names) == 1 and order == [0, 1]:
+        return columns
+    if len(columns.names) != len(classes) or set(order) != set(range(len(classes))):
+        raise UserError(
+            f"teacher.columns: {', '.join(columns.names[:_CLASSES_NAMED])} do not match the task's classes. "
+            f"Name a column for each class, and their classes in the same order, such as "
+            f"{override('teacher.labels', classes[:_CLASSES_NAMED])}. "
+            "A single column stands for the second of two."
+        )
+    return columns.model_copy(
+        update={"names": tuple(columns.names[order.index(at)] for at in range(len(classes)))}
+    )
 
 
 def _has_classes(config: TableTask, train: TableScan) -> bool:
@@ -148,29 +240,40 @@ def _classes(config: TableTask, scans: dict[str, TableScan], remarks: Remarks) -
             f"{train.name}: every row has a class of its own in the column {train.columns.label!r}. "
             "Name the right column with task.label."
         )
-    for scan in scans.values():
+    known = "task.labels" if config.labels else f"{train.name}, so no model could learn it"
+    unknown = f"is not in {known}. Mend that label, add training rows for it, "
+"or list all the classes in task.labels."
+    remarks.warnings += _check_labels(scans.values(), classes, unknown, None if config.labels else train.name)
+    return classes
+
+
+def _check_labels(
+    scans: Iterable[TableScan], classes: tuple[str, ...], unknown: str, found_in: str | None = None
+) -> list[str]:
+    """Refuses a label that is no class, with the words `unknown`. Returns warnings of respelt labels.
+
+    `found_in` is the table that the classes were found in, if they were.
+    """
+    ids, warnings = ClassIds(classes), []
+    for scan in scans:
         respelt = []
         for cell, number in scan.tally.first_seen.items():
             if (index := ids.get(cell)) is None:
-                if class_name(cell) in NO_LABEL_NUMBERS and not config.labels:
+                if class_name(cell) in NO_LABEL_NUMBERS and found_in:
                     raise UserError(
-                        f"{scan.place} {number}: {cell} is no class of {train.name}, and may stand for no "
+                        f"{scan.place} {number}: {cell} is no class of {found_in}, and may stand for no "
                         "label. Empty those cells to leave their rows out, or name a file that has labels."
                     )
-                known = "task.labels" if config.labels else f"{train.name}, so no model could learn it"
-                raise UserError(
-                    f"{scan.place} {number}: the class {cell[:40]!r} is not in {known}. Mend that label, "
-                    "add training rows for it, or list all the classes in task.labels."
-                )
+                raise UserError(f"{scan.place} {number}: the class {cell[:40]!r} {unknown}")
             if classes[int(index)] not in (cell, class_name(cell)):
                 respelt.append(f"{cell!r} as {classes[int(index)]!r}")
         if respelt:
-            remarks.warnings.append(
+            warnings.append(
                 f"{scan.name}: labels that differ only in letter case or spaces are one class; read "
                 f"{', '.join(respelt[:_CLASSES_NAMED])}. To keep them apart, "
                 "list all the classes in task.labels."
             )
-    return classes
+    return warnings
 
 
 def _describe(classes: tuple[str, ...] | None) -> str:

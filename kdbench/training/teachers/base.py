@@ -20,7 +20,7 @@ class SummarySource(Protocol):
 
 
 class TeacherSource(SummarySource, Protocol):
-    """A run's teacher, from its set-up to its record in result.json. `ModelTeacher` implements it."""
+    """A run's teacher, from its set-up to its record in result.json. A model or a table implements it."""
 
     @property
     def shape(self) -> ModelShape | None:
@@ -36,7 +36,7 @@ class TeacherSource(SummarySource, Protocol):
 
     @property
     def unlabeled_logits(self) -> Array | None:
-        """Its logits for the training inputs that have no label, if there are any."""
+        """Its logits for the training inputs that have no label, if there are any, once it is open."""
 
     @property
     def lengths(self) -> Array | None:

@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.features import Batch, ModelShape
 from kdbench.models.agreement import check_agreement
 from kdbench.models.feature_model import FeatureModel
-from kdbench.models.heads import append_sigmoid
+from kdbench.models.heads import append_sigmoid, approximate_sigmoid
 from kdbench.models.integrity import find_damage
 from kdbench.models.loading import count_parameters, load_classifier
 from kdbench.models.metadata import ModelMetadata, describe_model, load_metadata
@@ -24,19 +25,21 @@ from kdbench.tasks.data import TaskData
 from kdbench.tasks.kinds.base import Predictions
 from kdbench.tasks.metrics import Array
 from kdbench.tasks.tokenization import TokenizedSplit
+from kdbench.terms.base import Term
 from kdbench.terms.weighted import WeightedTerm
 from kdbench.training.backend.matmul import use_onednn_if_faster, uses_onednn
 from kdbench.training.data.dataset import tokenize_splits
 from kdbench.training.evaluation import predict_once
 from kdbench.training.head_units import to_standard_units
 from kdbench.training.runner import feature_model
-from kdbench.training.score_scale import in_users_units
+from kdbench.training.score_scale import ScoreScale, in_users_units
 from kdbench.training.spec import RunSpec, TeacherSpec
 from kdbench.training.teachers.cache.layout import NotCacheableError
 from kdbench.training.teachers.cache.source import CachedTeacher
 from kdbench.training.teachers.live import LiveTeacher, TeacherView
 
 _DISK_PER_PARAMETER = 40  # bytes: three checkpoints with Adam's moments, and the model
+_ROWS_PER_READ = 4096
 
 
 @dataclass
@@ -52,8 +55,8 @@ class ModelTeacher:
     outputs: tuple[int, ...]  # which of its head's outputs is each of the task's
     live: LiveTeacher
     predictions: dict[str, Predictions]
-    unlabeled_logits: Array | None
     digest: str
+    unlabeled_logits: Array | None = None  # set by `open`
     why_live: str | None = None  # set before `open`, by a run that must not use the cache
     cached: CachedTeacher | None = None
 
@@ -76,10 +79,42 @@ class ModelTeacher:
     def view(self, term: WeightedTerm) -> TeacherView:
         return TeacherView(self.live, term)
 
+    def load_for_student(self, dropout: float | None = None) -> PreTrainedModel:
+        """Loads a copy for a student to start from, with a head that transformers can save."""
+        head = self.data.kind.head
+        model = load_classifier(
+            self.metadata, self.folder, head, trained_outputs=self.outputs, dropout=dropout
+        )
+        if self.spec.sigmoid:
+            approximate_sigmoid(model, *self.spec.sigmoid)
+        return model
+
     def open(self, terms: Sequence[WeightedTerm], student_parameters: int) -> str | None:
-        if not terms:
+        note = self._open_cache(terms, student_parameters) if terms else None
+        self.unlabeled_logits = self._label_unlabeled(terms)
+        if self.cached or not terms:
             self.live.unload()
+        return note
+
+    def _label_unlabeled(self, terms: Sequence[WeightedTerm]) -> Array | None:
+        """Returns the logits of the training inputs that have no label. The cache spares a second pass."""
+        train, kind = self.live.inputs, self.data.kind
+        if (first := kind.first_unlabeled(self.data.train, train)) == len(train):
             return None
+        on_logits = [
+            term for term in terms if type(term.module).summarize is Term.summarize and not term.needs.layers
+        ]
+        if not (self.cached and on_logits) or kind.head.per_token:
+            rest = replace(train, table=train.table[first:], key=f"{train.key} from {first}")
+            return _stored_logits(self.live, rest, self.run.score_scale)
+        batches = (
+            Batch(rows, labels=torch.empty(0))
+            for rows in torch.arange(first, len(train)).split(_ROWS_PER_READ)
+        )
+        logits = [self.cached.summaries(on_logits[:1], batch)[on_logits[0].name].cpu() for batch in batches]
+        return in_users_units(torch.cat(logits).numpy(), self.run.score_scale)
+
+    def _open_cache(self, terms: Sequence[WeightedTerm], student_parameters: int) -> str:
         cached = CachedTeacher(
             self.live,
             self.shape,
@@ -97,7 +132,6 @@ class ModelTeacher:
             cached.close()
             return f"the teacher runs live: {cause}"
         self.cached = cached
-        self.live.unload()
         return note
 
     def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
@@ -151,33 +185,21 @@ def load_model_teacher(run: RunSpec, spec: TeacherSpec, data: TaskData, device: 
 
     live = LiveTeacher(load, train, run.padded_length, identity, store.cache)
 
-    def logits(inputs: TokenizedSplit) -> Array:
-        path = store.cache / "logits" / f"{digest_values(identity, inputs.key)[:32]}.npy"
-        return in_users_units(predict_once(lambda: live.runner.network, inputs, path), scale)
-
-    unlabeled = None
-    if (first := kind.first_unlabeled(data.train, train)) < len(train):
-        unlabeled = logits(replace(train, table=train.table[first:], key=f"{train.key} from {first}"))
     predictions = {
-        name: kind.postprocess(split.values("texts"), splits[name], logits(splits[name]))
+        name: kind.postprocess(split.values("texts"), splits[name], _stored_logits(live, splits[name], scale))
         for name, split in data.scored.items()
     }
-    if not (spec.run or kind.head.per_token):  # the launch saw a sample, and none of a very large teacher
+    # The launch saw a sample, and none of a very large teacher.
+    if not (spec.run or kind.head.per_token) and data.task.has_labels("dev"):
         labels = data.scored["dev"].labels
         check_agreement(source.checkpoint, predictions["dev"]["logits"], labels, kind.head.classes, outputs)
-    return ModelTeacher(
-        run,
-        spec,
-        data,
-        device,
-        metadata,
-        folder,
-        outputs,
-        live,
-        predictions,
-        unlabeled,
-        weights_digest(folder),
-    )
+    digest = weights_digest(folder)
+    return ModelTeacher(run, spec, data, device, metadata, folder, outputs, live, predictions, digest)
+
+
+def _stored_logits(live: LiveTeacher, inputs: TokenizedSplit, scale: ScoreScale | None) -> Array:
+    path = live.cache / "logits" / f"{digest_values(live.identity, inputs.key)[:32]}.npy"
+    return in_users_units(predict_once(lambda: live.runner.network, inputs, path), scale)
 
 
 def _fine_tuned(checkpoint: ModelSource, run_id: str, store: Store) -> ModelSource:
