@@ -20,6 +20,7 @@ from kdbench.tasks.table.workbook import open_workbook
 _HUB_SPLITS = {"task.dev": "validation", "task.test": "test"}  # any other key takes `train`
 _DEV_NAMES = ("dev", "valid", "val")  # a saved folder keeps the names that its author chose
 _ROWS_PER_BATCH = 4096
+_STREAMING = {"pre_buffer": False, "buffer_size": 2**20}  # else Arrow reads a whole Parquet file ahead
 
 
 def locate_table(text: str, key: str, reading: ReadOptions) -> Location:
@@ -99,7 +100,7 @@ def _open_parquet(location: Location, _wanted: Sequence[str]) -> Sheet:
     from pyarrow import parquet
 
     def batches() -> Iterator[dict[str, list[Any]]]:
-        with open_seekable(location) as source, parquet.ParquetFile(source) as file:
+        with open_seekable(location) as source, parquet.ParquetFile(source, **_STREAMING) as file:
             yield from (batch.to_pydict() for batch in file.iter_batches(_ROWS_PER_BATCH))
 
     with open_seekable(location) as source:

@@ -75,7 +75,8 @@ def table_task(
             columns=table.scan.columns,
             decimal="." if classes else table.scan.tally.decimal_mark(table.scan.place, config.decimal),
             totals=tuple(table.scan.totals),
-            teacher=table.teacher and _in_class_order(table.teacher, teacher.labels if teacher else None, classes),
+            teacher=table.teacher
+            and _in_class_order(table.teacher, teacher.labels if teacher else None, classes),
         )
         for split, table in tables.items()
     }
@@ -242,7 +243,7 @@ def _classes(config: TableTask, scans: dict[str, TableScan], remarks: Remarks) -
         )
     known = "task.labels" if config.labels else f"{train.name}, so no model could learn it"
     unknown = f"is not in {known}. Mend that label, add training rows for it, "
-"or list all the classes in task.labels."
+    unknown += "or list all the classes in task.labels."
     remarks.warnings += _check_labels(scans.values(), classes, unknown, None if config.labels else train.name)
     return classes
 
