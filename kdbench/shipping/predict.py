@@ -15,6 +15,7 @@ from kdbench.tasks.table.formats import open_sheet
 from kdbench.tasks.table.sheet import Sheet, as_text
 
 _ROWS_PER_BATCH = 512
+_ROWS_NAMED = 5  # in a warning
 
 
 @dataclass
@@ -25,7 +26,8 @@ class TablePredictor:
     sheet: Sheet
     columns: Columns
     rows: int
-    without_text: list[int] = field(default_factory=list)  # their numbers in the file
+    without_text: int = 0
+    first_without_text: list[int] = field(default_factory=list)  # their numbers in the file
     truncated: int = 0
 
     @classmethod
@@ -68,8 +70,12 @@ class TablePredictor:
         with progress_bar("predicting", self.rows, unit="row") as bar:
             while batch := list(islice(records, _ROWS_PER_BATCH)):
                 texts = {number: [as_text(cells[index]) for index in text_at] for number, cells in batch}
-                self.without_text += [number for number in texts if not all(texts[number])]
-                texts = {number: row_texts for number, row_texts in texts.items() if all(row_texts)}
+                missing = [number for number in texts if not all(texts[number])]
+                self.without_text += len(missing)
+                self.first_without_text = [*self.first_without_text, *missing][:_ROWS_NAMED]
+                # By length, so that a model which cannot pack its rows has little padding.
+                by_length = sorted(texts.items(), key=lambda row: sum(map(len, row[1])))
+                texts = {number: row_texts for number, row_texts in by_length if all(row_texts)}
                 added = {}
                 if texts:
                     predictions, truncated = self.run.predict_texts(list(texts.values()))
@@ -81,9 +87,9 @@ class TablePredictor:
     def warn(self) -> None:
         """Warns of the rows that `batches` skipped or cut short."""
         if missing := self.without_text:
-            where = ", ".join(map(str, missing[:5])) + (", ..." if len(missing) > 5 else "")
+            where = ", ".join(map(str, self.first_without_text)) + (", ..." if missing > _ROWS_NAMED else "")
             log.warning(
-                f"{counted(len(missing), 'row')} with no text got no prediction ({self.sheet.unit} {where})."
+                f"{counted(missing, 'row')} with no text got no prediction ({self.sheet.unit} {where})."
             )
         if self.truncated and not self.run.kind.uses_windows:
             length, rows = self.run.result["max_length"], counted(self.truncated, "row")

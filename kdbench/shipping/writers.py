@@ -18,6 +18,7 @@ Batches = Iterable[list[Sequence[Any]]]
 Header = dict[str, Any]  # each column's type: float, one of Arrow's, or str for whatever the input held
 
 _MOST_SHEET_ROWS, _LONGEST_SHEET_CELL = 1_048_575, 32_767  # Excel's limits
+_ROW_GROUP_BYTES = 8 << 20  # Parquet's writer keeps a record of each row group until the end
 
 
 def check_output(path: Path) -> None:
@@ -91,12 +92,18 @@ def _write_parquet(path: Path, header: Header, batches: Batches) -> None:
         {name: {float: pa.float64(), str: pa.string()}.get(kind, kind) for name, kind in header.items()}
     )
     with parquet.ParquetWriter(path, schema) as writer:
+        group, size = [], 0
         for batch in batches:
             columns = [
                 [cell if kind is not str or cell is None else _text(cell) for cell in column]
                 for column, kind in zip(zip(*batch, strict=True), header.values(), strict=True)
             ]
-            writer.write_batch(pa.record_batch(columns, schema=schema))
+            group.append(pa.record_batch(columns, schema=schema))
+            if (size := size + group[-1].nbytes) >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
 
 
 def _write_workbook(path: Path, header: Header, batches: Batches) -> None:
