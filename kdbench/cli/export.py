@@ -8,6 +8,7 @@ from kdbench.cli.tables import plain_table, show
 from kdbench.console import log
 from kdbench.errors import UserError
 from kdbench.runs.store import Store
+from kdbench.shipping.export_folder import default_folder
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -27,14 +28,15 @@ def main(arguments: Sequence[str]) -> int:
     run = open_run(Store(flags.output_dir).find(flags.run), flags)
 
     from kdbench.runs.completeness import incomplete_note, incomplete_splits
-    from kdbench.shipping.card import forms_table, timing_method
+    from kdbench.shipping.card import forms_table, speed_notes
     from kdbench.shipping.export import export
 
-    folder = flags.out or run.store.root / "exports" / run.result["id"]
+    folder = flags.out or default_folder(run.store, run.result)
     forms, flaws = export(run, folder, flags.onnx, flags.int8)
     if forms:
         show(plain_table(*forms_table(run, forms)))
-        log.info(timing_method())
+        for note in speed_notes(forms):
+            log.info(note)
         if incomplete := incomplete_splits(run.result):
             log.info(incomplete_note(incomplete))
     for flaw in flaws:

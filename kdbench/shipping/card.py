@@ -12,6 +12,10 @@ from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.measure import TIMED_ROWS, Form
 
 _INCOMPLETE = " (incomplete)"
+_SLOW_INT8 = (
+    "int8 is smaller here, but no faster. To gain, it needs a CPU with 8-bit instructions (AVX2, or better "
+    "VNNI or ARM's dot product), and a model whose time goes into its matrices."
+)
 _LOAD = """import torch
 from transformers import {kind}, AutoTokenizer
 
@@ -54,7 +58,7 @@ def model_card(run: FinishedRun, forms: list[Form], graphs: list[str], flaws: li
         _scores(run),
     ]
     if forms:
-        parts += ["## Speed", markdown_table(*forms_table(run, forms)), timing_method()]
+        parts += ["## Speed", markdown_table(*forms_table(run, forms)), *speed_notes(forms)]
     example = _LOAD.format(kind=run.kind.head.auto_class, reading=usage.read_output, **inputs)
     parts += ["## Use", markdown_code(example, "python"), *filter(None, [usage.note])]
     if graphs:
@@ -64,6 +68,8 @@ def model_card(run: FinishedRun, forms: list[Form], graphs: list[str], flaws: li
             "Without PyTorch, after `pip install onnxruntime transformers`:",
             markdown_code(code, "python"),
         ]
+    if graphs[1:]:
+        parts.append(f"Give {graphs[1]} one text at a time, or its logits shift a little with the batch.")
     versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
     parts += ["## Training", markdown_code(result["command"], "sh"), f"Run {result['id']}, with {versions}."]
     parts.append("The terms of the starting model, the teacher and the data apply to this model too.")
@@ -101,6 +107,13 @@ def timing_method() -> str:
         f"{counted(torch.get_num_threads(), 'CPU thread')}, tokenising aside. "
         "Answers are compared with the PyTorch student's."
     )
+
+
+def speed_notes(forms: list[Form]) -> list[str]:
+    """Returns the notes below the table of forms: how they were timed, and whether int8 fell short."""
+    times = {form.name.removeprefix("student, "): form.milliseconds for form in forms}
+    is_slow = "ONNX int8" in times and times["ONNX int8"] >= times["ONNX"]
+    return [timing_method(), *[_SLOW_INT8] * is_slow]
 
 
 def _facts(run: FinishedRun) -> list[list[str]]:

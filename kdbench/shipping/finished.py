@@ -26,6 +26,7 @@ from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.data import load_split
 from kdbench.tasks.kinds.base import Predictions, TaskKind
 from kdbench.tasks.kinds.catalog import kind_of
+from kdbench.tasks.metrics import Array
 from kdbench.tasks.split import Split
 from kdbench.tasks.tokenization import SplitTokenizer, TokenizedSplit
 from kdbench.training.evaluation import predict
@@ -114,8 +115,11 @@ class FinishedRun:
     def predict_texts(self, texts: list[list[str]]) -> tuple[Predictions, int]:
         """Returns the predictions for `texts`, and the number of inputs that were cut to `max_length`."""
         inputs = self.split_tokenizer.in_memory(texts)
-        logits = predict(self.feature_model, inputs, show_progress=False)
-        return self.kind.postprocess(texts, inputs, logits), round(inputs.truncated_share * len(inputs))
+        predictions = self.kind.postprocess(texts, inputs, self._logits(inputs))
+        return predictions, round(inputs.truncated_share * len(inputs))
+
+    def _logits(self, inputs: TokenizedSplit) -> Array:
+        return predict(self.feature_model, inputs, show_progress=False)
 
     @property
     def teacher_run(self) -> "FinishedRun | None":

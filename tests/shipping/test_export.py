@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from huggingface_hub import ModelCard
 
+from kdbench.errors import UserError
+from kdbench.shipping.export_folder import earlier_export
 from tests.support import tiny
 from tests.support.hub import MINILM, published
 from tests.support.launching import ROOT
@@ -98,8 +100,12 @@ def test_the_card_has_teacher_data_scores_and_command_with_labels_as_text(bench,
 
 def test_only_its_own_earlier_export_is_written_over(bench, tmp_path):
     first, second = (bench.train("method=finetune", f"seed={seed}") for seed in (0, 1))
+    assert earlier_export(tmp_path / "out") is None
     for _ in range(2):
         exported(bench, first, tmp_path / "out")
+    assert earlier_export(tmp_path / "out")["id"] == first.result["id"]
+    with pytest.raises(UserError, match="already holds"):
+        earlier_export(tmp_path)
     assert "already holds" in bench.call("export", second.folder, "--out", tmp_path / "out").err
     assert (tmp_path / "out/model.safetensors").read_bytes() == (
         first.folder / "model/model.safetensors"

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import shlex
 import shutil
 from datetime import date
 
@@ -11,6 +12,7 @@ import pytest
 from pyarrow import parquet
 from scipy.special import softmax
 
+from kdbench.shipping import writers
 from tests.support.tiny import reviews, write_csv
 
 ODD = [["7", "=1+1", "-3.5"], ["0042", "", "@home"], ["NA", 'so "good",\nvery good', "x"]]
@@ -89,8 +91,11 @@ def test_answers_questions(bench, toys, tmp_path):
     run = bench.train("task=squad", "method=finetune")
     paragraphs = json.loads((toys.data / "squad/dev-v1.1.json").read_text())["data"][0]["paragraphs"]
     asked = [(part["context"], part["qas"][0]["question"]) for part in paragraphs]
-    rows = predicted(bench, run, write_csv(tmp_path / "asked.csv", asked, ("context", "question")))
-    assert [row["prediction"] for row in rows] == run.predictions()["prediction"]
+    file = write_csv(tmp_path / "asked.csv", asked, ("context", "question"))
+    assert bench.call("export", run.folder, "--onnx").status == 0
+    for flags in ([], ["--onnx"]):
+        rows = predicted(bench, run, file, *flags)
+        assert [row["prediction"] for row in rows] == run.predictions()["prediction"]
 
 
 def test_mistakes_are_refused_and_nothing_is_written_over(bench, run, tmp_path):
@@ -138,3 +143,64 @@ def test_only_a_table_from_excel_gets_a_byte_order_mark(bench, run, tmp_path):
         written.append((tmp_path / "out.csv").read_text("utf-8"))
     assert written[0] == "\ufeff" + written[1]
     assert written[1].splitlines()[1].startswith("café,")
+
+
+def praise(bench, model, file, *flags):
+    finished = bench.call("predict", model, file, *flags)
+    assert finished.status == 0, finished.err
+    return [float(row["probability_praise"]) for row in csv.DictReader(io.StringIO(finished.out))]
+
+
+@pytest.mark.slow
+def test_an_export_predicts_in_each_form_without_its_store(bench, run, tmp_path):
+    file, out = tmp_path / "dev.csv", tmp_path / "out"
+    expected = praise(bench, run.folder, file)
+    assert bench.call("export", run.folder, "--int8", "--out", out).status == 0
+    shutil.rmtree(bench.output_dir)
+    (tmp_path / "train.csv").unlink()
+    assert praise(bench, out, file) == pytest.approx(expected, abs=2e-6)
+
+    (out / "model.safetensors").unlink()
+    assert "missing or have changed" in bench.call("predict", out, file).err
+    assert praise(bench, out, file, "--onnx") == pytest.approx(expected, abs=1e-5)
+    rough = praise(bench, out, file, "--int8")
+    assert rough == pytest.approx(expected, abs=0.02)
+    assert rough != pytest.approx(expected, abs=1e-5)
+    fewer = write_csv(tmp_path / "fewer.csv", reviews(20, 3)[::-3])
+    assert praise(bench, out, fewer, "--int8") == rough[::-3]
+
+
+@pytest.mark.slow
+def test_a_run_uses_its_default_export_or_names_the_command_that_makes_it(bench, run, tmp_path):
+    file, export = tmp_path / "dev.csv", bench.output_dir / "exports" / run.result["id"]
+
+    def refusal(*flags, model=run.folder):
+        finished = bench.call("predict", model, file, *flags)
+        assert (finished.status, finished.out) == (2, "")
+        return finished.err
+
+    assert bench.call(*shlex.split(refusal("--onnx").partition("with: kdbench ")[2])).status == 0
+    assert len(praise(bench, run.folder, file, "--onnx")) == 20
+    assert f"kdbench export {run.folder} --int8" in refusal("--int8")
+    assert "--device" in refusal("--onnx", "--device", "cuda")
+
+    record = export / "kdbench.json"
+    record.write_text(record.read_text().replace(run.result["weights_digest"], "of an earlier attempt"))
+    assert "other weights" in refusal("--onnx")
+    (export / "onnx/model.onnx").write_bytes(b"cut short")
+    assert "no whole onnx/model.onnx" in refusal("--onnx", model=export)
+    record.write_text("{")
+    assert "is damaged" in refusal(model=export)
+
+
+def test_rows_without_text_are_counted_and_the_first_are_named(bench, run, tmp_path):
+    file = write_csv(tmp_path / "new.csv", [["good", 0], *([["", 1]] * 600)], ("text", "id"))
+    warning = "600 rows with no text got no prediction (line 3, 4, 5, 6, 7, ...)"
+    assert warning in bench.call("predict", run.folder, file).err
+
+
+def test_parquet_gathers_batches_into_row_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr(writers, "_ROW_GROUP_BYTES", 4 * 8)
+    writers.write_table(out := tmp_path / "out.parquet", {"n": float}, ([[n]] for n in range(10)))
+    assert parquet.read_table(out)["n"].to_pylist() == list(range(10))
+    assert parquet.read_metadata(out).num_row_groups == 3
