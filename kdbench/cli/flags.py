@@ -5,13 +5,16 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kdbench.errors import UserError
 from kdbench.runs.store import Result, RunFolder, Store
 from kdbench.startup import import_training
 
 if TYPE_CHECKING:
     from kdbench.shipping.finished import FinishedRun
+    from kdbench.tasks.table.config import Location, ReadOptions
 
 RUN_HELP = "a run's id, the start of it, or its folder"
+MODEL_HELP = f"{RUN_HELP}; a Hugging Face folder; or a hub id"
 
 
 def absolute(path: str) -> Path:
@@ -54,6 +57,44 @@ def add_table(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="where the run's task.dev, or without one its task.train, is now",
     )
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that say how to open a table, and which columns hold its texts."""
+    parser.add_argument(
+        "--text", metavar="COLUMN", help="default: the one used in training, or an obvious one"
+    )
+    parser.add_argument("--text-pair", metavar="COLUMN")
+    parser.add_argument("--encoding", help="default: utf-8")
+    parser.add_argument("--delimiter", help="a character, or tab")
+    parser.add_argument("--quotes", choices=["true", "false"], help="false: quotation marks are plain text")
+    parser.add_argument("--sheet", help="of a workbook")
+    parser.add_argument("--config", help="of a hub data set")
+
+
+def read_options(flags: argparse.Namespace) -> "ReadOptions":
+    """Returns the options that the flags of `add_reading` give."""
+    from pydantic import ValidationError
+
+    from kdbench.tasks.table.config import ReadOptions
+
+    given = {name: value for name in ReadOptions.model_fields if (value := getattr(flags, name)) is not None}
+    try:
+        return ReadOptions(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"--{problem['loc'][0]}: {problem['msg'].removeprefix('Value error, ')}.") from error
+
+
+def flagged_table(name: str, key: str, flags: argparse.Namespace) -> "Location":
+    """Finds the table of the argument `key`, and refuses a flag of `add_reading` that its format ignores."""
+    from kdbench.tasks.table.formats import locate_table, reading_keys
+
+    reading = read_options(flags)
+    location = locate_table(name, key, reading)
+    if unused := sorted(reading.model_fields_set - set(reading_keys(location))):
+        raise UserError(f"--{unused[0]} has no effect on a table such as {location.name}. Leave it out.")
+    return location
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
