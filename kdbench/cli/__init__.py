@@ -21,6 +21,7 @@ _COMMANDS = {
     "doctor": "check a machine or a cluster before a sweep",
     "prefetch": "download and tokenise what a sweep needs",
     "predict": "write a student's predictions for a table",
+    "evaluate": "score a model on a table, alone or against a teacher, and gate a release",
     "export": "write a student out with a model card, also as ONNX",
     "submit": "write GLUE's submission zip",
     "cache": "list or clear the teacher cache",

@@ -1,0 +1,101 @@
+"""The two steps of an evaluation: `read_examples` needs no weights, and `evaluate` scores the models."""
+
+from pathlib import Path
+
+import torch
+
+from kdbench.assessment.breakdown import confusion, notable_rows, per_class, reliability
+from kdbench.assessment.classifiers import Classifier
+from kdbench.assessment.examples import Examples, match_labels, read_rows
+from kdbench.assessment.measures import Distribution, agreement_measures, bootstrap, decode, label_measures
+from kdbench.assessment.results import Evaluation, Scored
+from kdbench.assessment.running import LoadedClassifier
+from kdbench.tasks.metrics import Array
+from kdbench.tasks.table.columns import ColumnHints
+from kdbench.tasks.table.config import Location
+
+
+def read_examples(location: Location, hints: ColumnHints, model: Classifier, cache_dir: Path) -> Examples:
+    """Reads a labelled table, and checks its labels against the model's classes or scores."""
+    return match_labels(read_rows(location, hints, [model.named], cache_dir), model.classes)
+
+
+def evaluate(
+    examples: Examples, model: Classifier, teacher: Classifier | None, device: torch.device, top: int = 10
+) -> Evaluation:
+    """Scores a model, and its teacher, on the examples. Both need their classes, in any order.
+
+    `top` is the number of notable rows.
+    """
+    classes, labels = examples.classes, examples.labels
+    classifiers = [model, teacher] if teacher else [model]
+    for classifier in classifiers:
+        classifier.order(classes)
+    # Both are loaded first, so that a refusal of the teacher does not wait for the model's pass.
+    loaded = [LoadedClassifier.load(classifier, examples, device) for classifier in classifiers]
+    answers, truncated = zip(*(each.answer(examples) for each in loaded), strict=True)
+
+    measures = label_measures(classes)
+    metrics = [
+        {} if labels is None else {name: bootstrap(one, labels, own) for name, one in measures.items()}
+        for own in answers
+    ]
+    taught = decode(answers[1]) if teacher else None
+    references = (taught if labels is None else labels, labels)
+    scored = [
+        _scored(examples, *parts)
+        for parts in zip(classifiers, answers, truncated, metrics, references, strict=False)
+    ]
+    differences, agreement = {}, {}
+    if taught is not None:
+        differences = {name: (own - metrics[1][name]).estimate for name, own in metrics[0].items()}
+        agreement = {
+            name: bootstrap(measure, taught, answers[0]).estimate
+            for name, measure in agreement_measures(classes).items()
+        }
+    return Evaluation(
+        file=examples.rows.scan.name,
+        unit=examples.rows.scan.unit,
+        rows=len(examples.rows.texts),
+        labelled=labels is not None,
+        classes=classes,
+        model=scored[0],
+        teacher=scored[1] if teacher else None,
+        differences=differences,
+        agreement=agreement,
+        notable_rows=notable_rows(examples, answers[0], answers[1] if teacher else None, top),
+        notes=examples.remarks.notes,
+        warnings=examples.remarks.warnings,
+    )
+
+
+def _scored(
+    examples: Examples,
+    classifier: Classifier,
+    answers: Array,
+    truncated: int,
+    metrics: dict[str, Distribution],
+    reference: Array | None,
+) -> Scored:
+    classes, labels, predicted = examples.classes, examples.labels, decode(answers)
+    return Scored(
+        name=classifier.named.name,
+        version=classifier.named.source.version,
+        max_length=classifier.max_length,
+        truncated_share=truncated / len(answers),
+        reading=_reading(classifier),
+        metrics={name: found.estimate for name, found in metrics.items()},
+        per_class=per_class(classes, reference, predicted) if classes and reference is not None else [],
+        confusion=confusion(classes, reference, predicted) if classes and reference is not None else [],
+        reliability=reliability(labels, answers) if classes and labels is not None else [],
+    )
+
+
+def _reading(classifier: Classifier) -> str | None:
+    """Returns a note on how a single output is read, where that is not as a plain score."""
+    name = classifier.named.name
+    if classifier.classes and classifier.outputs == 1:
+        return f"The one output of {name} is read as the log-odds of {classifier.classes[1]!r}."
+    if classifier.gives_sigmoid:
+        return f"The output of {name} goes through a sigmoid, as its config says, to give scores from 0 to 1."
+    return None
