@@ -22,7 +22,12 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 def override(key: str, value: Any) -> str:
     """Returns `key=value` as one word to paste into a shell, which gives the key exactly that value."""
-    return shlex.quote(f"{key}={for_hydra(for_omegaconf(value))}")
+    return shlex.quote(override_word(key, value))
+
+
+def override_word(key: str, value: Any) -> str:
+    """Returns the same as one of a program's arguments, which no shell reads."""
+    return f"{key}={for_hydra(for_omegaconf(value))}"
 
 
 def for_hydra(value: Any) -> str:

@@ -53,7 +53,7 @@ def read_rows(
 
     Unless it `needs_labels`, a table without a label column is read as texts alone.
     """
-    hints = replace(hints, like=_trained_columns(models, hints))
+    hints = replace(hints, like=trained_columns(models, hints))
     sheet, remarks = open_sheet(location, hints.names, cache_dir), Remarks()
     if hints.labelled and _lacks_labels(sheet, hints, location):
         if needs_labels:
@@ -102,7 +102,8 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:_CLASSES_NAMED]) + more
 
 
-def _trained_columns(models: Sequence[NamedModel], hints: ColumnHints) -> Columns | None:
+def trained_columns(models: Sequence[NamedModel], hints: ColumnHints) -> Columns | None:
+    """Returns the columns that the runs among the models were trained on, or None if there is no run."""
     tasks = [(model, task) for model in models if (task := model.task)]
     for model, task in tasks:
         if task.span:

@@ -13,6 +13,7 @@ from kdbench.errors import Interrupted, UserError, raise_on_sigterm, storage_pro
 # Each is a module here with a `main(arguments)`, imported only when it is called.
 _COMMANDS = {
     "run": "train one student or, with -m or sweep=NAME, a sweep",
+    "compress": "make a small, fast student from a fine-tuned model and texts without labels",
     "status": "show the runs by state, and why any failed",
     "report": "write tables, tests and figures from the stored runs",
     "collect": "append the stored runs to a CSV file, to pool and report them elsewhere",

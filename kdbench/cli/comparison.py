@@ -17,7 +17,7 @@ from kdbench.report.results.records import is_collapsed
 from kdbench.report.results.records import shown as shown_value
 from kdbench.runs.completeness import incomplete_splits
 from kdbench.runs.manifest import Manifest
-from kdbench.runs.store import Result, Store, dev_score
+from kdbench.runs.store import Result, Store, dev_score, has_teacher_model
 
 Metrics = dict[str, dict[str, float]]
 Row = dict[str, str]
@@ -100,7 +100,8 @@ def _teacher_row(result: Result, manifest: Manifest) -> Row:
         key: value for key, value in _settings(manifest, result["id"]).items() if key.startswith("teacher")
     }
     row = settings | {"run": teacher["run"] or "(ready)", "method": "teacher"}
-    return row | _size(teacher["layers"], teacher["parameters"]) | _scores(result["teacher_metrics"], result)
+    size = _size(teacher["layers"], teacher["parameters"]) if has_teacher_model(result) else {}
+    return row | size | _scores(result["teacher_metrics"], result)
 
 
 def _teacher_name(result: Result) -> str:

@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
-
-from kdbench.cli.flags import RUN_HELP, absolute, add_device, add_output_dir, open_run
+from kdbench.cli.flags import (
+    RUN_HELP,
+    absolute,
+    add_device,
+    add_output_dir,
+    add_reading,
+    open_run,
+    read_options,
+)
 from kdbench.console import counted, log
 from kdbench.errors import UserError
 from kdbench.runs.store import Result, RunFolder, Store
 from kdbench.shipping.export_folder import ExportFolder, find_graph, find_model
 from kdbench.shipping.writers import check_output, write_table
 from kdbench.startup import import_training
-from kdbench.tasks.table.config import ReadOptions
 from kdbench.tasks.table.files import is_from_excel
 from kdbench.tasks.table.formats import locate_table
 
@@ -31,7 +36,7 @@ def main(arguments: Sequence[str]) -> int:
             raise UserError("--device: ONNX runs on the CPU here. Leave out --device, or --onnx and --int8.")
         export, graph = find_graph(found, flags.int8)
         found = found[0], export, found[2]
-    location = locate_table(flags.file, "FILE", _read_options(flags))
+    location = locate_table(flags.file, "FILE", read_options(flags))
     if flags.out:
         check_output(flags.out)
         if str(flags.out) == location.name:
@@ -71,15 +76,6 @@ def _open(
     return run
 
 
-def _read_options(flags: argparse.Namespace) -> ReadOptions:
-    given = {name: value for name in ReadOptions.model_fields if (value := getattr(flags, name)) is not None}
-    try:
-        return ReadOptions(**given)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(f"--{problem['loc'][0]}: {problem['msg'].removeprefix('Value error, ')}.") from error
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "kdbench predict",
@@ -95,15 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--onnx", action="store_true", help="use the exported ONNX graph, on the CPU")
     form.add_argument("--int8", action="store_true", help="use the one with 8-bit weights")
-    parser.add_argument(
-        "--text", metavar="COLUMN", help="default: the one used in training, or an obvious one"
-    )
-    parser.add_argument("--text-pair", metavar="COLUMN")
-    parser.add_argument("--encoding", help="default: utf-8")
-    parser.add_argument("--delimiter", help="a character, or tab")
-    parser.add_argument("--quotes", choices=["true", "false"], help="false: quotation marks are plain text")
-    parser.add_argument("--sheet", help="of a workbook")
-    parser.add_argument("--config", help="of a hub data set")
+    add_reading(parser)
     add_device(parser)
     add_output_dir(parser)
     return parser

@@ -176,3 +176,8 @@ def dev_score(result: Result) -> float:
 
 def now() -> str:
     return datetime.now(UTC).isoformat()
+
+
+def has_teacher_model(result: Result) -> bool:
+    """Whether a model taught the run. A teacher that is a table's columns is recorded with no layers."""
+    return bool(result.get("teacher", {}).get("layers"))

@@ -8,6 +8,7 @@ import yaml
 from kdbench.console import counted
 from kdbench.escaping import for_markdown, markdown_code, markdown_table
 from kdbench.runs.completeness import incomplete_note, incomplete_splits
+from kdbench.runs.store import has_teacher_model
 from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.measure import TIMED_ROWS, Form
 
@@ -119,6 +120,8 @@ def speed_notes(forms: list[Form]) -> list[str]:
 def _facts(run: FinishedRun) -> list[list[str]]:
     result, task = run.result, run.task
     words = {"train": "labelled", "augmented": "augmented", "unlabeled": "labelled by the teacher"}
+    if not task.has_labels("train"):
+        words["train"] = words["unlabeled"]
     rows = ", ".join(
         f"{result['rows'][name]:,} {word}" for name, word in words.items() if name in result["rows"]
     )
@@ -135,7 +138,8 @@ def _facts(run: FinishedRun) -> list[list[str]]:
     if teacher := result.get("teacher"):
         how = "fine-tuned on these data" if teacher["run"] else "used as it is"
         size = f"{teacher['layers']} layers, {teacher['parameters'] / 1e6:.1f}M parameters"
-        facts.insert(0, ["Teacher", f"{teacher['checkpoint']}, {how}; {size}"])
+        model = f"{teacher['checkpoint']}, {how}; {size}"
+        facts.insert(0, ["Teacher", model if has_teacher_model(result) else f"columns of {source}"])
     return facts
 
 

@@ -20,7 +20,7 @@ from kdbench.models.loading import load_classifier
 from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.models.sources import fetch, local_source, pin
 from kdbench.runs.restoring import restore_command
-from kdbench.runs.store import Result, RunFolder, Store
+from kdbench.runs.store import Result, RunFolder, Store, has_teacher_model
 from kdbench.shipping.dev_rows import cached_dev, dev_file, with_dev_file
 from kdbench.tasks.config import DataSpec, TaskConfig
 from kdbench.tasks.data import load_split
@@ -131,6 +131,8 @@ class FinishedRun:
     def load_teacher(self, split: Split) -> LoadedModel:
         """Loads the teacher from its fine-tuning run, if that is whole, or else from its checkpoint."""
         record, key, tuned = self.result["teacher"], "teacher.checkpoint", self.teacher_run
+        if not has_teacher_model(self.result):
+            raise UserError(f"the teacher of run {self.result['id']} is a table's columns, and no model.")
         if tuned and not find_damage(tuned.folder.model, tuned.result):
             source = local_source(tuned.folder.model, record["checkpoint"])
         else:
@@ -153,6 +155,15 @@ class FinishedRun:
 
     def dev(self) -> Split:
         """Returns the very rows that the run was scored on. Raises UserError if they are gone or changed."""
+        split = self._dev_rows()
+        if self.task.has_labels("dev"):
+            return split
+        self.require_predictions()
+        return split.labelled_by(
+            parquet.read_table(self.folder.predictions("dev"), columns=["label"])["label"]
+        )
+
+    def _dev_rows(self) -> Split:
         spec, name, file = self.data, self.result["id"], dev_file(self.data)
         remedy = "Name their file with --table FILE" if file else "Name their folder with --data-dir DIR"
         if self.table and not (file and self.table.exists()):

@@ -15,6 +15,7 @@ from kdbench.errors import UserError
 from kdbench.features import Tokens
 from kdbench.models.feature_model import FeatureModel
 from kdbench.models.sources import weight_files
+from kdbench.runs.store import has_teacher_model
 from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.onnx_models import OnnxModel
 from kdbench.tasks.sampling import sample
@@ -49,7 +50,7 @@ def measure_forms(run: FinishedRun, dev: Split, graphs: dict[str, Path]) -> list
         model = OnnxModel(path)
         forms.append(_scored(f"student, {name}", model, run, dev, inputs, _megabytes([path])))
         calls.append((model, inputs))
-    if "teacher" in run.result:
+    if has_teacher_model(run.result):
         try:
             teacher, its_inputs, size = load_timed_teacher(run, dev)
         except UserError as error:

@@ -9,7 +9,7 @@ from kdbench.errors import UserError
 from kdbench.models.feature_model import FeatureModel
 from kdbench.models.sources import weight_files
 from kdbench.runs.manifest import Manifest
-from kdbench.runs.store import Store
+from kdbench.runs.store import Store, has_teacher_model
 from kdbench.runs.timings import ModelKey, model_key, read_timings, teacher_key, write_timings
 from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.measure import latencies, load_timed_teacher
@@ -27,7 +27,7 @@ def time_sweep(manifest: Manifest, store: Store) -> None:
         if (result := folder.result()) and weight_files(folder.model):
             run = FinishedRun(store, folder, result, torch.device("cpu"))
             students[result["data_digest"]].setdefault(model_key(result), []).append(run)
-            if "teacher" in result:
+            if has_teacher_model(result):
                 teachers[result["data_digest"]].setdefault(teacher_key(result), run)
     for rows in list(students):
         sizes, teacher_runs = (

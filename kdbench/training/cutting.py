@@ -1,5 +1,6 @@
 """Cuts a run's student from its teacher by measurement, and keeps the result for every run that needs it."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,6 +51,11 @@ class Trial:
     error: float  # the mean squared error of its logits, over their variance in the teacher
     agreement: float | None  # the share of equal answers. None for a score
 
+    @property
+    def loss(self) -> float:
+        """One less the agreement, or for a score about one less the correlation."""
+        return self.error / 2 if self.agreement is None else 1 - self.agreement
+
 
 class Cutter:
     """Cuts students from one teacher, which it watches once on a fixed sample of the training texts.
@@ -57,7 +63,11 @@ class Cutter:
     It works on the CPU in fp32, so that a start does not depend on the run's device or precision.
     """
 
-    def __init__(self, teacher: ModelTeacher) -> None:
+    def __init__(self, teacher: ModelTeacher, deadline: float | None = None) -> None:
+        """Draws the sample. Past `deadline`, on the monotonic clock, it tries no further choice of blocks."""
+        self._deadline = deadline
+        self._trials: dict[tuple[Sizes, tuple[int, ...]], Trial] = {}
+        self._best: tuple[Trial, PreTrainedModel, Tensor] | None = None  # so that it is not fitted twice
         self._teacher, inputs, shape = teacher, teacher.live.inputs, teacher.shape
         order = np.random.RandomState(0).permutation(len(inputs))
         totals = inputs.lengths[order].cumsum()
@@ -93,10 +103,16 @@ class Cutter:
             for blocks in choices:
                 trials.append(self.try_out(sizes, blocks))
                 bar.update()
+                if self.is_late:
+                    break
         log.debug(
             "  " + "; ".join(f"blocks {list(trial.blocks)}: error {trial.error:.3f}" for trial in trials)
         )
         return min(trials, key=lambda trial: trial.error).blocks
+
+    @property
+    def is_late(self) -> bool:
+        return self._deadline is not None and time.monotonic() > self._deadline
 
     def shortlist(self, count: int) -> list[tuple[int, ...]]:
         """Returns the choices of that many blocks that are worth a trial, the likeliest first."""
@@ -104,12 +120,18 @@ class Cutter:
 
     def try_out(self, sizes: Sizes, blocks: tuple[int, ...]) -> Trial:
         """Cuts and refits a student, and scores it."""
-        logits, wanted = self._logits(self._build(sizes, blocks, fit=True)[0]), self._teacher_logits
+        if (sizes, blocks) in self._trials:
+            return self._trials[sizes, blocks]
+        student, basis = self._build(sizes, blocks, fit=True)
+        logits, wanted = self._logits(student), self._teacher_logits
         if has_choices := wanted.shape[1] > 1:  # a softmax ignores what all its logits share
             logits, wanted = (values - values.mean(1, keepdim=True) for values in (logits, wanted))
         error = (logits - wanted).square().mean() / wanted.var(0, correction=0).mean().clamp_min(1e-12)
         agreement = float((logits.argmax(1) == wanted.argmax(1)).float().mean()) if has_choices else None
-        return Trial(sizes, blocks, float(error), agreement)
+        trial = self._trials[sizes, blocks] = Trial(sizes, blocks, float(error), agreement)
+        if self._best is None or trial.error < self._best[0].error:
+            self._best = trial, student, basis
+        return trial
 
     @cached_property
     def model(self) -> PreTrainedModel:
@@ -126,6 +148,8 @@ class Cutter:
         return self._logits(self.model)
 
     def _build(self, sizes: Sizes, blocks: tuple[int, ...], fit: bool) -> tuple[PreTrainedModel, Tensor]:
+        if fit and self._best and (self._best[0].sizes, self._best[0].blocks) == (sizes, blocks):
+            return self._best[1:]
         student = blank_model(self.model, sizes)
         return student, fill(student, self.model, blocks, self._calibration if fit else None)
 
