@@ -2,9 +2,9 @@
 # What `kdbench compress` trains: soft + lambda_states·kept_states. It reads no label.
 # It is made for a student that is narrowed from the teacher, such as student=narrow student.width=256.
 temperature: 2
-lambda_states: 20
+lambda_states: 100
 
-lr: 4e-4
+lr: 2e-4
 epochs: 6
 train:
   warmup: 0.1

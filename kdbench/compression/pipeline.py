@@ -141,7 +141,7 @@ class Compression:
         return FinishedRun(*Store(final.context.output_dir).find(final.id), torch.device("cpu"))
 
     def _slower(self, run: FinishedRun, choice: Choice, chooser: Chooser) -> float | None:
-        """Returns the speed-up to try next, if the loss alone decides, and it is too high, and time is left."""
+        """Returns the speed-up to try next, if the loss alone decides and is too high, and time is left."""
         max_loss, deadline = self.targets.max_loss, chooser.deadline
         if self.targets.fixes_shape or not max_loss or 1 - dev_score(run.result) <= max_loss + 1e-9:
             return None

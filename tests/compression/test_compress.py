@@ -1,0 +1,176 @@
+"""`kdbench compress` on a tiny teacher. A model's time is made to follow its weights, so nothing is timed."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from kdbench.compression import choosing, timing
+from kdbench.compression.budget import Rates, fit_into, usual_epochs
+from kdbench.training import cutting
+from tests.support import tiny
+
+ROWS = tiny.reviews(260)
+
+
+def block_weights(model):
+    return sum(weight.numel() for name, weight in model.named_parameters() if ".layer." in name)
+
+
+@pytest.fixture
+def compress(bench, toys, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        timing, "_seconds", lambda model, tokens: 1e-9 * block_weights(model) * len(tokens.input_ids)
+    )
+    texts, out = tmp_path / "my texts, 2.txt", tmp_path / "out"
+    texts.write_text("\n".join(text for text, _ in ROWS))
+
+    def call(*words, teacher=toys.ready, texts=texts, out=out):
+        common = ("--out", out, "--output-dir", bench.output_dir, "hardware.threads=1", "hardware.device=cpu")
+        return bench.call("compress", teacher, texts, *common, *words)
+
+    def measured(folder=out):
+        return json.loads((folder / "kdbench.json").read_text())["compression"]["models"]
+
+    return SimpleNamespace(call=call, out=out, measured=measured)
+
+
+def load(folder):
+    return transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+
+
+@pytest.mark.slow
+def test_it_writes_a_plain_folder_that_meets_the_speed_up_and_scores_as_it_says(
+    bench, toys, compress, tmp_path, monkeypatch
+):
+    rows = [(text, number % 2) for number, (text, _) in enumerate(tiny.reviews(40, seed=1))]
+    words = ("--speedup", 4, "--dev", tiny.write_csv(tmp_path / "dev.csv", rows), "epochs=1")
+    finished = compress.call(*words)
+    assert finished.status == 0, finished.err
+    teacher, student = compress.measured()
+    assert 4 < block_weights(load(toys.ready)) / block_weights(load(compress.out)) < 6.5
+    assert teacher["batch_ms"] / student["batch_ms"] == pytest.approx(
+        block_weights(load(toys.ready)) / block_weights(load(compress.out))
+    )
+    for folder, row in ((toys.ready, teacher), (compress.out, student)):
+        answers = transformers.pipeline("text-classification", model=str(folder))([text for text, _ in rows])
+        right = [
+            answer["label"] == ("negative", "positive")[label]
+            for answer, (_, label) in zip(answers, rows, strict=True)
+        ]
+        assert row["score"] == np.mean(right)
+    (run,) = bench.students()
+    assert student["agreement"] == run.result["metrics"]["dev"]["agreement"]
+    assert "## Beside the teacher" in (compress.out / "README.md").read_text()
+
+    monkeypatch.setattr(cutting, "calibrate", None)  # nothing is chosen or trained again
+    assert compress.call(*words).status == 0
+    assert compress.call(*words, "--int8", out=tmp_path / "int8").status == 0
+    assert [model["name"] for model in compress.measured(tmp_path / "int8")][2:] == [
+        "student, ONNX",
+        "student, ONNX int8",
+    ]
+    assert [again.result for again in bench.students()] == [run.result]
+    other = compress.call("--speedup", 8)
+    assert (other.status, "already holds something else" in other.err) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_size_is_met_with_the_vocabulary_that_was_asked_for(compress, tmp_path):
+    words = [*tiny.VOCABULARY, *(f"unseen{number}" for number in range(2000))]
+    teacher = tiny.save_fine_tuned(tmp_path / "wordy", ["a", "b"], vocab_size=len(words))
+    tiny.save(load(teacher), teacher, words)
+    refused = compress.call("--size-mb", 0.06, teacher=teacher)
+    assert (refused.status, "or add --vocabulary and --int8" in refused.err) == (2, True)
+    assert compress.call("--size-mb", 0.06, "--vocabulary", 40, "epochs=1", teacher=teacher).status == 0
+    assert 30_000 < (compress.out / "model.safetensors").stat().st_size <= 60_000
+    assert load(compress.out).config.vocab_size == 40
+
+
+@pytest.mark.slow
+def test_a_student_that_loses_too_much_is_followed_by_a_larger_one(bench, compress, tmp_path, monkeypatch):
+    monkeypatch.setattr(cutting.Trial, "loss", 0)  # so that the first choice is far too small
+    monkeypatch.setattr(
+        choosing.ShapeSearch,
+        "_candidates",
+        lambda search, speedup: search._ladder(1)[:1] if speedup > 40 else search._ladder(4)[-1:],
+    )
+    teacher = tiny.save_fine_tuned(tmp_path / "scorer", ["score"])
+    assert compress.call("--max-loss", 0.05, "epochs=1", "lr=1e-5", teacher=teacher).status == 0
+    small, large = (run.result["metrics"]["dev"]["teacher_correlation"] for run in bench.students())
+    assert small < 0.95 <= large == compress.measured()[1]["agreement"]
+
+
+@pytest.mark.slow
+def test_minutes_shorten_the_training_and_a_missed_target_fails(bench, compress, tmp_path, monkeypatch):
+    monkeypatch.setattr(choosing, "measure_rates", lambda *_: Rates(teacher=0, student=10))
+    teacher = tiny.save_fine_tuned(tmp_path / "scorer", ["score"])
+    refused = compress.call("--speedup", 20, "--minutes", 10, teacher=teacher)
+    assert (refused.status, "Give --minutes 101 or more" in refused.err) == (2, True)
+    finished = compress.call("--speedup", 20, "--minutes", 101, "--max-loss", 1e-6, teacher=teacher)
+    assert (finished.status, "over --max-loss" in finished.err) == (1, True)
+    (run,) = bench.students()
+    assert (run.result["rows"]["train"] in range(198, 202), run.result["selected_epoch"]) == (True, 3)
+
+
+def test_a_speed_up_that_cannot_be_met_names_one_that_can(bench, compress):
+    finished = compress.call("--speedup", 1000)
+    assert finished.status == 2
+    assert (
+        "1 x 8 wide, 1 heads, FFN 32, is 39.2 times as fast on this machine. Give --speedup 36.9 or less"
+        in finished.err
+    )
+    assert not bench.students()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "with --speedup, --size-mb or --max-loss"),
+        (["--speedup", "nan"], "give a number above 1"),
+        (["--max-loss", 2], "For 2%, give 0.02"),
+        (["--speedup", 2, "student.width=8"], "compress chooses by itself"),
+        (["--speedup", 2, "lr=1e-3,1e-4"], "trains one student"),
+        (["--speedup", 2, "--minutes", 5, "epochs=1"], "both say how long to train"),
+        (["--speedup", 2, "--sheet", "a"], "--sheet has no effect"),
+        (["--speedup", 2, "--vocabulary", 2], "Give at least that"),
+        (["--speedup", 2, "--labels", "a,b,c"], "Give 2 different names"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_work(compress, monkeypatch, words, message):
+    monkeypatch.setattr(choosing.Chooser, "choose", None)
+    finished = compress.call(*words)
+    assert (finished.status, message in finished.err) == (2, True), finished.err
+
+
+def test_bad_files_and_teachers_are_refused_before_any_work(compress, toys, tmp_path, monkeypatch):
+    monkeypatch.setattr(choosing.Chooser, "choose", None)
+    few = tiny.write_csv(tmp_path / "few.csv", ROWS[:199])
+    electra = tiny.save_fine_tuned(tmp_path / "electra", ["a", "b"], family="electra")
+    cases = {
+        "has 199 texts": ((), {"texts": few}),
+        "which cannot be cut": ((), {"teacher": electra}),
+        "no trained head": ((), {"teacher": toys.teacher}),
+        "already holds something else": ((), {"out": tmp_path}),
+        "'blame' in the column 'label' is none of the model's classes": (("--dev", few), {}),
+    }
+    for message, (words, changes) in cases.items():
+        finished = compress.call("--speedup", 2, *words, **changes)
+        assert (finished.status, message in finished.err) == (2, True), finished.err
+    assert not compress.out.exists()
+
+
+def test_the_chosen_length_keeps_to_the_time_and_uses_most_of_it():
+    for seconds, teacher, student, texts in torch.rand(
+        200, 4, generator=torch.Generator().manual_seed(0)
+    ).tolist():
+        rates, texts, seconds = Rates(teacher / 50, student / 100), 200 + int(1e5 * texts), 3000 * seconds
+        if fitted := fit_into(seconds, rates, texts):
+            assert rates.seconds(*fitted) <= seconds * (1 + 1e-6)
+            assert fitted[1] == usual_epochs(fitted[0]) or rates.seconds(fitted[0], fitted[1] + 1) > seconds
+            assert fitted[0] == texts or rates.seconds(fitted[0] + 1, 3) > seconds
+        else:
+            assert rates.seconds(100, 3) > seconds
