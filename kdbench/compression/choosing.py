@@ -29,7 +29,7 @@ from kdbench.training.data.dataset import load_training_data, tokenize_splits
 from kdbench.training.spec import CutSpec, RunSpec
 from kdbench.training.teachers.model import ModelTeacher, load_model_teacher
 
-_BYTES_PER_STATE = 2
+_BYTES_PER_STATE = 2.1  # with its share of the scales and checksums
 _SCORE_WEIGHT = 2  # over the variance of a teacher's scores: as much as soft targets weigh on classes
 _CLOSING_SECONDS, _CLOSING_TOKENS = 20, 40_000  # to load, export and time. The tokens are the teacher's
 _CHOOSING_SHARE = 0.25  # of the time that is left, after which no further candidate is tried
@@ -111,7 +111,7 @@ class Chooser:
         """Returns `epochs`, and `max_train` if the time or the teacher cache does not reach for all texts."""
         inputs, cache = teacher.live.inputs, self.spec.context.cache
         rates = measure_rates(cutter.model, sizes, inputs, self.spec, teacher.device)
-        per_text = 1.05 * _BYTES_PER_STATE * sizes.layers * sizes.width * inputs.lengths.mean()
+        per_text = _BYTES_PER_STATE * sizes.layers * sizes.width * inputs.lengths.mean()
         texts = (
             min(len(inputs), int(cache.budget_gb * 1e9 / per_text) or len(inputs))
             if cache.enabled

@@ -41,7 +41,11 @@ def summed_squared_error(student: Tensor, teacher: Tensor) -> Tensor:
 
     It takes two passes over the states and one back, where `mse_loss` takes five.
     """
-    total: Tensor = _SumOfSquares.apply(student - teacher)  # type: ignore[no-untyped-call]
+    return sum_of_squares(student - teacher)
+
+
+def sum_of_squares(values: Tensor) -> Tensor:
+    total: Tensor = _SumOfSquares.apply(values)  # type: ignore[no-untyped-call]
     return total
 
 

@@ -16,6 +16,7 @@ from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
 from kdbench.models.dropout import dropout
 
 NAME = "kdbench"
+_SHORT_ROW = 128  # tokens
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,14 @@ def _attend(
     rate, scale = options.get("dropout", 0), options.get("scaling") or query.shape[-1] ** -0.5
     if example_bounds is not None:
         return _variable_length(query, key, value, example_bounds, rate, scale), None
-    if rate and query.device.type == "cpu" and mask is not None:  # no fused CPU kernel has dropout
+    # No fused CPU kernel has dropout, and on short rows its backward pass is the slower.
+    is_short = query.requires_grad and query.shape[-2] <= _SHORT_ROW
+    if (rate or is_short) and query.device.type == "cpu" and mask is not None:
         scores = (query * scale) @ key.mT
         probabilities = scores.add_(torch.where(mask, 0, -torch.inf)).softmax(-1)  # a sum has a free gradient
-        return (dropout(probabilities, rate) @ value).transpose(1, 2).contiguous(), None
+        return ((dropout(probabilities, rate) if rate else probabilities) @ value).transpose(
+            1, 2
+        ).contiguous(), None
     return sdpa_attention_forward(module, query, key, value, mask, **options)
 
 

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from kdbench.features import Batch, Features
-from kdbench.losses.matching import summed_squared_error
+from kdbench.losses.matching import sum_of_squares
 from kdbench.terms.base import Context, Needs, Term
 from kdbench.terms.layer_maps import LayerMap
-
-_LARGEST_HALF = torch.finfo(torch.float16).max
 
 
 class KeptStates(Term):
@@ -36,8 +34,11 @@ class KeptStates(Term):
     def summary_settings(self) -> object:
         return self._basis_digest
 
-    def summarize(self, features: Features) -> Tensor:
-        """Returns the targets [B, L, N, D of the student], in fp16, which halves the cache."""
+    def summarize(self, features: Features) -> tuple[Tensor, Tensor]:
+        """Returns the targets at unit length, and the factors [B, L, N, 1] that give them that length.
+
+        The targets [B, L, N, D of the student] are fp16, which halves the cache.
+        """
         states = features.hidden
         if self.basis is not None and states.is_cpu:  # a GPU would wait for the mask, and pads cost it little
             targets = states.new_zeros(*states.shape[:3], self.basis.shape[1])
@@ -45,10 +46,10 @@ class KeptStates(Term):
             states = targets
         elif self.basis is not None:
             states = states @ self.basis
-        return states.clamp(-_LARGEST_HALF, _LARGEST_HALF).half()
+        scales = features.mask[:, None, :, None] / states.norm(dim=-1, keepdim=True).clamp_min(1e-6)
+        return (states * scales).half(), scales
 
-    def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
-        targets = summary.to(student.hidden.dtype)
-        scales = 1 / targets.norm(dim=-1, keepdim=True).clamp_min(1e-3)  # both sides are 0 at the pads
-        errors = summed_squared_error(student.hidden * scales, targets * scales)
-        return errors / (student.mask.sum() * targets.shape[1])
+    def forward(self, student: Features, summary: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
+        targets, scales = summary
+        errors = torch.addcmul(targets.to(scales.dtype), student.hidden, scales, value=-1)  # 0 at the pads
+        return sum_of_squares(errors) / (student.mask.sum() * targets.shape[1])

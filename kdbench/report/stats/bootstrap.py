@@ -12,7 +12,7 @@ import numpy as np
 from scipy import stats
 
 from kdbench.report.stats.intervals import LEVEL
-from kdbench.tasks.metrics import Array
+from kdbench.tasks.metrics import COMPUTED_AS, Array
 
 RESAMPLES = 1000
 
@@ -36,18 +36,19 @@ class Resamples:
 
         For the metric `mean`, `predictions` are each example's score.
         """
+        metric = COMPUTED_AS.get(self.metric, self.metric)
         with np.errstate(all="ignore"):
-            if self.metric in ("mean", "accuracy"):
-                right = predictions if self.metric == "mean" else predictions == self.labels
+            if metric in ("mean", "accuracy"):
+                right = predictions if metric == "mean" else predictions == self.labels
                 scores = right.astype(np.float32) @ self.counts / np.float64(len(self.labels))
-            elif self.metric == "pearson":
+            elif metric == "pearson":
                 scores = self._pearson(predictions)
-            elif self.metric == "spearman":
+            elif metric == "spearman":
                 scores = np.array([self._spearman(of_seed) for of_seed in predictions])
-            elif self.metric in ("f1", "macro_f1", "matthews"):
+            elif metric in ("f1", "macro_f1", "matthews"):
                 scores = self._of_classes(predictions)
             else:
-                raise ValueError(f"the metric {self.metric} has no batched form")
+                raise ValueError(f"the metric {metric} has no batched form")
         return np.asarray(np.nan_to_num(scores, posinf=0, neginf=0))
 
     def _of_classes(self, predictions: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kdbench.tasks.metrics import COMPUTED_AS, Array, score_spans
+from kdbench.tasks.metrics import Array, score_spans
 
 
 def bootstrap_inputs(
@@ -18,7 +18,6 @@ def bootstrap_inputs(
     predictions, and the metric becomes `mean`.
     """
     if (span := task.get("span")) is None:
-        metric = COMPUTED_AS.get(metric, metric)
         return metric, runs[0]["label"].to_numpy(), np.array([run["prediction"].to_numpy() for run in runs])
     scores = np.array([_by_question(run, metric, span.get("no_answer")) for run in runs])
     return "mean", scores[0], scores

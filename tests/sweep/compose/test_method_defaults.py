@@ -51,6 +51,10 @@ DEFAULTS = {
     "theseus": ("1*task", {"lr": 2e-5}),
     "metadistil": ("0.5*task + 0.5*logit_mse + 100*pkd", {}),
     "reptile": (KD, {}),
+    "compress": (
+        "1*soft(temperature=2) + 100*kept_states",
+        {"lr": 2e-4, "epochs": 6, "train": {"warmup": 0.1, "dropout": 0, "freeze": ("embeddings",)}},
+    ),
     "recommended": (
         "0.5*task + 0.5*soft(temperature=2) + 10*cosine(layers=uniform)",
         {"lr": 2e-4, "epochs": 8, "train": {"warmup": 0.1, "dropout": 0}},
