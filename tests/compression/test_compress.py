@@ -99,9 +99,9 @@ def test_a_student_that_loses_too_much_is_followed_by_a_larger_one(bench, compre
         lambda search, speedup: search._ladder(1)[:1] if speedup > 40 else search._ladder(4)[-1:],
     )
     teacher = tiny.save_fine_tuned(tmp_path / "scorer", ["score"])
-    assert compress.call("--max-loss", 0.05, "epochs=1", "lr=1e-5", teacher=teacher).status == 0
+    assert compress.call("--max-loss", 0.025, "epochs=1", "lr=1e-5", teacher=teacher).status == 0
     small, large = (run.result["metrics"]["dev"]["teacher_correlation"] for run in bench.students())
-    assert small < 0.95 <= large == compress.measured()[1]["agreement"]
+    assert small < 0.975 <= large == compress.measured()[1]["agreement"]
 
 
 @pytest.mark.slow

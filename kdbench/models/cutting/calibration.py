@@ -20,7 +20,7 @@ from kdbench.models.activations import Activations
 from kdbench.models.cutting import modules
 from kdbench.models.feature_model import FeatureModel
 
-_TOKENS_PER_BATCH = 1024  # the backward pass keeps all of a batch's activations
+_TOKENS_PER_BATCH = 512  # the backward pass keeps all of a batch's activations
 _LEAST_WEIGHT = 0.1  # of a token, as a share of the mean
 
 
@@ -47,7 +47,7 @@ class Calibration:
 
 def calibrate(teacher: PreTrainedModel, tokens: Tokens) -> Calibration:
     """Runs the teacher forward and backward on the texts, on the CPU."""
-    network, watch = FeatureModel(teacher).eval().requires_grad_(False), _Watch(teacher)
+    network, watch = FeatureModel(teacher).eval().requires_grad_(False), _Watch(teacher, tokens)
     lengths = tokens.attention_mask.sum(1)
     size = max(1, int(_TOKENS_PER_BATCH / lengths.float().mean()))
     with progress_bar("watching the teacher", len(lengths), unit="row") as bar, torch.enable_grad():
@@ -56,7 +56,7 @@ def calibrate(teacher: PreTrainedModel, tokens: Tokens) -> Calibration:
                 activations = network(select_rows(tokens, rows), output_hidden_states=True)
             watch.add(activations, trace)
             bar.update(len(rows))
-    return watch.result(tokens)
+    return watch.result()
 
 
 def select_rows(tokens: Tokens, rows: Tensor) -> Tokens:
@@ -87,10 +87,10 @@ def _tracing(teacher: PreTrainedModel) -> Iterator[_Trace]:
 class _Watch:
     """Adds up what the batches show, so that no gradient and no wide activation is kept."""
 
-    def __init__(self, teacher: PreTrainedModel) -> None:
-        self._teacher, self._family = teacher, modules.known_family(teacher)
-        self._head = modules.head_layers(teacher)
-        self._inputs: dict[str, list[Tensor]] = defaultdict(list)
+    def __init__(self, teacher: PreTrainedModel, tokens: Tokens) -> None:
+        self._teacher, self._family, self._tokens = teacher, modules.known_family(teacher), tokens
+        self._inputs: dict[str, Tensor] = {}
+        self._texts_seen = 0
         self._sizes: dict[str, list[Tensor]] = defaultdict(list)
         self._unit_effects: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
         self._head_effects: dict[int, Tensor] = defaultdict(lambda: torch.zeros(()))
@@ -104,25 +104,40 @@ class _Watch:
         )
         gradients, real = dict(zip(tensors, found, strict=True)), activations.slots[activations.mask]
 
+        def is_by_token(tensor: Tensor) -> bool:
+            return tensor.shape[:-1].numel() == activations.hidden_states[0].shape[:2].numel()
+
         def seen(tensor: Tensor) -> tuple[Tensor, Tensor]:
             """Returns its values and gradients at the real tokens, or at each text."""
             value, gradient = tensor.detach().flatten(0, -2), gradients[id(tensor)].flatten(0, -2)
-            is_by_token = len(value) == activations.hidden_states[0].shape[:2].numel()
-            return (value[real], gradient[real]) if is_by_token else (value, gradient)
+            return (value[real], gradient[real]) if is_by_token(tensor) else (value, gradient)
 
-        stored: dict[int, Tensor] = {}  # query, key and value read one tensor
+        readers: dict[int, str] = {}  # the first of each tensor: query, key and value read one
         for name, (entering, leaving) in trace.items():
             module, output = self._teacher.get_submodule(name), seen(leaving)
             self._sizes[name].append(output[1].norm(dim=1))
             if modules.is_norm(module) or modules.is_reader(self._teacher, name):
-                if id(entering) not in stored:
-                    stored[id(entering)] = seen(entering)[0].bfloat16()
-                self._inputs[name].append(stored[id(entering)])
+                if (first := readers.setdefault(id(entering), name)) == name:
+                    self._keep_input(name, seen(entering)[0], is_by_token(entering))
+                self._inputs[name] = self._inputs[first]
             if modules.is_linear(module):
                 self._add_effects(name, seen(entering), output)
             elif output[0].shape[1] == self._teacher.config.hidden_size:
                 self._add_scatter(*(seen(entering) if self._family.pre_norm else output))
         self._add_skips([seen(states) for states in activations.hidden_states], activations.mask)
+        self._texts_seen += len(activations.mask)
+
+    def _keep_input(self, name: str, values: Tensor, by_token: bool) -> None:
+        """Writes a batch's rows into their place, since joining them later would double the memory."""
+        mask = self._tokens.attention_mask
+        total, start = (
+            (int(mask.sum()), int(mask[: self._texts_seen].sum()))
+            if by_token
+            else (len(mask), self._texts_seen)
+        )
+        if name not in self._inputs:
+            self._inputs[name] = values.new_empty(total, values.shape[1], dtype=torch.bfloat16)
+        self._inputs[name][start : start + len(values)] = values
 
     def _add_effects(
         self, name: str, entering: tuple[Tensor, Tensor], leaving: tuple[Tensor, Tensor]
@@ -152,20 +167,13 @@ class _Watch:
         texts = mask.nonzero()[:, 0]
         self._skips.append(moves.new_zeros(len(mask), *moves.shape[1:]).index_add_(0, texts, moves))
 
-    def result(self, tokens: Tokens) -> Calibration:
-        joined: dict[int, Tensor] = {}
-        inputs = {}
-        while self._inputs:  # one at a time, so that memory does not double
-            name, parts = self._inputs.popitem()
-            if id(parts[0]) not in joined:
-                joined[id(parts[0])] = torch.cat(parts)
-            inputs[name] = joined[id(parts[0])]
+    def result(self) -> Calibration:
         sizes = {name: torch.cat(parts) for name, parts in self._sizes.items()}
         weights = {name: size / size.mean().clamp_min(1e-30) + _LEAST_WEIGHT for name, size in sizes.items()}
         return Calibration(
             self._teacher,
-            tokens,
-            inputs,
+            self._tokens,
+            self._inputs,
             weights,
             dict(self._unit_effects),
             dict(self._head_effects),
