@@ -30,6 +30,11 @@ def override_word(key: str, value: Any) -> str:
     return f"{key}={for_hydra(for_omegaconf(value))}"
 
 
+def key_of(word: str) -> str:
+    """Returns the key that an override sets."""
+    return word.partition("=")[0].lstrip("+")
+
+
 def for_hydra(value: Any) -> str:
     """Returns a value in the grammar of overrides. An interpolation in it stays one."""
     if isinstance(value, list | tuple):

@@ -1,23 +1,14 @@
-"""The two steps of an evaluation: `read_examples` needs no weights, and `evaluate` scores the models."""
-
-from pathlib import Path
+"""Scores a model, and its teacher, on a table's examples."""
 
 import torch
 
 from kdbench.assessment.breakdown import confusion, notable_rows, per_class, reliability
 from kdbench.assessment.classifiers import Classifier
-from kdbench.assessment.examples import Examples, match_labels, read_rows
+from kdbench.assessment.examples import Examples
 from kdbench.assessment.measures import Distribution, agreement_measures, bootstrap, decode, label_measures
 from kdbench.assessment.results import Evaluation, Scored
 from kdbench.assessment.running import LoadedClassifier
 from kdbench.tasks.metrics import Array
-from kdbench.tasks.table.columns import ColumnHints
-from kdbench.tasks.table.config import Location
-
-
-def read_examples(location: Location, hints: ColumnHints, model: Classifier, cache_dir: Path) -> Examples:
-    """Reads a labelled table, and checks its labels against the model's classes or scores."""
-    return match_labels(read_rows(location, hints, [model.named], cache_dir), model.classes)
 
 
 def evaluate(

@@ -25,6 +25,7 @@ _CLASSES_NAMED = 12
 class Rows:
     """A table's usable rows, before any model says what their labels mean."""
 
+    key: str  # the argument that named the table
     scan: TableScan
     numbers: list[int]  # of each one's line or row in the file
     texts: list[list[str]]
@@ -79,7 +80,7 @@ def read_rows(
         raise UserError(f"{scan.name} changed while it was read. Run the command again.")
     texts = [cells[: len(scan.columns.text)] for _, cells in kept]
     labels = [cells[-1] for _, cells in kept] if scan.columns.label else None
-    return Rows(scan, [number for number, _ in kept], texts, labels, remarks)
+    return Rows(location.key, scan, [number for number, _ in kept], texts, labels, remarks)
 
 
 def match_labels(rows: Rows, classes: tuple[str, ...] | None, decimal: DecimalMark | None = None) -> Examples:
@@ -145,8 +146,9 @@ def _class_ids(rows: Rows, cells: list[str], classes: tuple[str, ...], remarks: 
             raise UserError(
                 f"{rows.scan.place} {rows.numbers[cells.index(cell)]}: the label {cell[:40]!r} in the column "
                 f"{rows.scan.columns.label!r} is none of the model's classes, {listed(classes)}. Mend it, "
-                "name the model's outputs in order with --labels, or name another column with --label. "
-                "With --against, --unlabeled takes no column as the label."
+                "name the model's outputs in order with --labels, or name another column with --label."
+                + " With --against, --unlabeled takes no column as the label."
+                * (rows.key == "FILE")
             )
         ids[cell] = indices[class_name(cell)] if index is None else int(index)
     if counted := sorted({ids[cell] for cell, index in named.items() if index is None}):

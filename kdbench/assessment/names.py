@@ -8,6 +8,7 @@ from kdbench.errors import UnavailableError, UserError
 from kdbench.models.sources import ModelSource, local_source, pin, weight_files
 from kdbench.runs.restoring import restore_command
 from kdbench.runs.store import Result, RunFolder, Store
+from kdbench.shipping.export_folder import ExportFolder
 from kdbench.tasks.config import DataSpec, TaskConfig
 
 
@@ -25,8 +26,9 @@ class NamedModel:
 
     @property
     def task(self) -> TaskConfig | None:
-        """The task that it was trained on, which only a run records."""
-        return DataSpec.model_validate(self.run[2]["data"]).task if self.run else None
+        """The task that it was trained on, which only a run or an export records."""
+        result = self.run[2] if self.run else ExportFolder(self.source.folder).result()
+        return DataSpec.model_validate(result["data"]).task if result and "data" in result else None
 
     def refusal(self, what: str) -> UserError:
         """Returns an error whose message goes on with `what` after the model's name."""

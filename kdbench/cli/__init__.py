@@ -54,7 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             f", without {forced}; forced runs that had not begun then keep their results" if forced else ""
         )
         log.warning(
-            f"stopped. The same command goes on from here{caveat}." if command == "run" else "stopped."
+            f"stopped. The same command goes on from here{caveat}."
+            if command in ("run", "compress")
+            else "stopped."
         )
         return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
     return status

@@ -3,96 +3,103 @@
 import argparse
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from tempfile import TemporaryFile
 
-from kdbench.cli.flags import MODEL_HELP, absolute, add_output_dir, add_reading, flagged_table
+from kdbench.cli.flags import (
+    MODEL_HELP,
+    absolute,
+    add_labels,
+    add_output_dir,
+    add_reading,
+    read_options,
+    require_writable,
+)
 from kdbench.cli.tables import plain_table, show
-from kdbench.compression.targets import FEWEST_TEXTS, Targets
+from kdbench.compression.targets import Targets
 from kdbench.console import log
 from kdbench.errors import UserError
-from kdbench.escaping import override_word
+from kdbench.escaping import key_of, override_word
 from kdbench.runs.store import Store
 from kdbench.shipping.export_folder import earlier_export
 from kdbench.startup import import_training
 
 FAILED = 1  # the exit status when the training fails, or the student misses a target
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 1000
-# The keys that the arguments set, by how they start.
-_TAKEN = ("student", "teacher", "task", "output_dir", "sweep", "keep")
+_TAKEN = ("student", "teacher", "task", "output_dir", "sweep", "keep")  # by the arguments
+_LAUNCHERS = ("hardware=local", "hardware=slurm", "hydra")
+_GRACE = 1.05  # of --minutes
 
 
 def main(arguments: Sequence[str]) -> int:
     started, flags = time.monotonic(), _parser().parse_intermixed_args(arguments)
     targets = Targets(**{name: getattr(flags, name) for name in Targets.model_fields})
     targets.check()
-    for word in flags.overrides:
-        if "=" not in word or (key := word.lstrip("+~").partition("=")[0]).partition(".")[0] in _TAKEN:
-            why = "is no KEY=VALUE" if "=" not in word else f"sets {key}, which compress chooses by itself"
-            raise UserError(f"{word} {why}. Leave it out, or use kdbench run method=compress.")
-    if flags.label and not flags.dev:
-        raise UserError("--label names a column of --dev. Add that file, or leave the flag out.")
-    earlier_export(flags.out)
-    # A folder that cannot be written to should not show only after the work.
-    TemporaryFile(dir=next(path for path in flags.out.parents if path.exists())).close()
+    _check_arguments(flags)
 
-    from kdbench.assessment.examples import read_rows, trained_columns
     from kdbench.assessment.names import find_model
+    from kdbench.compression.texts import read_texts
     from kdbench.tasks.table.columns import ColumnHints
-    from kdbench.tasks.table.formats import locate_table, reading_keys
-    from kdbench.tasks.table.rows import scan_table
+    from kdbench.tasks.table.formats import locate_table
 
-    store, texts = Store(flags.output_dir), flagged_table(flags.texts, "TEXTS", flags)
+    store, reading = Store(flags.output_dir), read_options(flags)
+    file = locate_table(flags.texts, "TEXTS", reading)
+    dev = locate_table(flags.dev, "--dev", reading) if flags.dev else None
     teacher = find_model(flags.teacher, store, "TEACHER")
-    hints = ColumnHints(flags.text, flags.text_pair, labelled=False)
-    scan = scan_table(texts, replace(hints, like=trained_columns([teacher], hints)), store.cache)
-    if scan.kept < FEWEST_TEXTS:
-        raise UserError(
-            f"TEXTS: {scan.name} has {scan.kept} texts, and a student needs at least {FEWEST_TEXTS}. "
-            "Add more, of the kind that it will see: several thousand are far better."
-        )
-    dev = None
-    if flags.dev:
-        location = locate_table(flags.dev, "--dev", texts.reading)
-        dev = read_rows(
-            location, ColumnHints(flags.text, flags.text_pair, flags.label), [teacher], store.cache
-        )
-    keys = {
-        "task.train": texts.name if texts.split is None else f"{texts.name}:{texts.split}",
-        "task.labeled": False,
-        "task.dev_share": float(f"{min(_HELD_OUT_SHARE, _MOST_HELD_OUT / scan.kept):.3g}"),
-        **dict(zip(("task.text", "task.text_pair"), scan.columns.text, strict=False)),
-        **{
-            f"task.{key}": getattr(texts.reading, key)
-            for key in reading_keys(texts)
-            if key in texts.reading.model_fields_set
-        },
-        "output_dir": str(store.root),
-    }
-    overrides = ["task=table", *(override_word(key, value) for key, value in keys.items())]
-    labels = tuple(name.strip() for name in flags.labels.split(",")) if flags.labels is not None else None
+    texts = read_texts(file, dev, ColumnHints(flags.text, flags.text_pair, flags.label), teacher, store.cache)
 
     import_training()
     from kdbench.compression.pipeline import Compression
 
     ended = Compression(
-        teacher, overrides, flags.overrides, targets, flags.out, flags.onnx, labels, dev, started
+        teacher=teacher,
+        overrides=[*texts.overrides, override_word("output_dir", store.root)],
+        users_overrides=flags.overrides,
+        targets=targets,
+        folder=flags.out,
+        onnx=flags.onnx,
+        labels=flags.labels,
+        dev=texts.dev,
+        decimal=flags.decimal,
+        started=started,
     ).run()
     if ended is None:
         log.error("the training failed. The same command tries again.")
         return FAILED
-    outcome, flaws = ended
+    (outcome, flaws), minutes = ended, (time.monotonic() - started) / 60
     show(plain_table(*outcome.table()))
     log.info("\n".join(outcome.notes))
     for flaw in flaws:
         log.warning(flaw)
-    log.info(
-        f"\nWrote {flags.out} in {(time.monotonic() - started) / 60:.1f} min. Its README.md shows how to "
-        "load it."
-    )
+    log.info(f"\nWrote {flags.out} in {minutes:.1f} min. Its README.md shows how to load it.")
+    if targets.minutes and minutes > _GRACE * targets.minutes:
+        log.warning(f"that is over --minutes {targets.minutes:g}: the machine was slower than at the start.")
     for miss in (misses := outcome.misses(targets)):
         log.error(miss)
     return FAILED if misses else 0
+
+
+def _check_arguments(flags: argparse.Namespace) -> None:
+    for word in flags.overrides:
+        if "=" not in word:
+            raise UserError(f"{word} is no KEY=VALUE. Give one teacher and one file of texts.")
+        if key_of(word).partition(".")[0] in _TAKEN and key_of(word) != "task.kind":
+            raise UserError(
+                f"{word} sets a key that compress chooses by itself. Leave it out, or use kdbench run "
+                "method=compress."
+            )
+        if word.lstrip("+").startswith(_LAUNCHERS):
+            raise UserError(
+                f"{word}: compress times and trains in this process. Leave that out, and start it on the "
+                "machine that is to train."
+            )
+    if not flags.dev and (flags.label or flags.decimal):
+        raise UserError(
+            f"--{'label' if flags.label else 'decimal'} is for --dev. Add that file, or leave the flag out."
+        )
+    if flags.output_dir.is_relative_to(flags.out):
+        raise UserError(
+            f"--out: {flags.out} would hold the store, {flags.output_dir}, too. Name another folder."
+        )
+    earlier_export(flags.out)
+    require_writable(flags.out)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -129,7 +136,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--int8", action="store_true", help="also ONNX, and ONNX with 8-bit weights")
     parser.add_argument("--dev", metavar="FILE", help="a labelled table, on which both are scored at the end")
     parser.add_argument("--label", metavar="COLUMN", help="of --dev (default: an obvious one)")
-    parser.add_argument("--labels", metavar="A,B,...", help="names for the teacher's outputs, in their order")
+    add_labels(parser, "names for the teacher's outputs, in their order")
     add_reading(parser)
     add_output_dir(parser)
     return parser

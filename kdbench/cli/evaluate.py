@@ -3,16 +3,17 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 from kdbench.cli.flags import (
     MODEL_HELP,
     absolute,
     add_device,
+    add_labels,
     add_output_dir,
     add_reading,
     flagged_table,
+    require_writable,
 )
 from kdbench.console import log
 from kdbench.digests import digest_values
@@ -65,6 +66,7 @@ def _evaluate(
     from kdbench.assessment.evaluation import evaluate
     from kdbench.assessment.examples import match_labels
     from kdbench.assessment.limits import available_measures, with_verdicts
+    from kdbench.models.heads import own_classes
     from kdbench.training.backend.devices import choose_device
     from kdbench.training.settings import Hardware
 
@@ -72,14 +74,15 @@ def _evaluate(
     model = open_classifier(models[0], flags.max_length)
     teacher = open_classifier(models[1], flags.max_length) if models[1:] else None
     if flags.labels is not None:
-        model, teacher = name_outputs(model, teacher, tuple(name.strip() for name in flags.labels.split(",")))
+        model, teacher = name_outputs(model, teacher, flags.labels)
+    if teacher and teacher.gives_sigmoid and model.classes == own_classes(teacher.metadata.config):
+        teacher = teacher.renamed(model.classes or ())  # as compress names its student's
     if teacher:
         teacher.order(model.classes)
     examples = match_labels(rows, model.classes, flags.decimal)
     for limit in limits:
         limit.check(available_measures(model.classes, examples.labels is not None, teacher is not None))
-    # A folder that cannot be written to should not show only after the work.
-    TemporaryFile(dir=next(path for path in (folder, *folder.parents) if path.exists())).close()
+    require_writable(folder)
     for warning in examples.remarks.warnings:
         log.warning(warning)
     log.info("\n".join(examples.remarks.notes))
@@ -137,9 +140,7 @@ def _parser() -> argparse.ArgumentParser:
         "--out", "-o", type=absolute, metavar="DIR", help="default: a folder in OUTPUT_DIR/evaluations"
     )
     parser.add_argument("--top", type=int, default=10, metavar="N", help="rows to list (default: 10)")
-    parser.add_argument(
-        "--labels", metavar="A,B,...", help="names for a LABEL_0 head's outputs, in their order"
-    )
+    add_labels(parser, "names for a LABEL_0 head's outputs, in their order")
     parser.add_argument(
         "--max-length", type=int, metavar="N", help="in tokens (default: the run's, or the model's limit)"
     )
@@ -147,7 +148,6 @@ def _parser() -> argparse.ArgumentParser:
         "--label", metavar="COLUMN", help="default: the one used in training, or an obvious one"
     )
     parser.add_argument("--unlabeled", action="store_true", help="take no column as the label")
-    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="of scores: a point or a comma")
     add_reading(parser)
     add_device(parser)
     add_output_dir(parser)

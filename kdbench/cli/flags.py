@@ -3,6 +3,7 @@
 import argparse
 import os
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 from kdbench.errors import UserError
@@ -70,6 +71,26 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--quotes", choices=["true", "false"], help="false: quotation marks are plain text")
     parser.add_argument("--sheet", help="of a workbook")
     parser.add_argument("--config", help="of a hub data set")
+
+
+def add_labels(parser: argparse.ArgumentParser, purpose: str) -> None:
+    """Adds the flags that say what a model's outputs and a table's labels mean."""
+
+    def names(text: str) -> tuple[str, ...]:
+        return tuple(name.strip() for name in text.split(","))
+
+    parser.add_argument("--labels", type=names, metavar="A,B,...", help=purpose)
+    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="of scores: a point or a comma")
+
+
+def require_writable(folder: Path) -> None:
+    """Raises UserError unless `--out` can be written to, which should not show only after the work."""
+    try:
+        TemporaryFile(dir=next(path for path in (folder, *folder.parents) if path.exists())).close()
+    except OSError as error:
+        raise UserError(
+            f"--out: cannot write to {folder} ({error.strerror}). Name another folder."
+        ) from error
 
 
 def read_options(flags: argparse.Namespace) -> "ReadOptions":

@@ -1,6 +1,7 @@
 """Turns the targets into the overrides of one run, and stores them, so that a second launch resumes it."""
 
 import math
+import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,9 +11,9 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 
-from kdbench.compression.budget import fit_into, least_seconds, measure_rates, usual_epochs
+from kdbench.compression.budget import Rates, fit_into, least_seconds, measure_rates, usual_epochs
 from kdbench.compression.shapes import ShapeSearch
-from kdbench.compression.targets import Targets
+from kdbench.compression.targets import FEWEST_TEXTS, Targets
 from kdbench.compression.timing import timed_batches
 from kdbench.console import log
 from kdbench.digests import digest_values
@@ -20,9 +21,8 @@ from kdbench.errors import UserError
 from kdbench.escaping import for_hydra
 from kdbench.files import write_json
 from kdbench.models.transforms.resize import Sizes
-from kdbench.runs.store import Store
 from kdbench.schema import Schema
-from kdbench.training.backend.devices import use_hardware
+from kdbench.training.backend.devices import choose_device, use_hardware
 from kdbench.training.backend.matmul import reset_matmul_precision
 from kdbench.training.cutting import Cutter
 from kdbench.training.data.dataset import load_training_data, tokenize_splits
@@ -30,6 +30,7 @@ from kdbench.training.spec import CutSpec, RunSpec
 from kdbench.training.teachers.model import ModelTeacher, load_model_teacher
 
 _BYTES_PER_STATE = 2.1  # with its share of the scales and checksums
+_DISK_SHARE = 0.8  # of what is free, for the teacher cache
 _SCORE_WEIGHT = 2  # over the variance of a teacher's scores: as much as soft targets weigh on classes
 _CLOSING_SECONDS, _CLOSING_TOKENS = 20, 40_000  # to load, export and time. The tokens are the teacher's
 _CHOOSING_SHARE = 0.25  # of the time that is left, after which no further candidate is tried
@@ -54,14 +55,16 @@ class Chooser:
 
     @property
     def _path(self) -> Path:
+        context = self.spec.context
         machine = (
             torch.cpu.get_capabilities().get("cpu_name"),
-            self.spec.context.hardware.threads or torch.get_num_threads(),
+            torch.get_num_threads(),
+            str(choose_device(context.hardware)),
         )
-        key = digest_values(
-            self.spec.id, self.targets.for_choosing().model_dump(), self.has_own_length, machine
+        asked = (self.targets.for_choosing().model_dump(), self.has_own_length, context.cache.model_dump())
+        return (
+            context.output_dir / "compressions" / f"{digest_values(self.spec.id, asked, machine)[:16]}.json"
         )
-        return Store(self.spec.context.output_dir).cache / "compress" / f"{key[:32]}.json"
 
     def stored(self) -> Choice | None:
         """Returns the last choice. Timings differ from launch to launch, so a new one might differ too."""
@@ -85,17 +88,17 @@ class Chooser:
         search = ShapeSearch(cutter, teacher.metadata, timed_batches(held_out), self.targets)
         if speedup is None and not self.targets.fixes_shape:
             speedup = search.fastest_within(self.targets.max_loss or 0)
-        sizes = search.best(speedup).sizes
+        sizes = search.confirmed(speedup)
         blocks = cutter.best_blocks(sizes)
         cutter.cut(
             CutSpec(sizes=sizes, fit=True), None if len(blocks) == teacher.shape.layers else blocks
         )  # for the run
         log.info(f"  chosen: {sizes}, from the teacher's blocks {', '.join(map(str, blocks))}")
-        keys: dict[str, object] = {f"student.{name}": size for name, size in sizes} | {
-            "student.layers": blocks
-        }
+        keys: dict[str, object] = {f"student.{name}": size for name, size in sizes}
+        keys |= {"student.layers": blocks, "student.fit": True}
         if teacher.data.kind.has_numeric_labels and "soft" in spec.terms:
             variance = float(np.var(teacher.predictions["dev"]["logits"])) or 1
+            variance /= spec.score_scale.spread**2 if spec.score_scale else 1
             keys["terms.soft.weight"] = float(f"{spec.terms['soft'].weight * _SCORE_WEIGHT / variance:.2g}")
         if not self.has_own_length:
             keys |= self._length(teacher, cutter, sizes, time.monotonic() - started)
@@ -111,13 +114,14 @@ class Chooser:
         """Returns `epochs`, and `max_train` if the time or the teacher cache does not reach for all texts."""
         inputs, cache = teacher.live.inputs, self.spec.context.cache
         rates = measure_rates(cutter.model, sizes, inputs, self.spec, teacher.device)
-        per_text = _BYTES_PER_STATE * sizes.layers * sizes.width * inputs.lengths.mean()
-        texts = (
-            min(len(inputs), int(cache.budget_gb * 1e9 / per_text) or len(inputs))
-            if cache.enabled
-            else len(inputs)
-        )
-        epochs, limit = usual_epochs(texts), "cache.budget_gb"
+        root, texts, limit = self.spec.context.output_dir, len(inputs), "the teacher cache"
+        room = min(cache.budget_gb * 1e9, _DISK_SHARE * shutil.disk_usage(root).free) if cache.enabled else 0
+        cached = int(room / (_BYTES_PER_STATE * sizes.layers * sizes.width * inputs.lengths.mean()))
+        if cached >= FEWEST_TEXTS:
+            texts = min(texts, cached)
+        else:  # the teacher runs in every epoch
+            rates = Rates(rates.teacher, rates.student + rates.teacher)
+        epochs = usual_epochs(texts)
         if self.deadline is not None:
             closing = _CLOSING_SECONDS + rates.teacher * (
                 self.scored_rows + _CLOSING_TOKENS / inputs.lengths.mean()

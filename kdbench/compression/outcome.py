@@ -22,8 +22,8 @@ from kdbench.runs.store import dev_score
 from kdbench.schema import Schema
 from kdbench.shipping.export_folder import GRAPHS, RECORD, ExportFolder
 from kdbench.shipping.exported import ExportedRun
-from kdbench.shipping.finished import FinishedRun, LoadedModel
-from kdbench.shipping.measure import Form
+from kdbench.shipping.finished import FinishedRun
+from kdbench.shipping.measure import Form, megabytes
 
 
 class Measured(Schema):
@@ -76,12 +76,14 @@ class Outcome:
     def misses(self, targets: Targets) -> list[str]:
         """Returns a sentence for each target that the student does not meet."""
         found, smallest = [], min(model.megabytes for model in self.models[1:])
+        trimming = " A larger --vocabulary splits fewer words." * bool(targets.vocabulary)
         if targets.speedup and self.speedup < targets.speedup:
             found.append(
                 f"the student is {self.speedup:.2f} times as fast, short of --speedup {targets.speedup:g}. "
-                "Timings "
-                "vary with the machine's load: run the command again on an idle one, or ask for a little "
-                "more."
+                "The "
+                "same command times it again, which may help on a busy machine. Or ask for a little more, "
+                "with "
+                f"another --out.{trimming}"
             )
         if targets.size_mb and smallest > targets.size_mb:
             found.append(f"the student takes {smallest:.2f} MB, over --size-mb {targets.size_mb:g}.")
@@ -89,7 +91,7 @@ class Outcome:
             found.append(
                 f"the student loses {loss:.4f} of {self.agreement_name}, over --max-loss "
                 f"{targets.max_loss:g}. "
-                "More texts, more time or a larger student would help."
+                f"More texts, more time or a larger student would help.{trimming}"
             )
         return found
 
@@ -106,7 +108,12 @@ class Outcome:
 
 
 def measure(
-    run: FinishedRun, folder: Path, forms: list[Form], teacher: Classifier, examples: Examples | None
+    run: FinishedRun,
+    folder: Path,
+    forms: list[Form],
+    teacher: Classifier,
+    examples: Examples | None,
+    device: torch.device,
 ) -> Outcome:
     """Times the teacher and the student, and scores both and the export's graphs on `examples`."""
     held_out, metric = run.dev(), run.result["primary_metric"]
@@ -116,7 +123,9 @@ def measure(
         for size in (BATCH_SIZE, 1)
     )
     graphs = [form for form in forms if form.name.removeprefix("student, ") in GRAPHS]
-    name, scores, notes = _scores(run, folder, graphs, teacher, examples) if examples else (None, {}, [])
+    name, scores, notes = (
+        _scores(run, folder, graphs, teacher, examples, device) if examples else (None, {}, [])
+    )
     models = [
         Measured(
             name=side,
@@ -124,7 +133,7 @@ def measure(
             agreement=agreement,
             batch_ms=batch_ms,
             single_ms=single_ms,
-            megabytes=_megabytes(loaded),
+            megabytes=megabytes(weight_files(loaded.folder)),
         )
         for side, agreement, batch_ms, single_ms, loaded in zip(
             ("teacher", "student"), (None, dev_score(run.result)), batched, single, both, strict=True
@@ -154,12 +163,17 @@ def measure(
 
 
 def _scores(
-    run: FinishedRun, folder: Path, graphs: list[Form], teacher: Classifier, examples: Examples
+    run: FinishedRun,
+    folder: Path,
+    graphs: list[Form],
+    teacher: Classifier,
+    examples: Examples,
+    device: torch.device,
 ) -> tuple[str, dict[str, float | None], list[str]]:
     """Returns the name of the main metric, each model's score by it, and a note on their difference."""
     student = open_classifier(find_model(str(folder), run.store, "--out"))
     found, (name, main) = (
-        evaluate(examples, student, teacher, run.device),
+        evaluate(examples, student, teacher, device),
         next(iter(label_measures(examples.classes).items())),
     )
     assert found.teacher is not None
@@ -179,7 +193,3 @@ def _scores(
         f"{100 * gap.value:+.2f} (95% interval {100 * gap.low:+.2f} to {100 * gap.high:+.2f})."
     )
     return name, scores, [note]
-
-
-def _megabytes(loaded: LoadedModel) -> float:
-    return sum(file.stat().st_size for file in weight_files(loaded.folder)) / 1e6

@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import torch
 
 from kdbench.assessment.classifiers import Classifier, open_classifier
@@ -16,10 +18,10 @@ from kdbench.compression.shapes import SPEEDUPS
 from kdbench.compression.targets import Targets
 from kdbench.console import log
 from kdbench.errors import UserError
-from kdbench.escaping import override_word
+from kdbench.escaping import key_of, override_word
 from kdbench.models.families import FAMILIES, family_of
-from kdbench.models.heads import own_classes
-from kdbench.runs.store import Store, dev_score
+from kdbench.models.heads import FINE_TUNE_IT, own_classes
+from kdbench.runs.store import dev_score
 from kdbench.shipping.export import export
 from kdbench.shipping.export_folder import check_free
 from kdbench.shipping.finished import FinishedRun
@@ -29,6 +31,16 @@ from kdbench.sweep.launch.app import run_sweep
 from kdbench.sweep.launch.preflight import prepare_launch
 from kdbench.sweep.planning.model_checks import check_models
 from kdbench.sweep.planning.plan import Plan, plan
+from kdbench.tasks.split import Split, shared_rows
+from kdbench.tasks.table.config import DecimalMark
+from kdbench.training.backend.devices import use_hardware
+
+_FLAGS = {
+    FINE_TUNE_IT: "Name a fine-tuned model.",
+    "teacher.checkpoint:": "TEACHER:",
+    "student.vocabulary=": "--vocabulary ",
+    "student.vocabulary": "--vocabulary",
+}
 
 
 @dataclass(frozen=True)
@@ -43,28 +55,37 @@ class Compression:
     onnx: bool
     labels: tuple[str, ...] | None
     dev: Rows | None
+    decimal: DecimalMark | None  # of its scores
     started: float  # on the monotonic clock
 
     def run(self) -> tuple[Outcome, list[str]] | None:
         """Returns what was measured and the export's flaws, or None if the training failed."""
-        teacher, examples = self._checked_teacher()
-        chooser = self._chooser(teacher)
-        choice = chooser.stored()
-        if choice:
-            log.info("\nThe shape and the length of training are those that an earlier launch chose.")
+        try:
+            teacher, examples = self._checked_teacher()
+            chooser = self._chooser(teacher)
+        except UserError as error:
+            raise UserError(_in_flags(str(error))) from error
+        device = use_hardware(chooser.spec.context.hardware)  # also where nothing is left to choose or train
+        if choice := None if "force=true" in self.users_overrides else chooser.stored():
+            log.info(
+                "\nThe shape and the length of training are an earlier launch's. force=true chooses again."
+            )
         else:
             check_free(self.folder, "")  # an export there is of another choice
             choice = chooser.choose(self.targets.speedup)
+        # With the whole vocabulary first, so that another --vocabulary trains nothing again.
         while (run := self._train(teacher, choice)) and (slower := self._slower(run, choice, chooser)):
             log.info(
                 f"\nIt loses {1 - dev_score(run.result):.4f}, over --max-loss, so a larger student follows."
             )
             choice = chooser.choose(slower)
+        if run and self._trimming:
+            run = self._train(teacher, choice, self._trimming)
         if run is None:
             return None
         log.info(f"\nWriting {self.folder}, and measuring it")
         forms, flaws = export(run, self.folder, self.onnx, self.targets.int8)
-        outcome = measure(run, self.folder, forms, teacher, examples)
+        outcome = measure(run, self.folder, forms, teacher, examples, device)
         outcome.add_to(self.folder)
         return outcome, flaws
 
@@ -77,12 +98,16 @@ class Compression:
                 "Or distil it into another checkpoint, with kdbench run teacher=ready "
                 "student.checkpoint=NAME."
             )
-        if classes := self.labels or (teacher.gives_sigmoid and own_classes(config)):
+        is_score = "task.kind=regression" in self.users_overrides
+        if classes := self.labels or (teacher.gives_sigmoid and not is_score and own_classes(config)):
             teacher = teacher.renamed(classes)
         if self.onnx or self.targets.int8:
             require_onnx()
-        examples = match_labels(self.dev, teacher.classes) if self.dev else None
-        for warning in examples.remarks.warnings if examples else ():
+        if self.dev is None:
+            return teacher, None
+        examples = match_labels(self.dev, teacher.classes, self.decimal)
+        log.info("\n".join(examples.remarks.notes))
+        for warning in examples.remarks.warnings:
             log.warning(warning)
         return teacher, examples
 
@@ -93,11 +118,15 @@ class Compression:
         prepare_launch(planned)
         check_models(planned)
         spec = planned.students[0].spec
-        if self.dev and len(self.dev.texts[0]) != len(spec.data.task.text_columns):
-            raise UserError(
-                "--dev and TEXTS differ in their texts a row. Name the columns with --text and --text-pair."
-            )
-        keys = set(map(_key, self.users_overrides))
+        if self.dev:
+            train = planned.planner.builder.inputs.rows_by_digest[spec.data_digest].train
+            dev = Split(pa.table({"texts": self.dev.texts}), np.array(self.dev.numbers))
+            if shared := shared_rows(train, dev):
+                log.warning(
+                    f"TEXTS has {shared:,} of the {len(dev):,} texts of --dev, so the student's score may be "
+                    "too high."
+                )
+        keys = set(map(key_of, self.users_overrides))
         if (length := keys & {"epochs", "max_train", "train.max_steps"}) and self.targets.minutes:
             raise UserError(f"--minutes and {min(length)} both say how long to train. Give one of them.")
         deadline = self.started + 60 * self.targets.minutes if self.targets.minutes else None
@@ -118,7 +147,7 @@ class Compression:
             "log.score_every=2",
         ]
         own += [*(override_word(key, value) for key, value in settings.items()), *self.overrides]
-        return list({_key(word): word for word in (*own, *self.users_overrides, *chosen)}.values())
+        return list({key_of(word): word for word in (*own, *self.users_overrides, *chosen)}.values())
 
     def _plan(self, teacher: Classifier, chosen: tuple[str, ...]) -> Plan:
         planned = plan(self._words(teacher, chosen))
@@ -128,17 +157,17 @@ class Compression:
             )
         return planned
 
-    def _train(self, teacher: Classifier, choice: Choice) -> FinishedRun | None:
-        """Trains with the whole vocabulary first, so that another --vocabulary trains nothing again."""
-        final = self._plan(teacher, (*choice.overrides, *self._trimming)).students[0].spec
-        check_free(self.folder, final.id)
-        for chosen in dict.fromkeys([choice.overrides, (*choice.overrides, *self._trimming)]):
-            words = self._words(teacher, chosen)
-            log.info(f"\n{shlex.join(['kdbench', 'run', *words])}\n")
-            result = run_sweep(words, ConfigComposer.open(), multirun=False)
-            if result is None or result.failures:
-                return None
-        return FinishedRun(*Store(final.context.output_dir).find(final.id), torch.device("cpu"))
+    def _train(
+        self, teacher: Classifier, choice: Choice, trimming: tuple[str, ...] = ()
+    ) -> FinishedRun | None:
+        """Launches the run, unless `folder` could not take the end result. Returns None if it fails."""
+        check_free(self.folder, self._plan(teacher, (*choice.overrides, *self._trimming)).students[0].spec.id)
+        words = self._words(teacher, (*choice.overrides, *trimming))
+        log.info(f"\n{shlex.join(['kdbench', 'run', *words])}\n")
+        result = run_sweep(words, ConfigComposer.open(), multirun=False)
+        if result is None or result.failures:
+            return None
+        return FinishedRun(*result.store.find(*result.manifest.final_runs), torch.device("cpu"))
 
     def _slower(self, run: FinishedRun, choice: Choice, chooser: Chooser) -> float | None:
         """Returns the speed-up to try next, if the loss alone decides and is too high, and time is left."""
@@ -152,5 +181,8 @@ class Compression:
         return max((speedup for speedup in SPEEDUPS if speedup < (choice.speedup or 0)), default=None)
 
 
-def _key(word: str) -> str:
-    return word.partition("=")[0].lstrip("+")
+def _in_flags(message: str) -> str:
+    """Returns a refusal of the run's in the words of this command."""
+    for said, meant in _FLAGS.items():
+        message = message.replace(said, meant)
+    return message

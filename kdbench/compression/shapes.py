@@ -21,8 +21,10 @@ from kdbench.training.cutting import Cutter, Trial
 _DEPTHS = (1, 5 / 6, 2 / 3, 1 / 2, 1 / 3, 1 / 4, 1 / 6, 0)  # as shares of the teacher's
 _FFN_PER_WIDTH, _FFN_STEP = (1.5, 2, 2.5, 3, 4), 32
 _MARGIN = 1.03  # over the asked speed-up, so that a second timing finds it too
+_CONFIRMATIONS = 3
 _PATIENCE = 2  # depths that may score worse before shallower ones are given up
-_INT8_BYTES = 1.03  # a weight's, with its share of the scales and of the graph
+# A file's bytes besides its weights: a tensor's header; in int8 the biases and scales, and the graph's nodes.
+_BYTES_PER_NAME, _INT8_BYTES_PER_UNIT, _INT8_BYTES_PER_BLOCK = 130, 5, 12_000
 # Under --max-loss alone: the speed-ups that are tried, and the share of a start's loss that training leaves.
 SPEEDUPS, _LEFT_BY_TRAINING = (1.5, 2, 3, 4.5, 7, 10, 15, 22, 33, 50), 0.6
 
@@ -35,8 +37,23 @@ class ShapeSearch:
     teacher: ModelMetadata
     batches: list[Tokens]  # of the user's texts
     targets: Targets
-    _speedups: dict[Sizes, float] = field(default_factory=dict)
+    _milliseconds: dict[Sizes, float] = field(default_factory=dict)
     _trials: dict[Sizes, Trial] = field(default_factory=dict)  # each with the likeliest blocks
+
+    def confirmed(self, speedup: float | None) -> Sizes:
+        """Returns the best student that is still fast enough when it is timed in turns with the teacher.
+
+        Candidates are timed alone, which is quick, but the machine's speed may have drifted meanwhile.
+        """
+        sizes = self.best(speedup).sizes
+        for _ in range(_CONFIRMATIONS if speedup else 0):
+            models = (self.cutter.model, blank_model(self.cutter.model, sizes))
+            teacher_ms, student_ms = milliseconds([(model, self.batches) for model in models])
+            if teacher_ms >= (1 + _MARGIN) / 2 * (speedup or 0) * student_ms:
+                break
+            self._teacher_ms = self._milliseconds[sizes] * teacher_ms / student_ms
+            sizes = self.best(speedup).sizes
+        return sizes
 
     def best(self, speedup: float | None) -> Trial:
         """Returns the best start among each depth's largest student that is fast and small enough."""
@@ -61,10 +78,10 @@ class ShapeSearch:
         return reachable[max(0, too_fast - 1)]
 
     def speedup(self, sizes: Sizes) -> float:
-        if sizes not in self._speedups:
+        if sizes not in self._milliseconds:
             student = blank_model(self.cutter.model, sizes)
-            self._speedups[sizes] = self._teacher_ms / milliseconds([(student, self.batches)], rounds=3)[0]
-        return self._speedups[sizes]
+            (self._milliseconds[sizes],) = milliseconds([(student, self.batches)], rounds=3)
+        return self._teacher_ms / self._milliseconds[sizes]
 
     def megabytes(self, sizes: Sizes) -> float:
         """Returns the size of the smallest file that was asked for."""
@@ -74,7 +91,12 @@ class ShapeSearch:
         table = model.get_input_embeddings()
         trimmed = max(0, table.num_embeddings - (self.targets.vocabulary or table.num_embeddings))
         weights: int = model.num_parameters() - trimmed * table.embedding_dim
-        return weights * (_INT8_BYTES if self.targets.int8 else 4.001) / 1e6
+        if not self.targets.int8:
+            return (4 * weights + _BYTES_PER_NAME * len(model.state_dict())) / 1e6
+        units: int = sum(
+            sum(parameter.shape) for parameter in model.parameters() if parameter is not table.weight
+        )
+        return (weights + _INT8_BYTES_PER_UNIT * units + _INT8_BYTES_PER_BLOCK * (sizes.layers + 1)) / 1e6
 
     @cached_property
     def _teacher_ms(self) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from transformers import PreTrainedModel
 
+from kdbench.console import progress_bar
 from kdbench.features import Tokens
 from kdbench.models.families import takes_token_types
 from kdbench.tasks.tokenization import TokenizedSplit
@@ -32,10 +33,12 @@ def milliseconds(models: Sequence[tuple[PreTrainedModel, list[Tokens]]], rounds:
     best: list[dict[int, float]] = [{} for _ in models]
     for model, _ in models:
         model.eval().config._attn_implementation = "sdpa"
-    for _ in range(rounds):
-        for index in range(min(len(batches) for _, batches in models)):
+    turns = list(range(min(len(batches) for _, batches in models))) * rounds
+    with progress_bar("timing", len(turns), unit="batch") as bar:
+        for index in turns:
             for (model, batches), seconds in zip(models, best, strict=True):
                 seconds[index] = min(_seconds(model, batches[index]), seconds.get(index, float("inf")))
+            bar.update()
     return [
         1000 * sum(seconds.values()) / sum(len(batches[index].input_ids) for index in seconds)
         for (_, batches), seconds in zip(models, best, strict=True)

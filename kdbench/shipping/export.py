@@ -1,5 +1,6 @@
 """Writes a student out as a folder that needs no kdbench."""
 
+import os
 import random
 import shutil
 from dataclasses import asdict
@@ -37,7 +38,8 @@ def export(run: FinishedRun, folder: Path, onnx: bool, int8: bool) -> tuple[list
     dev = run.dev() if onnx or int8 else None
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as temporary:
+        beside = folder.parent if os.access(folder.parent, os.W_OK) else None  # not so for a mounted volume
+        with TemporaryDirectory(dir=beside, prefix=f".{folder.name}-") as temporary:
             draft = shutil.copytree(run.folder.model, Path(temporary) / "draft")
             save_standalone_tokenizer(run.metadata, draft, run.result["max_length"], run.kind.uses_windows)
             graphs = _write_graphs(run, draft, int8) if dev else {}
@@ -51,7 +53,7 @@ def export(run: FinishedRun, folder: Path, onnx: bool, int8: bool) -> tuple[list
             for file in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name != RECORD):
                 target = folder / file.relative_to(draft)
                 target.parent.mkdir(parents=True, exist_ok=True)
-                file.replace(target)
+                shutil.move(file, target)
             # The graphs of an earlier export go, since the card no longer covers them.
             for name in GRAPHS.keys() - graphs.keys():
                 (folder / GRAPHS[name]).unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from pyarrow import parquet
 
 from kdbench.console import counted
 from kdbench.errors import UserError
+from kdbench.runs.store import has_teacher_model
 from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.measure import Form
 
@@ -42,7 +43,7 @@ def _constant_prediction(run: FinishedRun) -> Iterator[str]:
 
 def _size(run: FinishedRun) -> Iterator[str]:
     parameters, teacher = run.result["parameters"], run.result.get("teacher")
-    if teacher and parameters >= teacher["parameters"]:
+    if teacher and has_teacher_model(run.result) and parameters >= teacher["parameters"]:
         yield (
             f"the student is no smaller than its teacher: {parameters:,} parameters against "
             f"{teacher['parameters']:,}. Lower student.layers, or name a smaller student.checkpoint."

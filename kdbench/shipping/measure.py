@@ -41,14 +41,14 @@ class Form:
 def measure_forms(run: FinishedRun, dev: Split, graphs: dict[str, Path]) -> list[Form]:
     """Measures the teacher if it can be had, the student in PyTorch, and then `graphs`."""
     inputs = run.tokenize(dev)
-    size = _megabytes(weight_files(run.folder.model))
+    size = megabytes(weight_files(run.folder.model))
     forms = [Form("student, PyTorch", run.result["metrics"]["dev"], size)]
     calls: list[tuple[Callable[[Tokens], object], TokenizedSplit]] = [
         (FeatureModel(run.feature_model.model, pack=False), inputs)
     ]
     for name, path in graphs.items():
         model = OnnxModel(path)
-        forms.append(_scored(f"student, {name}", model, run, dev, inputs, _megabytes([path])))
+        forms.append(_scored(f"student, {name}", model, run, dev, inputs, megabytes([path])))
         calls.append((model, inputs))
     if has_teacher_model(run.result):
         try:
@@ -114,9 +114,9 @@ def load_timed_teacher(run: FinishedRun, dev: Split) -> tuple[FeatureModel, Toke
     return (
         FeatureModel(teacher.model, pack=False).eval(),
         teacher.inputs,
-        _megabytes(weight_files(teacher.folder)),
+        megabytes(weight_files(teacher.folder)),
     )
 
 
-def _megabytes(files: list[Path]) -> float:
+def megabytes(files: list[Path]) -> float:
     return sum(file.stat().st_size for file in files) / 1e6

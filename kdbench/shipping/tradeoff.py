@@ -50,6 +50,7 @@ class Tradeoff:
     def table(self) -> tuple[list[str], list[list[str]]]:
         def cells(row: Row) -> list[str]:
             size = [str(row.layers), f"{row.parameters / 1e6:.1f}M", f"{4 * row.parameters / 1e6:.0f}"]
+            size = size if row.parameters else [""] * 3  # a table's columns have none
             scores = [
                 f"{100 * row.score:.2f}",
                 "" if row is self.teacher else f"{100 * (self.teacher.score - row.score):.2f}",

@@ -18,6 +18,7 @@ from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.kinds.base import Predictions
+from kdbench.tasks.metrics import Array
 from kdbench.training.backend.devices import describe_hardware, library_versions
 from kdbench.training.corrections import LOOP_VERSION
 from kdbench.training.data.dataset import TrainingData
@@ -28,7 +29,7 @@ from kdbench.training.loop.checkpoints import Checkpointer
 from kdbench.training.loop.metric_logger import MetricLogger
 from kdbench.training.loop.trainer import Trainer
 from kdbench.training.objective import formula
-from kdbench.training.score_scale import in_users_units
+from kdbench.training.score_scale import in_users_units, scale_of
 from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
 from kdbench.training.student import Student
@@ -191,6 +192,8 @@ def _introduce(setup: Setup, trainer: Trainer, student: Student) -> None:
     log.info(f"  objective: {formula(spec.terms)}")
     if spec.score_scale:
         log.info(f"  the scores ({spec.score_scale}) are standardised for training, and so are the losses")
+    elif teacher and data.kind.has_numeric_labels and not data.task.has_labels("train"):
+        _warn_of_scale(teacher.predictions["dev"]["prediction"])
     by_layers: dict[str, list[str]] = {}
     for term in trainer.step.objective.terms:
         if term.layers.student:
@@ -231,6 +234,14 @@ def _introduce(setup: Setup, trainer: Trainer, student: Student) -> None:
     incomplete = [name for name, split in data.splits.items() if not split.complete]
     if incomplete and data.task.official_rows:
         log.info(f"  {incomplete_note(incomplete)}")
+
+
+def _warn_of_scale(teachers_scores: Array) -> None:
+    if scale := scale_of(teachers_scores):
+        log.warning(
+            f"the teacher's scores ({scale}) are learnt as they are, which may go badly at that scale. Put "
+            "them into the table as its labels, and they are standardised."
+        )
 
 
 def _teacher_record(teacher: TeacherSource | None, data: TaskData) -> dict[str, Any]:

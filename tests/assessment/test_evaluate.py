@@ -13,7 +13,8 @@ from sklearn import metrics
 
 from kdbench.assessment import measures
 from kdbench.assessment.classifiers import open_classifier
-from kdbench.assessment.evaluation import evaluate, read_examples
+from kdbench.assessment.evaluation import evaluate
+from kdbench.assessment.examples import match_labels, read_rows
 from kdbench.assessment.names import find_model
 from kdbench.assessment.running import LoadedClassifier
 from kdbench.runs.store import Store
@@ -276,9 +277,8 @@ def test_a_run_scores_as_it_did_in_training_and_is_never_taken_for_a_folder(
     assert found["truncated_share"] == run.result["truncated"]["dev"] > 0
 
     teacher = open_classifier(find_model(str(toys.ready), store, "TEACHER"), 8)
-    examples = read_examples(
-        locate_table(str(file), "--dev", ReadOptions()), ColumnHints(), teacher, store.cache
-    )
+    rows = read_rows(locate_table(str(file), "--dev", ReadOptions()), ColumnHints(), [], store.cache)
+    examples = match_labels(rows, teacher.classes)
     student = open_classifier(find_model(str(run.folder / "model"), store, "MODEL"))
     both = evaluate(examples, student, teacher, torch.device("cpu"))
     assert both.model.name == f"run {run.result['id']}"

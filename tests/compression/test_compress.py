@@ -1,6 +1,7 @@
 """`kdbench compress` on a tiny teacher. A model's time is made to follow its weights, so nothing is timed."""
 
 import json
+from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,9 @@ import transformers
 
 from kdbench.compression import choosing, timing
 from kdbench.compression.budget import Rates, fit_into, usual_epochs
+from kdbench.compression.outcome import Measured, Outcome
+from kdbench.compression.targets import Targets
+from kdbench.models.transforms.resize import Sizes
 from kdbench.training import cutting
 from tests.support import tiny
 
@@ -88,6 +92,11 @@ def test_a_size_is_met_with_the_vocabulary_that_was_asked_for(compress, tmp_path
     assert compress.call("--size-mb", 0.06, "--vocabulary", 40, "epochs=1", teacher=teacher).status == 0
     assert 30_000 < (compress.out / "model.safetensors").stat().st_size <= 60_000
     assert load(compress.out).config.vocab_size == 40
+    assert (
+        compress.call("--size-mb", 0.1, "--int8", "epochs=1", teacher=teacher, out=tmp_path / "int8").status
+        == 0
+    )
+    assert 60_000 < (tmp_path / "int8" / "onnx" / "model_int8.onnx").stat().st_size <= 100_000
 
 
 @pytest.mark.slow
@@ -96,12 +105,12 @@ def test_a_student_that_loses_too_much_is_followed_by_a_larger_one(bench, compre
     monkeypatch.setattr(
         choosing.ShapeSearch,
         "_candidates",
-        lambda search, speedup: search._ladder(1)[:1] if speedup > 40 else search._ladder(4)[-1:],
+        lambda search, speedup: search._ladder(1)[:1] if speedup > 30 else search._ladder(4)[-1:],
     )
     teacher = tiny.save_fine_tuned(tmp_path / "scorer", ["score"])
-    assert compress.call("--max-loss", 0.025, "epochs=1", "lr=1e-5", teacher=teacher).status == 0
+    assert compress.call("--max-loss", 0.05, "epochs=1", "lr=1e-5", teacher=teacher).status == 0
     small, large = (run.result["metrics"]["dev"]["teacher_correlation"] for run in bench.students())
-    assert small < 0.975 <= large == compress.measured()[1]["agreement"]
+    assert small < 0.95 <= large == compress.measured()[1]["agreement"]
 
 
 @pytest.mark.slow
@@ -133,10 +142,11 @@ def test_a_speed_up_that_cannot_be_met_names_one_that_can(bench, compress):
         (["--speedup", "nan"], "give a number above 1"),
         (["--max-loss", 2], "For 2%, give 0.02"),
         (["--speedup", 2, "student.width=8"], "compress chooses by itself"),
+        (["--speedup", 2, "hardware=slurm"], "times and trains in this process"),
         (["--speedup", 2, "lr=1e-3,1e-4"], "trains one student"),
         (["--speedup", 2, "--minutes", 5, "epochs=1"], "both say how long to train"),
         (["--speedup", 2, "--sheet", "a"], "--sheet has no effect"),
-        (["--speedup", 2, "--vocabulary", 2], "Give at least that"),
+        (["--speedup", 2, "--vocabulary", 2], "--vocabulary 2: "),
         (["--speedup", 2, "--labels", "a,b,c"], "Give 2 different names"),
     ],
 )
@@ -154,7 +164,9 @@ def test_bad_files_and_teachers_are_refused_before_any_work(compress, toys, tmp_
         "has 199 texts": ((), {"texts": few}),
         "which cannot be cut": ((), {"teacher": electra}),
         "no trained head": ((), {"teacher": toys.teacher}),
-        "already holds something else": ((), {"out": tmp_path}),
+        "already holds something else": ((), {"out": electra}),
+        "would hold the store": ((), {"out": tmp_path}),
+        "cannot write to": ((), {"out": few / "below"}),
         "'blame' in the column 'label' is none of the model's classes": (("--dev", few), {}),
     }
     for message, (words, changes) in cases.items():
@@ -174,3 +186,71 @@ def test_the_chosen_length_keeps_to_the_time_and_uses_most_of_it():
             assert fitted[0] == texts or rates.seconds(fitted[0] + 1, 3) > seconds
         else:
             assert rates.seconds(100, 3) > seconds
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "head"), [("roberta", "sigmoid"), ("gpt2", "classes"), ("mobilebert", "classes")]
+)
+def test_pairs_go_through_other_families_with_the_real_clock(bench, tmp_path, family, head):
+    settings = {"problem_type": "multi_label_classification"} if head == "sigmoid" else {}
+    classes = ["related"] if head == "sigmoid" else ["a", "b", "c"]
+    teacher = tiny.save_fine_tuned(tmp_path / "teacher", classes, family=family, **settings)
+    rows = [
+        (first, second, number % 2)
+        for number, ((first, _), (second, _)) in enumerate(zip(ROWS, ROWS[::-1], strict=True))
+    ]
+    file, out = tiny.write_csv(tmp_path / "pairs.csv", rows, ["query", "text", "label"]), tmp_path / "out"
+    store = ("--output-dir", bench.output_dir)
+    words = (
+        "--text",
+        "query",
+        "--text-pair",
+        "text",
+        "--dev",
+        file,
+        "--size-mb",
+        0.05,
+        "epochs=1",
+        "hardware.device=cpu",
+    )
+    finished = bench.call("compress", teacher, file, "--out", out, *store, *words)
+    assert finished.status == 0, finished.err
+    assert "TEXTS has 234 of the 260 texts of --dev" in finished.err
+    assert (out / "model.safetensors").stat().st_size <= 50_000
+    assert (
+        bench.call("evaluate", out, file, "--against", teacher, "--out", tmp_path / "scores", *store).status
+        == 0
+    )
+    scored = json.loads((tmp_path / "scores" / "evaluation.json").read_text())
+    measured = json.loads((out / "kdbench.json").read_text())["compression"]["models"]
+    assert [row["score"] for row in measured] == [
+        scored[side]["metrics"]["accuracy"]["value"] for side in ("teacher", "model")
+    ]
+
+
+def test_a_choice_that_only_drops_blocks_is_still_refitted_and_a_slow_moment_is_corrected(
+    bench, compress, monkeypatch
+):
+    seconds, turns = timing._seconds, count()
+    # The teacher's first timing, of two rounds, meets a machine that is three times as slow.
+    monkeypatch.setattr(timing, "_seconds", lambda *given: seconds(*given) * (3 if next(turns) < 2 else 1))
+    monkeypatch.setattr(
+        choosing.ShapeSearch, "_ladder", lambda _, depth: [Sizes(layers=depth, width=32, heads=4, ffn=64)]
+    )
+    finished = compress.call("--speedup", 1.9, "epochs=1")
+    assert finished.status == 0, finished.err
+    assert bench.students()[0].result["model"]["origin"].endswith("fitted to 2 x 32 wide, 4 heads, FFN 64")
+
+
+def test_a_student_that_is_too_slow_or_too_large_is_said_to_be():
+    models = [
+        Measured(name="", score=None, agreement=1, batch_ms=ms, single_ms=1, megabytes=ms) for ms in (9, 1)
+    ]
+    outcome = Outcome(models, None, "agreement", [])
+    assert outcome.misses(Targets(speedup=9, size_mb=1)) == []
+    slow, large = outcome.misses(Targets(speedup=10, size_mb=0.9))
+    assert ("9.00 times as fast, short of --speedup 10" in slow, "over --size-mb 0.9" in large) == (
+        True,
+        True,
+    )

@@ -84,7 +84,9 @@ def latency_figures(comparison: Comparison, timings: Timings, styles: Styles) ->
             caption = f"{title}: score against measured latency."
             caption += " Models that were not timed are left out." * (len(costs) < len(groups))
         else:
-            costs = {group: group.result["parameters"] / 1e6 for group in groups}
+            costs = {
+                group: group.result["parameters"] / 1e6 for group in groups if group.result["parameters"]
+            }
             name, unit = "size", "parameters, in millions"
             caption = f"{title}: score against size. `kdbench analyze` measures latency."
         draw = partial(_draw_costs, title, costs, unit, comparison.score_axis(students[0].column), styles)

@@ -161,7 +161,7 @@ def detail_table(comparison: Comparison, table: ScoreTable) -> Table:
             "95% over seeds": interval(spread.interval),
             "of teacher": number(group.share_kept, ".1%"),
             "other metrics": ", ".join(others),
-            "parameters": Value(f"{result['parameters'] / 1e6:.1f}M", result["parameters"]),
+            "parameters": Value(f"{size / 1e6:.1f}M", size) if (size := result["parameters"]) else "",
             "training, s": number(seconds or None, ",.0f"),
             "settings": comparison.settings(group, keys),
             "command": Value(group.command, is_code=True),

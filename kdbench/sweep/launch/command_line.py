@@ -7,7 +7,7 @@ from itertools import islice, product
 
 from kdbench.console import log
 from kdbench.errors import UserError
-from kdbench.escaping import override
+from kdbench.escaping import key_of, override
 from kdbench.sweep.compose.axes import grammar
 from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.sweep.compose.names import TEXT_KEYS, TITLE_KEYS, readings
@@ -26,14 +26,14 @@ def read_overrides(words: Sequence[str], composer: ConfigComposer, multirun: boo
 
     @cache
     def is_sweep() -> bool:
-        others = [word for word in words if _key(word) not in TEXT_KEYS]
+        others = [word for word in words if key_of(word) not in TEXT_KEYS]
         return multirun or asks_for_sweep(likeliest_overrides(others, multirun), composer)
 
     choices = [readings(word, is_sweep) for word in words]
     overrides = [candidates[0] for candidates in choices]
     for warning in (*check_hydra_keys(overrides, composer), *_renamed_titles(overrides)):
         log.warning(warning)
-    doubtful = [_key(candidates[0]) for candidates in choices if len(candidates) > 1]
+    doubtful = [key_of(candidates[0]) for candidates in choices if len(candidates) > 1]
     if not doubtful:
         return overrides
     refused_elsewhere = []
@@ -55,15 +55,11 @@ def likeliest_overrides(words: Sequence[str], multirun: bool) -> list[str]:
 
 def _renamed_titles(overrides: Sequence[str]) -> list[str]:
     found = []
-    for word in (word for word in overrides if _key(word) in TITLE_KEYS):
+    for word in (word for word in overrides if key_of(word) in TITLE_KEYS):
         value, text = grammar(word).value(), word.partition("=")[2]
         if isinstance(value, int | float) and str(value) != text:
             found.append(
                 f"{shlex.quote(word)} is read as the number {value}. "
-                f"To keep it as it is, write {override(_key(word), text)}."
+                f"To keep it as it is, write {override(key_of(word), text)}."
             )
     return found
-
-
-def _key(word: str) -> str:
-    return word.partition("=")[0].lstrip("+")

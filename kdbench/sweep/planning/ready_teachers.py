@@ -23,11 +23,14 @@ from kdbench.models.heads import (
 )
 from kdbench.models.loading import count_parameters, load_classifier
 from kdbench.models.metadata import ModelMetadata, load_metadata
+from kdbench.models.sources import ModelSource
+from kdbench.runs.store import RunFolder
 from kdbench.sweep.planning.inputs import PlannedData
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.tasks.split import joined
+from kdbench.training.score_scale import ScoreScale
 from kdbench.training.spec import TeacherSpec
 
 # This may run on a login node. A good teacher is let go after one round, and none gets more than these.
@@ -78,6 +81,12 @@ def plan_ready_teacher(
             f"from {sigmoid[0]:g} to {sigmoid[1]:g}."
         )
     return TeacherSpec(source=source, outputs=outputs, sigmoid=sigmoid)
+
+
+def stored_scale(source: ModelSource) -> ScoreScale | None:
+    """Returns the scale of the scores that a model was trained on, if it is a run's."""
+    result = RunFolder(source.folder.parent).result() if source.folder.name == "model" else None
+    return ScoreScale.model_validate(result["score_scale"]) if result and "score_scale" in result else None
 
 
 def check_ready_teacher(teacher: TeacherSpec, task: TaskConfig, data: TaskData, max_length: int) -> list[str]:

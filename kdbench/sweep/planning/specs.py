@@ -26,7 +26,7 @@ from kdbench.sweep.planning.checks import (
 )
 from kdbench.sweep.planning.inputs import InputResolver, PlannedData
 from kdbench.sweep.planning.namesakes import Namesakes
-from kdbench.sweep.planning.ready_teachers import plan_ready_teacher
+from kdbench.sweep.planning.ready_teachers import plan_ready_teacher, stored_scale
 from kdbench.sweep.planning.students import plan_student
 from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.terms.catalog import BUILT_IN, TermSpec
@@ -108,7 +108,7 @@ class RunSpecBuilder:
             data_digest=data.digest,
             unlabeled=unlabeled,
             augmentation=self.inputs.augmentation(config, task),
-            score_scale=self._score_scale(data, metadata, "student.checkpoint"),
+            score_scale=self._score_scale(data, metadata, "student.checkpoint", teacher),
             model=model,
             teacher=teacher,
             has_table_teacher=config.teacher.from_table and bool(is_taught),
@@ -120,18 +120,23 @@ class RunSpecBuilder:
     def _namesakes(self) -> Namesakes:
         return Namesakes(Store(self.inputs.cache_dir.parent))
 
-    def _score_scale(self, data: PlannedData, trained: ModelMetadata | None, key: str) -> ScoreScale | None:
+    def _score_scale(
+        self, data: PlannedData, trained: ModelMetadata | None, key: str, teacher: TeacherSpec | None = None
+    ) -> ScoreScale | None:
         """Returns the scale of a regression task's labels, or None.
 
         It is the same for a teacher and its students, since it follows from the labelled training rows.
+        Without any, it follows from a table teacher's scores, or is the one that a model was trained in.
         """
-        if data.rows is None or not (
-            data.rows.kind.has_numeric_labels and data.spec.task.has_labels("train")
-        ):
+        if data.rows is None or not data.rows.kind.has_numeric_labels:
             return None
+        has_labels = data.spec.task.has_labels("train")
+        if teacher and not has_labels:
+            return stored_scale(teacher.source)
         if data.digest not in self._scales:
-            self._scales[data.digest] = scale_of(data.rows.train.labels)
-            self.inputs.remarks.warnings.extend(filter(None, [rounding_warning(data.rows.train.labels)]))
+            scores = data.rows.train.labels if has_labels else data.rows.train.teacher_logits[:, 0]
+            self._scales[data.digest] = scale_of(scores)
+            self.inputs.remarks.warnings.extend(filter(None, [rounding_warning(scores)]))
         if (scale := self._scales[data.digest]) and trained:
             check_offset(trained, scale, key)
         return scale

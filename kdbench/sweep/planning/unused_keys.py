@@ -82,11 +82,10 @@ _NO_REVISIONS = "a folder has no revisions"
 _CONDITIONS = (
     _Condition(
         "teacher teacher.checkpoint teacher.revision teacher.finetune teacher.labels "
-        "teacher.columns teacher.values",
+        "teacher.columns teacher.values sweep.max_loss",
         lambda planned: planned.spec.is_taught,
         _NO_TEACHER,
     ),
-    _Condition("sweep.max_loss", lambda planned: planned.spec.teacher, _NO_TEACHER),
     _Condition("teacher.labels", _may_have_classes, "the task has no classes"),
     _Condition("teacher.revision", lambda planned: _on_hub(planned.spec.teacher), _NO_REVISIONS),
     _Condition(

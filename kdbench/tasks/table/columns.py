@@ -26,6 +26,7 @@ class ColumnHints:
     labelled: bool = True
     like: Columns | None = None  # those of the training data, to be taken where this table has them
     ignored: tuple[str, ...] = ()  # columns that hold something else
+    by_name_only: bool = False  # a column is not taken for the label just because it is left over
 
     @property
     def names(self) -> list[str]:
@@ -59,7 +60,10 @@ def choose_columns(sheet: Sheet, hints: ColumnHints, location: Location) -> Colu
         rest = [name for name in rest if plain(name) not in names.LABELS]
     elif label and not texts and len(rest) > 1:
         rest = [name for name in rest if plain(name) not in names.SCORES]
-    if len(rest) == (not texts) + (hints.labelled and label is None):  # nothing else is left for them
+    is_guess = hints.labelled and label is None
+    if len(rest) == (not texts) + is_guess and not (
+        is_guess and hints.by_name_only
+    ):  # nothing else is left for them
         rest.sort(key=lambda name: _total_length(sheet, name))
         texts, label = texts or [rest.pop()], label or (rest.pop() if hints.labelled else None)
     elif hints.labelled and label is None and not any(key in free for key in names.LABELS):

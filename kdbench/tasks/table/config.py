@@ -124,6 +124,7 @@ class TeacherColumns(Schema):
     names: tuple[str, ...]
     values: TeacherValues  # `auto`: probabilities, which must add up to 1
     decimal: DecimalMark | None = None
+    is_first_class: bool = False  # a single column stands for the first of two classes, and not the second
 
 
 class TableFile(Schema):

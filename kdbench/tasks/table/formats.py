@@ -17,7 +17,11 @@ from kdbench.tasks.table.names import header_rank
 from kdbench.tasks.table.sheet import Record, Sheet
 from kdbench.tasks.table.workbook import open_workbook
 
-_HUB_SPLITS = {"task.dev": "validation", "task.test": "test"}  # any other key takes `train`
+_HUB_SPLITS = {
+    "task.dev": "validation",
+    "--dev": "validation",
+    "task.test": "test",
+}  # any other key takes `train`
 _DEV_NAMES = ("dev", "valid", "val")  # a saved folder keeps the names that its author chose
 _ROWS_PER_BATCH = 4096
 _STREAMING = {"pre_buffer": False, "buffer_size": 2**20}  # else Arrow reads a whole Parquet file ahead

@@ -1,14 +1,13 @@
 """Turns the keys of `task=table` into a task, with what the user should know of their files."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from kdbench.errors import UserError
-from kdbench.escaping import override
-from kdbench.schema import AGAINST_TEACHER, Metric
+from kdbench.schema import AGAINST_TEACHER
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.table.config import (
     FEW_CLASSES,
@@ -17,14 +16,13 @@ from kdbench.tasks.table.config import (
     ReadOptions,
     TableFile,
     TableTask,
-    TeacherColumns,
 )
 from kdbench.tasks.table.formats import locate_table
 from kdbench.tasks.table.label_checks import check_single_labels, class_doubts, kind_doubts, score_doubts
 from kdbench.tasks.table.labels import NO_LABEL_NUMBERS, class_name
 from kdbench.tasks.table.rows import ClassIds, TableScan, too_many_classes
-from kdbench.tasks.table.scans import ReadyTeacher, ScannedTable, scan_tables, scan_texts
-from kdbench.tasks.table.teacher_columns import named_classes
+from kdbench.tasks.table.scans import ReadyTeacher, scan_tables, scan_texts
+from kdbench.tasks.table.taught import in_class_order, metrics_without_labels, teachers_classes
 
 _ROWS_PER_CLASS = 5  # many whole numbers with fewer rows each may well be scores
 _CLASSES_NAMED = 12
@@ -65,7 +63,7 @@ def table_task(
         classes = _own_classes(config, scans, remarks)
     else:
         assert teacher is not None
-        classes = _teachers_classes(config, teacher, tables["train"])
+        classes = teachers_classes(config, teacher, tables["train"])
         remarks.warnings += _check_labels(scans.values(), classes, _NOT_THE_TEACHERS) if classes else ()
     if classes is None:
         remarks.warnings += [doubt for scan in scans.values() for doubt in score_doubts(scan)]
@@ -76,7 +74,7 @@ def table_task(
             decimal="." if classes else table.scan.tally.decimal_mark(table.scan.place, config.decimal),
             totals=tuple(table.scan.totals),
             teacher=table.teacher
-            and _in_class_order(table.teacher, teacher.labels if teacher else None, classes),
+            and in_class_order(table.teacher, teacher.labels if teacher else None, classes),
         )
         for split, table in tables.items()
     }
@@ -86,7 +84,7 @@ def table_task(
         remarks.notes.append(f"task.dev: a {how} {100 * config.dev_share:g}% of task.train")
     metrics = config.metrics or (("accuracy", "macro_f1") if classes else ("spearman", "pearson"))
     if "train" not in scans:
-        metrics = _metrics_without_labels(
+        metrics = metrics_without_labels(
             config, metrics, AGAINST_TEACHER[classes is None], list(tables), scans
         )
         remarks.notes.append(
@@ -137,71 +135,6 @@ def _own_classes(config: TableTask, scans: dict[str, TableScan], remarks: Remark
         remarks.warnings += class_doubts(train, classes)
         remarks.warnings += () if config.kind else kind_doubts(train, classes)
     return classes
-
-
-def _teachers_classes(
-    config: TableTask, teacher: ReadyTeacher, train: ScannedTable
-) -> tuple[str, ...] | None:
-    """Returns the classes of a table without labels, or None if the teacher gives scores."""
-    if config.labels and config.declares_scores:
-        raise UserError("task.labels names classes, but task.kind=regression. Leave one of them out.")
-    if config.labels or config.declares_scores:
-        return config.labels
-    if train.teacher:
-        classes = named_classes(train.teacher, teacher.labels)
-    else:
-        assert teacher.model_classes is not None
-        classes = teacher.labels if len(teacher.labels or ()) > 1 else teacher.model_classes()
-    if classes is None and config.kind:
-        raise UserError(
-            "task.kind=classification, but the teacher has one output. If that is the probability or the "
-            "log-odds of a class, name the other class and that one: "
-            f"{override('teacher.labels', ['no', 'yes'])}."
-        )
-    if classes and len(set(classes)) < len(classes):
-        raise UserError("teacher.labels: two of the teacher's outputs have one name. Give each its own.")
-    return classes
-
-
-def _metrics_without_labels(
-    config: TableTask,
-    metrics: tuple[Metric, ...],
-    against_teacher: Metric,
-    splits: list[str],
-    labelled: Collection[str],
-) -> tuple[Metric, ...]:
-    """Returns the metrics of the splits that have labels and of those that have none, dev's first."""
-    with_labels = tuple(metric for metric in metrics if metric != against_teacher)
-    if bool(with_labels) != bool(labelled) and config.metrics:
-        cause = "no split has labels" if with_labels else f"task.{next(iter(labelled))} has labels"
-        raise UserError(f"task.metrics does not suit the task, in which {cause}. Leave it out.")
-    if "dev" not in labelled:
-        return (against_teacher, *(with_labels if labelled else ()))
-    return (*with_labels, *([against_teacher] if "test" in splits and "test" not in labelled else []))
-
-
-def _in_class_order(
-    columns: TeacherColumns, given: tuple[str, ...] | None, classes: tuple[str, ...] | None
-) -> TeacherColumns:
-    """Returns the teacher's columns with the first class's first. `given` is `teacher.labels`."""
-    if classes is None:
-        if len(columns.names) > 1:
-            raise UserError("teacher.columns: the task has scores, so the teacher has one column. Name it.")
-        return columns
-    named, ids = named_classes(columns, given) or classes, ClassIds(classes)
-    order = [ids.get(name) for name in named]
-    if len(columns.names) == 1 and order == [0, 1]:
-        return columns
-    if len(columns.names) != len(classes) or set(order) != set(range(len(classes))):
-        raise UserError(
-            f"teacher.columns: {', '.join(columns.names[:_CLASSES_NAMED])} do not match the task's classes. "
-            f"Name a column for each class, and their classes in the same order, such as "
-            f"{override('teacher.labels', classes[:_CLASSES_NAMED])}. "
-            "A single column stands for the second of two."
-        )
-    return columns.model_copy(
-        update={"names": tuple(columns.names[order.index(at)] for at in range(len(classes)))}
-    )
 
 
 def _has_classes(config: TableTask, train: TableScan) -> bool:

@@ -42,7 +42,7 @@ def find_teacher_columns(sheet: Sheet, keys: TableTeacherKeys, decimal: DecimalM
 def named_classes(columns: TeacherColumns, given: tuple[str, ...] | None) -> tuple[str, ...] | None:
     """Returns the class of each column, or None for one column of scores. `given` is `teacher.labels`.
 
-    One column with two classes is the probability or the log-odds of the second.
+    A single column with classes is the probability or the log-odds of the second that it returns.
     """
     if given and len(given) != max(2, len(columns.names)):
         raise UserError(
@@ -50,7 +50,9 @@ def named_classes(columns: TeacherColumns, given: tuple[str, ...] | None) -> tup
             f"{', '.join(columns.names[:10])}. Name one class for each, in that order."
         )
     found = tuple(_PREFIX.sub("", name, 1) if _PREFIX.match(name) else name for name in columns.names)
-    return given or (found if len(found) > 1 else None)
+    if len(found) == 1:
+        return given or ((f"not {found[0]}", found[0]) if found != columns.names else None)
+    return given or found
 
 
 class TeacherCells:
@@ -65,9 +67,12 @@ class TeacherCells:
         values = [self._number(number, name, as_text(cells[index])) for name, index in pairs]
         if not self._has_classes:
             return values
+        if len(values) == 1:
+            (value,) = values
+            values = [-value / 2, value / 2] if self._columns.values == "logits" else [1 - value, value]
+            values = values[::-1] if self._columns.is_first_class else values
         if self._columns.values == "logits":
-            return values if len(values) > 1 else [-values[0] / 2, values[0] / 2]
-        values = values if len(values) > 1 else [1 - values[0], values[0]]
+            return values
         total, is_declared = sum(values), self._columns.values == "probabilities"
         if min(values) < 0 or total <= 0 or not (is_declared or abs(total - 1) <= _ROUNDING):
             raise UserError(

@@ -138,7 +138,8 @@ def test_a_tables_probabilities_teach_and_are_reported(bench, tmp_path):
     assert "teacher" not in alone.result
     assert "terms.cosine reads the teacher's layers" in finished.out
     assert "Warning" not in finished.err.replace("Warning: teacher.epochs", "")
-    assert bench.call("export", taught.folder, "--out", tmp_path / "out").status == 0
+    exported = bench.call("export", taught.folder, "--out", tmp_path / "out")
+    assert (exported.status, "no smaller" in exported.err) == (0, False)
     assert "columns of a.csv" in (tmp_path / "out" / "README.md").read_text()
 
 
@@ -202,3 +203,43 @@ def test_a_table_that_cannot_teach_is_refused(bench, tmp_path, change, overrides
     rows[2] = (*rows[2][:2], *change)
     file = tiny.write_csv(tmp_path / "a.csv", rows, ["text", "label", "p_blame", "p_praise"])
     assert message in bench.refusal(*TABLE, *on(file), *overrides)
+
+
+@pytest.mark.parametrize(
+    ("column", "at", "overrides"),
+    [
+        ("p_blame", 2, []),
+        ("p_praise", 3, []),
+        ("sure", 2, ["teacher.columns=[sure]", "teacher.labels=[praise,blame]"]),
+    ],
+)
+def test_a_single_column_stands_for_its_own_class(bench, tmp_path, column, at, overrides):
+    rows = soft_labels()
+    file = tiny.write_csv(
+        tmp_path / "a.csv", [(*row[:2], row[at]) for row in rows], ["text", "label", column]
+    )
+    (data,) = bench.plan(*TABLE, *on(file), *overrides).planner.builder.inputs.rows_by_digest.values()
+    assert np.allclose(
+        softmax(data.train.teacher_logits, 1), [rows[row][2:] for row in data.train.rows], atol=1e-5
+    )
+    if overrides:
+        assert "do not match the task's classes" in bench.refusal(*TABLE, *on(file), overrides[0])
+
+
+def test_large_scores_without_labels_are_standardised_for_a_table_and_for_a_runs_model(bench, tmp_path):
+    rows = [(text, 1000 + 50 * number) for number, text in enumerate(TEXTS)]
+    first = bench.train(
+        *TABLE, *on(tiny.write_csv(tmp_path / "a.csv", rows, ["text", "guess"])), "teacher.columns=[guess]"
+    )
+    assert abs(np.mean(first.predictions()["prediction"]) - 2475) < 900
+    second = bench.train(
+        "teacher=ready", f"teacher.checkpoint={first.folder / 'model'}", *on(lines(tmp_path / "b.txt"))
+    )
+    assert second.result["score_scale"] == first.result["score_scale"]
+    assert abs(np.mean(second.predictions()["prediction"]) - 2475) < 900
+
+
+def test_a_spare_column_of_dev_is_no_label(bench, ready, tmp_path):
+    file = tiny.write_csv(tmp_path / "a.csv", [(text, "2024-01-01") for text in TEXTS], ["text", "date"])
+    (run,) = bench.plan(*ready, *on(file), f"task.dev={file}", "task.labeled=false").students
+    assert run.spec.data.task.metrics == ("agreement",)
