@@ -39,6 +39,9 @@ def test_every_launch_can_be_planned(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     rows = (f"review number {row},{['good', 'bad'][row % 2]}" for row in range(40))
     (tmp_path / "reviews.csv").write_text("\n".join(["text,label", *rows]))
+    (tmp_path / "reviews.txt").write_text("\n".join(f"review number {row}" for row in range(40)))
+    answers = (f"review number {row},0.2,0.8" for row in range(40))
+    (tmp_path / "answers.csv").write_text("\n".join(["text,p_negative,p_positive", *answers]))
     for name, content in re.findall(r"`(mine/[\w/.]+)`:\n\n```\w+\n(.*?)```", MANUAL, re.DOTALL):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
