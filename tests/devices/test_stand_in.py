@@ -207,6 +207,22 @@ def test_a_student_is_used_there_as_on_the_cpu(there, toys, ready, tmp_path):
     assert (exported.status, exported.operators) == (0, 0)  # it keeps to the CPU, where students are timed
 
 
+def test_a_narrow_student_and_a_table_teacher_train_as_on_the_cpu(bench, there, ready, tmp_path):
+    rows = [(text, 0.3, 0.7) for text, _ in tiny.reviews(30)]
+    table = ("task=table", f"task.train={tiny.write_csv(tmp_path / 'a.csv', rows, ['text', 'p_a', 'p_b'])}")
+    narrow = ("method=compress", "student=narrow", "student.checkpoint=null", "student.width=16")
+    trains_as_on_the_cpu(bench, there, *ready, *table, *narrow)
+    trains_as_on_the_cpu(bench, there, "teacher=table", "teacher.checkpoint=null", *table)
+
+
+def test_compress_trains_and_scores_there(there, ready, tmp_path):
+    file = tiny.write_csv(tmp_path / "a.csv", [(text, 0) for text, _ in tiny.reviews(200)])
+    words = ("--size-mb", 0.03, "--dev", file, "--out", tmp_path / "out", "--output-dir", there.output_dir)
+    finished = there.call("compress", ready[1].partition("=")[2], file, *words, "batch_size=200")
+    assert finished.status == 0, finished.err
+    assert [run.result["hardware"]["device"] for run in there.students()] == [NAME]
+
+
 def test_doctor_holds_the_device_against_the_cpu(there):
     finished = there.call("doctor", *there.arguments())
     assert finished.status == 0, finished.err

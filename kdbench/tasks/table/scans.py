@@ -59,7 +59,7 @@ def scan_tables(config: TableTask, teacher: ReadyTeacher | None, cache_dir: Path
         if like is None and config.labeled is False:
             found = _without_labels(location, hints, cache_dir)
         elif like.label is None if like else teacher and config.labeled == "auto":
-            found = _with_any_labels(location, replace(hints, by_name_only=like is not None), cache_dir)
+            found = _with_any_labels(location, replace(hints, by_name_only=bool(like or columns)), cache_dir)
         else:
             found = location, scan_table(location, hints, cache_dir)
         tables[split] = ScannedTable(*found, columns)

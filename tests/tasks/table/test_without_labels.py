@@ -151,7 +151,11 @@ def test_a_tables_probabilities_teach_and_are_reported(bench, tmp_path):
             lambda bad, good: ["praise", bad, good],
             [],
         ),
-        (["p_blame", "p_praise"], lambda bad, good: [f"{bad:.0%}", f"{good}".replace(".", ",")], []),
+        (
+            ["p_blame", "p_praise", "checked"],
+            lambda bad, good: [f"{bad:.0%}", f"{good}".replace(".", ","), "yes"],
+            [],
+        ),
         (["logit_blame", "logit_praise"], lambda bad, good: [math.log(bad) + 3, math.log(good) + 3], []),
         (
             ["a", "b"],
