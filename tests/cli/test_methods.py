@@ -20,10 +20,10 @@ SHORT = ("max_train=10", "max_eval=4", "batch_size=4", "max_length=12")
 
 
 @pytest.mark.parametrize("task", ["mrpc", "stsb"])
-def test_all_26_train_to_different_plain_models_despite_a_last_batch_of_one(bench, task):
+def test_all_27_train_to_different_plain_models_despite_a_last_batch_of_one(bench, task):
     bench.launch(*EVERY, f"task=glue/{task}", "max_train=17", "max_eval=8")
     students, (teacher,) = bench.students(), bench.teachers()
-    assert len(students) == len({run.result["weights_digest"] for run in students}) == 26
+    assert len(students) == len({run.result["weights_digest"] for run in students}) == 27
     assert len({frozenset(run.weights) for run in students}) == 1
     assert all(
         run.result["teacher_metrics"] == teacher.result["metrics"]
@@ -39,7 +39,7 @@ def test_all_train_in_mixed_precision_with_pads_counted_and_accumulation(bench, 
         pytest.skip("needs a CUDA GPU")
     hardware = (f"hardware.device={device}", f"hardware.precision={precision}")
     bench.launch(*EVERY, *hardware, "padding=include", *SHORT, "train.accumulation=2")
-    assert len(bench.students()) == 26
+    assert len(bench.students()) == 27
 
 
 def test_batches_of_one_class_train(bench, toys, tmp_path):

@@ -17,6 +17,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
+from kdbench.escaping import override
 from kdbench.models.metadata import ModelMetadata
 from kdbench.models.vocabulary.pieces import pieces_of
 
@@ -47,7 +48,7 @@ def trim_vocabulary(
     vocabulary = _Vocabulary(metadata)
     if size < len(vocabulary.essential):
         raise UserError(
-            f"{_KEY}={size} is too few for the special tokens and the alphabet of "
+            f"{override(_KEY, size)} is too few for the special tokens and the alphabet of "
             f"{metadata.source.checkpoint}. Set it to at least {len(vocabulary.essential)}."
         )
     new_ids = _new_ids(vocabulary.choose(counts, size))

@@ -79,7 +79,8 @@ class InputResolver:
     def data(self, config: Config) -> PlannedData:
         """Returns the config's task, with its rows loaded."""
         folder = Path(config.data_dir) if config.data_dir else None
-        task = self._task(config.task, config.teacher)
+        found = self._task(config.task, config.teacher)
+        task = found if isinstance(found, TaskConfig) else unread_task(found)
         spec = DataSpec(task=task, data_dir=folder, max_train=config.max_train, max_eval=config.max_eval)
         if folder and task.files and not task.files.bundled and not folder.is_dir():
             raise UserError(
@@ -87,7 +88,9 @@ class InputResolver:
                 f"that holds {task.files.folder}/, or to null for the Hugging Face hub."
             )
         key = spec.model_dump_json()
-        rows = self._once(key, lambda: self._load(spec), f"the rows of {task.name}")
+        rows = (
+            self._once(key, lambda: self._load(spec), f"the rows of {task.name}") if task is found else None
+        )
         return PlannedData(spec, rows.digest if rows else digest_values(key), rows)
 
     def unlabeled(self, config: Config, data: PlannedData) -> UnlabeledSpec | None:
@@ -132,7 +135,8 @@ class InputResolver:
             glove_digest=digest_file(glove) if glove else None,
         )
 
-    def _task(self, keys: TaskConfig | TableTask, teacher: TeacherConfig) -> TaskConfig:
+    def _task(self, keys: TaskConfig | TableTask, teacher: TeacherConfig) -> TaskConfig | TableTask:
+        """Returns the task, or the keys as they are if a dry run lacks their table or their teacher."""
         if isinstance(keys, TaskConfig):
             if teacher.from_table:
                 raise UserError(
@@ -145,7 +149,7 @@ class InputResolver:
         elif not teacher.finetune:
             ready = ReadyTeacher(teacher.labels, partial(self._classes_of, teacher))
         found = self._once(key, lambda: table_task(keys, self.cache_dir, self.remarks, ready), "the columns")
-        return found or unread_task(keys)
+        return found or keys
 
     def _classes_of(self, teacher: TeacherConfig) -> tuple[str, ...] | None:
         metadata = self.teacher_model(teacher)[1]

@@ -104,7 +104,7 @@ def table_task(
 
 
 def unread_task(config: TableTask) -> TaskConfig:
-    """Returns a stand-in task for a hub data set that a dry run cannot get."""
+    """Returns a stand-in task for a dry run that cannot get its hub data set, or its teacher's classes."""
     location = locate_table(config.train or "", "task.train", config.reading)
     tables = {"train": TableFile(location=location, columns=Columns(text=("text",), label="label"))}
     if config.declares_scores:
