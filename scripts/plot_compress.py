@@ -21,7 +21,7 @@ def draw(axes: Axes) -> None:
         name, point = row["model"], (float(row["speedup"]), float(row["accuracy"]))
         axes.plot(*point, "o", color=MUTED if row is rows[0] else BLUE if "compress" in name else ORANGE)
         is_left = "all texts" in name  # clear of its neighbour's label
-        offset = (-6, -7) if is_left else (0, 9 if point[1] > 90 else -11)
+        offset = (-6, -7) if is_left else (0, 13 if point[1] > 90 else -11)
         side = "right" if is_left else "center"
         axes.annotate(name, point, offset, textcoords="offset points", ha=side, va="center", size=7.5)
     axes.set(xlim=(0, 16), ylim=(77, 93))
