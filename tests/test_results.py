@@ -8,8 +8,8 @@ from kdbench.report.collected.pooling import pooled
 from tests.support.launching import ROOT
 
 FILE = ROOT / "docs/results/runs.csv"
-SWEEPS = {"One-to-One": "one_to_one/", "FSD": "fsd/", "The demo": "quickstart"}
-TASKS = {"CoLA": "glue/cola", "support messages": "demo"}
+SWEEPS = {"One-to-One": "one_to_one/", "FSD": "fsd/", "The demo": "quickstart", "The testbed": "testbed"}
+TASKS = {"CoLA": "glue/cola", "support messages": "demo", "SST-2": "glue/sst2", "STS-B": "glue/stsb"}
 ROW = re.compile(rf"^\| ({'|'.join(SWEEPS)}), ([^|]+) \| `?(\w+)`?[^|]* \| (.+) \|$", re.MULTILINE)
 
 
