@@ -9,11 +9,10 @@ import numpy as np
 from kdbench.assessment.names import NamedModel
 from kdbench.errors import UserError
 from kdbench.tasks.metrics import Array
-from kdbench.tasks.table.columns import ColumnHints, choose_columns, position
+from kdbench.tasks.table.columns import ColumnHints, NoLabelColumnError, choose_columns, position
 from kdbench.tasks.table.config import Columns, DecimalMark, Location
 from kdbench.tasks.table.formats import open_sheet
 from kdbench.tasks.table.labels import class_name, parse_score
-from kdbench.tasks.table.names import LABELS, names_a_label, plain
 from kdbench.tasks.table.rows import ClassIds, TableScan, scan_table
 from kdbench.tasks.table.sheet import Sheet, as_text
 from kdbench.tasks.table.task import Remarks
@@ -124,9 +123,7 @@ def _lacks_labels(sheet: Sheet, hints: ColumnHints, location: Location) -> bool:
     """Whether the texts are plain to see, and no column is, or is named like, a label."""
     try:
         choose_columns(sheet, hints, location)
-    except UserError:
-        if hints.label or any(key in LABELS or names_a_label(key) for key in map(plain, sheet.header)):
-            raise
+    except NoLabelColumnError:
         choose_columns(sheet, replace(hints, labelled=False), location)
         return True
     return False

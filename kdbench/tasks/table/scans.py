@@ -56,9 +56,10 @@ def scan_tables(config: TableTask, teacher: ReadyTeacher | None, cache_dir: Path
             sheet = open_sheet(location, hints.names, cache_dir)
             columns = find_teacher_columns(sheet, teacher.table, config.decimal)
             hints = replace(hints, ignored=(*columns.names, _PREDICTED))
+        may_lack_labels = like.label is None if like else teacher is not None and config.labeled == "auto"
         if like is None and config.labeled is False:
             found = _without_labels(location, hints, cache_dir)
-        elif like.label is None if like else teacher and config.labeled == "auto":
+        elif may_lack_labels:
             found = _with_any_labels(location, replace(hints, by_name_only=bool(like or columns)), cache_dir)
         else:
             found = location, scan_table(location, hints, cache_dir)
