@@ -15,6 +15,7 @@ class Rung(Schema):
 
     share: float  # of the main phase's steps
     contest: str  # names the runs whose losses there can be compared
+    previous: float = 0  # the share of the rung before
 
 
 class Rungs(Schema):

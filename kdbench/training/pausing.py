@@ -13,6 +13,7 @@ from kdbench.runs.store import Store
 from kdbench.training.calibrated_loss import calibrated_loss
 from kdbench.training.data.sampler import StepSampler
 from kdbench.training.loop.trainer import Trainer
+from kdbench.training.loop.weight_average import WeightAverage
 from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
 from kdbench.training.student import Student
@@ -36,16 +37,34 @@ def note_repeats(spec: RunSpec, step: int) -> None:
         record.model_copy(update={"step": step, "repeated_steps": repeated}).save(spec.folder)
 
 
-def step_of(rung: Rung, sampler: StepSampler) -> int:
+def train_to(rung: Rung, setup: Setup, student: Student, trainer: Trainer) -> Rungs | None:
+    """Trains a resumed run up to a rung, and pauses it there. Returns None if it has finished instead."""
+    trainer.train(until=step_of(rung.share, trainer.sampler))
+    return None if trainer.is_finished else _pause(setup, student, trainer, rung)
+
+
+def average_for(rung: Rung, student: Student, sampler: StepSampler) -> WeightAverage:
+    """Returns the average that is scored at a rung: over the later half of the steps since the start.
+
+    At a high learning rate the weights jump about until it has decayed, which their mean does not.
+    It begins after the previous rung, so that it is the same whether or not that checkpoint was kept.
+    """
+    after = step_of(max(rung.share / 2, rung.previous), sampler)
+    return WeightAverage(student.network, WeightAverage.spread(after, step_of(rung.share, sampler)))
+
+
+def step_of(share: float, sampler: StepSampler) -> int:
     """Returns the steps before a rung. Earlier phases count in full, since they may train no head."""
     main = sampler.steps[None]
-    return sampler.total_steps - main + rung_step(rung.share, main)
+    return sampler.total_steps - main + rung_step(share, main)
 
 
-def pause(setup: Setup, student: Student, trainer: Trainer, rung: Rung) -> Rungs:
+def _pause(setup: Setup, student: Student, trainer: Trainer, rung: Rung) -> Rungs:
     """Scores a run at its rung, keeps its checkpoint if the budget allows, and then records the pause."""
     spec, step, folder = setup.spec, trainer.state.step, setup.spec.folder
-    loss = _loss(setup, student) if step == step_of(rung, trainer.sampler) else None
+    loss = None
+    if trainer.average and step == step_of(rung.share, trainer.sampler):
+        loss = trainer.average.scored_by(lambda: _loss(setup, student))
     kept = Kept(trainer.checkpoint_size(), spec.context.group, rung.contest, rung.share, loss or 0)
     checkpoints = _checkpoints(spec)
     trainer.guard()

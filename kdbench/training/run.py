@@ -32,7 +32,7 @@ from kdbench.training.loop.gradient_shares import last_shares
 from kdbench.training.loop.metric_logger import MetricLogger
 from kdbench.training.loop.trainer import Trainer
 from kdbench.training.objective import formula
-from kdbench.training.pausing import note_repeats, pause, step_of
+from kdbench.training.pausing import average_for, note_repeats, train_to
 from kdbench.training.score_scale import in_users_units, scale_of
 from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
@@ -82,6 +82,7 @@ def _train(
     mended = ["last token"] * reads_decoders_sentence(spec)  # so that no older checkpoint is resumed
     fingerprints = [digest_values(sources, weights, *mended) for sources in spec.accepted_term_sources]
     step, sampler = setup.attach(student)
+    rung = spec.context.rung
     trainer = Trainer(
         step,
         sampler,
@@ -94,6 +95,7 @@ def _train(
         score_every=spec.context.log.score_every,
         guard=guard,
         logs_gradient_shares=spec.context.log.gradient_shares,
+        average=average_for(rung, student, sampler) if rung else None,
     )
     _introduce(setup, trainer, student)
     if not take_over_untrimmed(setup, student, trainer):
@@ -101,10 +103,10 @@ def _train(
     tracker.replay(trainer.metric_logger.records)
     earlier_seconds = trainer.state.seconds
     note_repeats(spec, trainer.state.step)
-    rung = spec.context.rung
-    trainer.train(until=step_of(rung, sampler) if rung else None)
-    if rung and not trainer.is_finished:
-        return pause(setup, student, trainer, rung)
+    if rung is None:
+        trainer.train()
+    elif paused := train_to(rung, setup, student, trainer):
+        return paused
     if spec.model.vocabulary:
         student = trimmed(setup, student, spec.model.vocabulary)
 

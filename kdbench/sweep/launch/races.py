@@ -51,7 +51,10 @@ class Race:
 
     def _train(self, due: Mapping[Contest, list[Entrant]], share: float) -> bool:
         """Trains the entrants up to a rung. Returns False if the user has cancelled jobs."""
-        rungs = {contest: Rung(share=share, contest=contest.name) for contest in due}
+        rungs = {
+            contest: Rung(share=share, contest=contest.name, previous=contest.ladder.before(share))
+            for contest in due
+        }
         runs = {run: rungs[contest] for contest in due for entrant in due[contest] for run in entrant}
         specs = (self.specs[run].with_context(rung=runs[run]) for run in runs if run not in self.failures)
         if pending := [spec for spec in specs if not spec.is_done()]:

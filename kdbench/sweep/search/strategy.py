@@ -32,6 +32,10 @@ class Ladder:
     shares: tuple[float, ...] = ()  # of a run's steps
     places: tuple[int, ...] = ()  # how many points go on from each
 
+    def before(self, share: float) -> float:
+        """Returns the share of the rung before that one, or 0 for the first."""
+        return max((earlier for earlier in self.shares if earlier < share), default=0)
+
 
 class Strategy(Schema):
     """The keys under `sweep` that say how its grids are searched."""

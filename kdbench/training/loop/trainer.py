@@ -18,6 +18,7 @@ from kdbench.training.loop.measured_weights import fix_weights
 from kdbench.training.loop.metric_logger import MetricLogger
 from kdbench.training.loop.signals import StopRequests
 from kdbench.training.loop.step import Step, StepContext
+from kdbench.training.loop.weight_average import WeightAverage
 
 __all__ = ["Step", "StepContext", "Trainer", "TrainerState"]
 
@@ -57,6 +58,7 @@ class Trainer:
     score_every: int = 1
     guard: Callable[[], None] = lambda: None  # raises if the run is no longer this process's
     logs_gradient_shares: bool = False
+    average: WeightAverage | None = None  # for a search's next rung
     state: TrainerState = field(default_factory=TrainerState)
 
     def resume(self) -> None:
@@ -64,6 +66,8 @@ class Trainer:
         if checkpoint := self.checkpointer.latest():
             for name, component in self._stateful().items():
                 component.load_state_dict(checkpoint[name])
+            if self.average and "average" in checkpoint:
+                self.average.load_state_dict(checkpoint["average"])
             self.step.objective.set_weights(self.state.measured_weights)
             log.info(f"  resuming after step {self.state.step} of {self.sampler.total_steps}")
 
@@ -82,6 +86,8 @@ class Trainer:
                 if loss := self.training_step(info):
                     bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
                 bar.update()
+                if self.average:
+                    self.average.observe(state.step)
                 if self._is_scored(info):
                     self._score(info)
                 elif info.ends_epoch:
@@ -180,7 +186,8 @@ class Trainer:
         self.metric_logger.check(harmless)
 
     def _states(self) -> dict[str, Any]:
-        return {name: component.state_dict() for name, component in self._stateful().items()}
+        components = self._stateful() | ({"average": self.average} if self.average else {})
+        return {name: component.state_dict() for name, component in components.items()}
 
     def _stateful(self) -> dict[str, Any]:
         return {"progress": self.state, "curve": self.metric_logger, **self.step.stateful()}
