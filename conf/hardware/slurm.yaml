@@ -9,9 +9,10 @@ hardware:
   qos: null
   constraint: null
   minutes: null        # 240. A run that needs longer saves, and is requeued
-  gpus: 1              # or 0
+  nodes: 1             # over which devices_per_run is spread
+  gpus: 1              # for each of devices_per_run, or 0
   gpu_type: null
-  cpus: null           # 4, or one for each of runs_per_gpu
+  cpus: null           # 4 for each of devices_per_run, or one for each of runs_per_gpu
   memory_gb: null      # the cluster's
   setup: []            # shell lines that run first, such as module load cuda
   max_parallel: null   # 256 jobs at once

@@ -9,6 +9,7 @@ from importlib.metadata import distributions
 
 from kdbench.console import log, show_messages
 from kdbench.errors import Interrupted, UserError, raise_on_sigterm, storage_problem
+from kdbench.launchers.ranks.torchrun import refuse_torchrun
 
 # Each is a module here with a `main(arguments)`, imported only when it is called.
 _COMMANDS = {
@@ -28,6 +29,7 @@ _COMMANDS = {
     "cache": "list or clear the teacher cache",
     "bench": "time a step against TextBrewer and the machine's limit",
 }
+_TRAINING_ALONE = ("compress", "doctor", "bench")  # they train, and do much besides
 
 REFUSED = 2  # the exit status after a user's mistake
 
@@ -38,6 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = _parser().parse_args(words[:1]).command
     show_messages()
     try:
+        if command in _TRAINING_ALONE:
+            refuse_torchrun(command)
         with raise_on_sigterm():
             status: int = pkgutil.resolve_name(f"kdbench.cli.{command}:main")(words[1:])
     except UserError as error:

@@ -3,6 +3,7 @@
 import argparse
 import shlex
 from collections.abc import Sequence
+from functools import partial
 
 from kdbench.cli.comparison import comparison_tables
 from kdbench.cli.completion import complete
@@ -12,6 +13,7 @@ from kdbench.errors import UserError, first_line
 from kdbench.files import CONF
 from kdbench.hydra_compat import get_args_parser, run_hydra
 from kdbench.launchers.jobs import run_job
+from kdbench.launchers.ranks.torchrun import on_first_rank
 from kdbench.runs.tracking import sync_advice
 from kdbench.runs.wandb_folders import count_unsynced
 from kdbench.sweep.compose.axes import command_line_axes, is_param
@@ -44,15 +46,22 @@ def read_flags(arguments: Sequence[str], parser: argparse.ArgumentParser) -> arg
 
 
 def launch(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> SweepResult | int:
-    """Runs the sweep and returns how it went, or the exit status where the flags ask only for printing."""
+    """Runs the sweep and returns how it went, or the exit status where it has none to tell of.
+
+    That is where the flags ask only for printing, and on torchrun's later ranks.
+    """
     if flags.shell_completion:
         return complete(flags.overrides)
     if flags.help or flags.hydra_help or flags.cfg or flags.info:
         return _ask_hydra(flags, parser)
     if flags.resolve or flags.package:
         raise UserError("--resolve and --package change what --cfg prints. Add --cfg job.")
+    return on_first_rank(partial(_sweep, flags)) or 0
+
+
+def _sweep(flags: argparse.Namespace) -> SweepResult | None:
     composer = _composer(flags)
-    return run_sweep(read_overrides(flags.overrides, composer, flags.multirun), composer, flags.multirun) or 0
+    return run_sweep(read_overrides(flags.overrides, composer, flags.multirun), composer, flags.multirun)
 
 
 def _ask_hydra(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> int:

@@ -5,6 +5,7 @@ The launcher cannot fork them: it may have used CUDA or OpenMP, and neither work
 
 import atexit
 import ctypes
+import importlib
 import os
 import signal
 import subprocess
@@ -23,6 +24,8 @@ from kdbench.errors import UserError
 from kdbench.launchers import worker
 from kdbench.startup import import_training
 
+KILLED = "its process was killed, most likely for want of memory."
+
 _SECONDS_BETWEEN_LOOKS = 0.05
 _CUDA_ERROR_NOT_INITIALIZED = 3
 
@@ -31,7 +34,7 @@ class Child:
     """A worker's process. Only the server, its parent, can wait for it, and so reports how it ended."""
 
     def __init__(self, pid: int, reports: Connection) -> None:
-        self._pid, self._reports = pid, reports
+        self.pid, self._reports = pid, reports
         self._status: int | None = None
 
     def wait(self, seconds: float | None = None) -> int | None:
@@ -47,7 +50,7 @@ class Child:
     def send_signal(self, number: int) -> None:
         if self.wait(0) is None:
             with suppress(ProcessLookupError):
-                os.kill(self._pid, number)
+                os.kill(self.pid, number)
 
 
 class ForkServer:
@@ -86,12 +89,17 @@ class ForkServer:
     def has_died(self) -> bool:
         return self._control.poll()  # it says nothing unasked
 
-    def start_worker(self, environment: Mapping[str, str], pipe: Connection, errors: IO[bytes]) -> Child:
-        """Forks a worker that takes its jobs from `pipe` and writes its stderr to `errors`."""
+    def start_worker(
+        self, environment: Mapping[str, str], pipe: Connection, errors: IO[bytes], role: str = worker.__name__
+    ) -> Child:
+        """Forks a worker that takes its jobs from `pipe` and writes its stderr to `errors`.
+
+        It runs the function `serve` of the module `role`.
+        """
         reports, report_writer = Pipe(duplex=False)
         try:
             with report_writer:
-                self._control.send(dict(environment))
+                self._control.send((role, dict(environment)))
                 for handle in (pipe, errors, report_writer):
                     send_handle(self._control, handle.fileno(), None)
             return Child(self._control.recv(), reports)
@@ -124,10 +132,10 @@ def serve(control: Connection) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             if control.poll(_SECONDS_BETWEEN_LOOKS):
-                environment = control.recv()
+                role, environment = control.recv()
                 pipe, errors, reports = (recv_handle(control) for _ in range(3))
                 inherited = [control, *children.values(), report := Connection(reports, readable=False)]
-                pid = _fork(partial(_become_worker, environment, pipe, errors, os.getpid(), inherited))
+                pid = _fork(partial(_become_worker, role, environment, pipe, errors, os.getpid(), inherited))
                 children[pid] = report
                 os.close(pipe)
                 os.close(errors)
@@ -162,13 +170,21 @@ def can_fork() -> bool:
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == _CUDA_ERROR_NOT_INITIALIZED)
 
 
+def cause_of_death(process: Child, errors: IO[bytes]) -> str:
+    """Waits for a worker that has ended without a word, and says why it has."""
+    if (status := process.wait() or 0) == -signal.SIGKILL:
+        return KILLED
+    ending = signal.Signals(-status).name if status < 0 else f"status {status}"
+    return f"its process ended with {ending}. {last_line(errors)}".strip()
+
+
 def last_line(file: IO[bytes]) -> str:
     file.seek(max(0, file.seek(0, os.SEEK_END) - 300))
     return file.read().decode(errors="replace").strip().rpartition("\n")[2]
 
 
 def _become_worker(
-    environment: dict[str, str], pipe: int, errors: int, server: int, inherited: list[Connection]
+    role: str, environment: dict[str, str], pipe: int, errors: int, server: int, inherited: list[Connection]
 ) -> None:
     for connection in inherited:
         connection.close()
@@ -177,9 +193,9 @@ def _become_worker(
     os.environ.update(environment)
     if not can_fork():
         os.set_inheritable(pipe, True)
-        os.execve(sys.executable, _command(worker.__name__, pipe, server), os.environ | _search_path())
+        os.execve(sys.executable, _command(role, pipe, server), os.environ | _search_path())
     os.set_inheritable(pipe, False)
-    worker.serve(Connection(pipe), server)
+    importlib.import_module(role).serve(Connection(pipe), server)
 
 
 def _fork(work: Callable[[], None]) -> int:

@@ -17,6 +17,7 @@ from omegaconf import DictConfig
 from kdbench.console import show_messages
 from kdbench.errors import OUT_OF_MEMORY, Interrupted
 from kdbench.launchers.fork_server import import_for_forking
+from kdbench.launchers.ranks.teams import execute_on_ranks, keeping_team
 from kdbench.runs.store import now
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 CROWDED_OUT = f"{OUT_OF_MEMORY} beside other runs"
 # How the cause ends if the user has cancelled the job, after which a search submits no more.
 CANCELLED = "cancelled."
+# A variable that the script of a SLURM job sets if its runs have several devices.
+SPLIT_JOB = "KDBENCH_SPLIT_JOB"
 
 _KEY = "+job.specs"
 _SECONDS_TO_BE_KILLED = 900  # longer than any cluster's grace time
@@ -81,8 +84,9 @@ def run_job(config: DictConfig) -> str | None:
     import_for_forking()
     jobs = [Job(Path(path)) for path in config.job.specs]
     is_shared = len(jobs) > 1 and jobs[0].spec.context.slots.runs_per_gpu > 1
+    is_split = jobs[0].spec.context.hardware.devices_per_run > 1 and os.environ.pop(SPLIT_JOB, None)
     try:
-        causes = _run_together(jobs) if is_shared else _run_in_turn(jobs)
+        causes = (_run_split if is_split else _run_together if is_shared else _run_in_turn)(jobs)
     except Interrupted as stop:
         if os.getenv("SUBMITIT_EXECUTOR") == "slurm":
             _hand_back_to_slurm(stop.signal_number)
@@ -92,14 +96,25 @@ def run_job(config: DictConfig) -> str | None:
 
 def _run_in_turn(jobs: Sequence[Job]) -> list[str | None]:
     from kdbench.training.backend.devices import require_working_gpu
-    from kdbench.training.execute import execute
 
     causes: list[str | None] = []
     for job in jobs:
         if any(causes):
             require_working_gpu()  # else the job ends here, and its other runs get new ones
-        causes.append(execute(job.spec))
+        causes.append(execute_on_ranks(job.spec))
     return causes
+
+
+def _run_split(jobs: Sequence[Job]) -> list[str | None]:
+    """Runs the jobs in turn on all the devices of a SLURM job, which has done nothing but import."""
+    from kdbench.launchers.ranks.nodes import place_in_job
+    from kdbench.launchers.ranks.team import Team
+
+    with place_in_job(jobs[0].spec) as place, keeping_team(team := Team(place, is_fresh=True)):
+        if 0 in place.ranks:
+            return _run_in_turn(jobs)
+        team.host()
+    return []
 
 
 def _run_together(jobs: Sequence[Job]) -> list[str | None]:

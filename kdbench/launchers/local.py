@@ -11,7 +11,7 @@ from typing import Literal
 
 from kdbench.console import counted, log
 from kdbench.errors import OUT_OF_MEMORY
-from kdbench.launchers.fork_server import ForkServer, last_line
+from kdbench.launchers.fork_server import KILLED, ForkServer, cause_of_death
 from kdbench.launchers.jobs import CROWDED_OUT, Job
 from kdbench.launchers.progress import ProgressDisplay
 from kdbench.launchers.slots import Slot
@@ -19,7 +19,6 @@ from kdbench.launchers.worker import Message
 
 _SECONDS_BETWEEN_DISPLAYS = 0.5
 _SECONDS_TO_SAVE = 120
-_KILLED = "its process was killed, most likely for want of memory."
 
 _Memory = Literal["device", "machine"]
 
@@ -53,14 +52,11 @@ class _Worker:
         return None
 
     def cause_of_death(self) -> str:
-        if (status := self.process.wait() or 0) == -signal.SIGKILL:
-            return _KILLED
-        ending = signal.Signals(-status).name if status < 0 else f"status {status}"
-        return f"its process ended with {ending}. {last_line(self._errors)}".strip()
+        return cause_of_death(self.process, self._errors)
 
     def shared_memory_behind(self, cause: str | None) -> _Memory | None:
         """Returns which memory its job ran out of, if other workers had a share of it."""
-        if cause and cause.startswith(_KILLED) and self.neighbours:
+        if cause and cause.startswith(KILLED) and self.neighbours:
             return "machine"
         if cause and cause.startswith(OUT_OF_MEMORY) and self.slot.gpu in self.neighbours:
             return "device"
@@ -88,9 +84,10 @@ class Pool:
 
     def describe(self) -> str:
         gpus = dict.fromkeys(slot.gpu for slot in self._slots if slot.gpu)
-        where = f"GPU {', '.join(gpus)}" if gpus else "the CPU"
-        threads = counted(self._slots[0].threads, "thread")
-        return f"{counted(len(self._slots), 'slot')} on {where}, with {threads} each"
+        where = f"GPU {', '.join(gpu.replace(',', '+') for gpu in gpus)}" if gpus else "the CPU"
+        slot = self._slots[0]
+        ranks = f"{slot.ranks} ranks of " * (slot.ranks > 1)
+        return f"{counted(len(self._slots), 'slot')} on {where}, with {ranks}{counted(slot.threads, 'thread')} each"
 
     def run(self, jobs: Sequence[Job], check: Callable[[], None] = lambda: None) -> list[str | None]:
         """Runs the jobs, and returns each one's cause of failure, or None.
@@ -207,7 +204,7 @@ class Pool:
             self._retire(index)
             if not job.spec.context.prepare_only and job.spec.is_done():
                 return Message("ended")
-            if cause == _KILLED:
+            if cause == KILLED:
                 cause += f" Lower {'teacher.' * (job.spec.role == 'teacher')}batch_size or max_length"
                 cause += ", or raise hardware.memory_gb." if self._in_job else "."
             return Message("ended", job.fail(cause))

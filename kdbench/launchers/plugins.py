@@ -54,7 +54,7 @@ def launch_on_slurm(
 
     cluster, slots = spec.context.cluster, spec.context.slots
     is_student = spec.role == "student" and not spec.context.prepare_only
-    sbatch = Sbatch(request(parameters, cluster, slots, is_shared=is_student))
+    sbatch = Sbatch(request(parameters, cluster, slots, is_student, spec.context.hardware.devices_per_run))
     runs_per_job = students_per_job(cluster, slots) if is_student else 1
     feeder = Feeder(Store(spec.context.output_dir), sbatch, launcher, arguments, runs_per_job)
     return list(map(completed_job, SlurmWave(feeder).run(jobs)))

@@ -80,7 +80,8 @@ class Sbatch:
             raise UserError(
                 f"{error}\nThe job asks for {' '.join(asked)}.\n"
                 f"The partitions are {'; '.join(offers[:12])}.\n"
-                "Change hardware.partition, .account, .minutes, .gpus, .gpu_type, .cpus or .memory_gb."
+                "Change hardware.partition, .account, .minutes, .gpus, .gpu_type, .cpus, .memory_gb or "
+                ".nodes."
             ) from error
 
     def try_out(self, tasks: int) -> None:

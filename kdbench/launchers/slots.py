@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from kdbench.errors import UserError
+from kdbench.launchers.ranks.seats import require_devices, usable_cores
 from kdbench.training.backend.devices import choose_device
 from kdbench.training.settings import Hardware, Slots
 
@@ -16,15 +17,16 @@ _BYTES_PER_SLOT = 4e9  # a run with BERT-base
 
 @dataclass(frozen=True)
 class Slot:
-    """The GPU and the CPU threads on which one run trains at a time."""
+    """The GPUs and the CPU threads on which one run trains at a time."""
 
-    gpu: str | None  # as CUDA_VISIBLE_DEVICES names it
-    threads: int
+    gpu: str | None  # as CUDA_VISIBLE_DEVICES names it, or one for each rank
+    threads: int  # of each rank
+    ranks: int = 1
 
     @property
     def environment(self) -> dict[str, str]:
         threads = dict.fromkeys(
-            ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), str(self.threads)
+            ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), str(self.ranks * self.threads)
         )
         return threads | {"CUDA_VISIBLE_DEVICES": self.gpu or ""}
 
@@ -55,16 +57,20 @@ def divide_machine(hardware: Hardware, settings: Slots) -> list[Slot]:
             "Choose them with CUDA_VISIBLE_DEVICES."
         )
     choose_device(hardware)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ranks = hardware.devices_per_run
+    if ranks > 1:
+        require_devices(hardware, ranks)
+    cores = usable_cores() // ranks  # for one rank of each slot
     slot_gpus: Sequence[str | None]
     if gpus := visible_gpus() if hardware.device != "cpu" else []:
-        slot_gpus = [*gpus * settings.runs_per_gpu][: settings.slots]
+        teams = [",".join(gpus[first : first + ranks]) for first in range(0, len(gpus) - ranks + 1, ranks)]
+        slot_gpus = [*teams * settings.runs_per_gpu][: settings.slots]
     elif settings.slots or hardware.threads:
         slot_gpus = [None] * (settings.slots or max(1, cores // (hardware.threads or 1)))
     else:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        slot_gpus = [None] * max(1, min(cores, _MOST_CPU_SLOTS, int(memory // _BYTES_PER_SLOT)))
-    return [Slot(gpu, hardware.threads or max(1, cores // len(slot_gpus))) for gpu in slot_gpus]
+        slot_gpus = [None] * max(1, min(cores, _MOST_CPU_SLOTS, int(memory // (ranks * _BYTES_PER_SLOT))))
+    return [Slot(gpu, hardware.threads or max(1, cores // len(slot_gpus)), ranks) for gpu in slot_gpus]
 
 
 def visible_gpus() -> list[str]:

@@ -3,18 +3,19 @@
 from typing import Any
 
 from kdbench.errors import UserError
+from kdbench.launchers.jobs import SPLIT_JOB
 from kdbench.training.settings import Cluster, Slots
 
 _RENAMED = {"name": "job_name", "timeout_min": "time", "mem_gb": "mem", "tasks_per_node": "ntasks_per_node"}
 
 
 def request(
-    launcher: dict[str, Any], cluster: Cluster, slots: Slots, is_shared: bool = True
+    launcher: dict[str, Any], cluster: Cluster, slots: Slots, is_shared: bool = True, devices: int = 1
 ) -> dict[str, Any]:
     """Returns the submitit launcher's parameters with `hardware` laid over them, under sbatch's names.
 
     With `is_shared`, the job's cores are divided between `runs_per_gpu` runs. That changes only their
-    threads.
+    threads. A run on several `devices` has one task a node, with the GPU and the cores of one run for each.
     """
     given = cluster.model_dump(include={"partition", "account", "qos", "constraint"}) | {
         "timeout_min": cluster.minutes,
@@ -23,16 +24,21 @@ def request(
         "array_parallelism": cluster.max_parallel,
     }
     merged: dict[str, Any] = launcher | {key: value for key, value in given.items() if value is not None}
+    per_node = devices // cluster.nodes
     if cluster.gpus and not (merged["gres"] or merged["gpus_per_node"]):
-        merged["gres"] = ":".join(filter(None, ["gpu", cluster.gpu_type, str(cluster.gpus)]))
+        merged["gres"] = ":".join(filter(None, ["gpu", cluster.gpu_type, str(cluster.gpus * per_node)]))
     if merged["cpus_per_task"] and not cluster.cpus:  # a run needs a core to feed the GPU
         merged["cpus_per_task"] = max(merged["cpus_per_task"], slots.runs_per_gpu)
+    if devices > 1:
+        merged |= {"nodes": cluster.nodes, "tasks_per_node": 1}
+        merged["cpus_per_task"] = (merged["cpus_per_task"] or 1) * per_node
     # srun does not inherit the job's cores, and PyTorch would take the whole node's.
     cores = merged["cpus_per_task"] or 1
     threads = max(1, cores // slots.runs_per_gpu) if is_shared else cores
     merged["setup"] = [
         f"export SRUN_CPUS_PER_TASK={cores} OMP_NUM_THREADS={threads} MKL_NUM_THREADS={threads}",
         "export SLURM_EXPORT_ENV=ALL",  # else `--export=NONE` would undo these lines too
+        *[f"export {SPLIT_JOB}=1 SLURM_KILL_BAD_EXIT=1"] * (devices > 1),  # a task's death ends the others
         *(merged["setup"] or ()),
         *cluster.setup,
     ]

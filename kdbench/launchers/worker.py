@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from kdbench.console import log
 from kdbench.errors import raise_on_sigterm
+from kdbench.launchers.ranks.teams import execute_on_ranks, keeping_team
 from kdbench.runs.claims import ClaimedError
 from kdbench.startup import import_training
 
@@ -38,19 +39,19 @@ def serve(pipe: Connection, parent: int) -> None:
         threading.Thread(target=_stop_without, args=(parent,), daemon=True).start()
         log.addHandler(_Relay(pipe))
         import_training()
-        _do_jobs(pipe)
+        with keeping_team():
+            _do_jobs(pipe)
 
 
 def _do_jobs(pipe: Connection) -> None:
     import torch
 
     from kdbench.launchers.jobs import Job
-    from kdbench.training.execute import execute
 
     while True:
         path, wait = pipe.recv()
-        try:
-            message = Message("ended", execute(Job(Path(path)).spec, wait))
+        try:  # all jobs of a launch have as many ranks, so the team begins before anything is computed
+            message = Message("ended", execute_on_ranks(Job(Path(path)).spec, wait, is_fresh=True))
         except ClaimedError:
             message = Message("claimed")
         gc.collect()

@@ -11,6 +11,7 @@ from kdbench.launchers.slots import divide_machine
 from kdbench.launchers.slurm_request import request, students_per_job
 from kdbench.models.sources import ModelSource, fetch
 from kdbench.runs.tracking import choose_mode
+from kdbench.sweep.launch.splitting import check_splitting
 from kdbench.sweep.launch.waves import use_sweep_folder
 from kdbench.sweep.planning.plan import Plan
 from kdbench.training.backend.devices import choose_device
@@ -32,13 +33,14 @@ def check_launcher(plan: Plan, master: DictConfig) -> None:
                 f"hardware.{key} belongs to hardware={' or '.join(takers)}. Give that, as the only hardware."
             )
     students_per_job(cluster, slots)
+    check_splitting(plan, master)
     if plan.dry_run or not plan.pending:
         return
     if launcher == "kdbench_slurm":
         use_sweep_folder(plan, master)
         parameters = cast(dict[str, Any], OmegaConf.to_container(master.hydra.launcher, resolve=True))
         del parameters["_target_"]
-        Sbatch(request(parameters, cluster, slots)).check()
+        Sbatch(request(parameters, cluster, slots, devices=contexts[0].hardware.devices_per_run)).check()
     elif launcher in ("basic", "kdbench_local"):
         for hardware in {context.hardware for context in contexts}:
             choose_device(hardware)

@@ -18,6 +18,7 @@ from kdbench.errors import UserError, first_line
 from kdbench.escaping import for_omegaconf
 from kdbench.hydra_compat import job_error
 from kdbench.launchers.jobs import Job, literal, override_for
+from kdbench.launchers.ranks.teams import keeping_team
 from kdbench.runs.tracking import group_name
 from kdbench.sweep.compose.names import is_well_formed
 from kdbench.sweep.planning.plan import Plan
@@ -70,7 +71,8 @@ def waves_of(
     (planned.store.cache / "jobs").mkdir(exist_ok=True)
     jobs = Path(mkdtemp(dir=planned.store.cache / "jobs"))
     try:
-        yield Waves(launcher, common, jobs, group_name(planned.name, planned.id))
+        with keeping_team():
+            yield Waves(launcher, common, jobs, group_name(planned.name, planned.id))
     finally:
         if hasattr(launcher, "launches"):
             launcher.launches.close()

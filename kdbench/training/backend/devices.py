@@ -37,6 +37,11 @@ def choose_device(hardware: Hardware) -> torch.device:
     return device
 
 
+def default_threads() -> int:
+    """Returns the number of threads that PyTorch chose when it started."""
+    return _DEFAULT_THREADS
+
+
 def make_current(device: torch.device) -> None:
     """Makes a GPU this thread's current one.
 
@@ -116,6 +121,7 @@ def describe_hardware(device: torch.device, hardware: Hardware) -> dict[str, Any
         "name": torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine(),
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
+        **({"devices": hardware.devices_per_run} if hardware.devices_per_run > 1 else {}),
         "precision": hardware.precision,
         "onednn": uses_onednn(),
         "system": platform.platform(),
