@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from kdbench.launchers import fork_server, local
+from kdbench.launchers.ranks import team
 from kdbench.startup import import_training
 from kdbench.sweep.compose.composer import ConfigComposer
 from kdbench.training.backend import matmul
@@ -128,6 +129,7 @@ def start(bench):
 @pytest.fixture
 def warm(monkeypatch):
     """The fork server is a copy of this process, as it is of a SLURM job's, and so imports nothing."""
-    monkeypatch.setattr(
-        local, "ForkServer", lambda environment, **_: fork_server.ForkServer(environment, True)
-    )
+    for module in (local, team):
+        monkeypatch.setattr(
+            module, "ForkServer", lambda environment, **_: fork_server.ForkServer(environment, True)
+        )

@@ -16,7 +16,7 @@ import kdbench
 from kdbench.launchers import slurm
 from kdbench.runs import slurm_queue
 from scripts import slurm_cluster
-from tests.support import replay
+from tests.support import ranks, replay
 from tests.support.crowding import HUNGRY
 from tests.support.launching import ROOT, outcomes, until
 from tests.support.notebooks import Notebook
@@ -195,6 +195,24 @@ def test_a_run_survives_a_time_limit_a_preemption_and_a_requeue(bench, start, ga
     assert (survivor.folder / "run.log").read_text().count("resuming after step") == 3
     tracked = [path.name.split("-", 3)[3] for path in bench.output_dir.glob("wandb/offline-run-*")]
     assert tracked == [survivor.result["wandb"]["id"]] * 4
+
+
+def test_a_run_on_two_nodes_saves_at_its_time_limit_and_ends_with_the_weights_of_one_device(
+    bench, start, gate, ready, monkeypatch
+):
+    run = (*ready, "method=fcd", "max_train=17", "batch_size=8", *ranks.NO_DROPOUT, *adding("Gate"))
+    with running_cluster(nodes=2) as conf, monkeypatch.context() as patch:
+        patch.setenv("SLURM_CONF", str(conf))
+        launch = start(*run, *SLURM, "hardware.devices_per_run=4", "hardware.nodes=2")
+        until(lambda: gate.arrivals() == 4, 240)
+        assert queued("%D %C %b") == ["2", "4", "gres:gpu:2"]
+        time_limit(*queued("%i"))
+        time.sleep(1.5)  # for the signal to reach them
+        gate.open()
+        assert launch.wait() == 0, launch.output
+    (alone := bench.elsewhere("alone")).launch(*run)
+    ranks.assert_alike(bench, alone, ranks=4)
+    assert "resuming after step 2 of 3" in (bench.students()[0].folder / "run.log").read_text()
 
 
 def test_runs_that_share_a_gpu_all_save_and_resume_and_one_crowded_out_finishes_alone(

@@ -1,5 +1,6 @@
 """A process that is one of the later ranks, for one run. Its arguments are a pipe and its parent."""
 
+import logging
 import os
 import signal
 import sys
@@ -11,7 +12,6 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, NamedTuple
 
 from kdbench.console import log
-from kdbench.errors import Interrupted
 from kdbench.launchers.worker import STOP_SIGNALS
 from kdbench.startup import import_training
 
@@ -36,7 +36,7 @@ def serve(pipe: Connection, parent: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=_end_without, args=(parent,), daemon=True).start()
-    log.handlers.clear()  # it may be a copy of a process that writes a log, or relays its warnings
+    log.handlers, log.propagate = [logging.NullHandler()], False  # rank 0 says the same, and gets its warnings
     import_training()
     with suppress(EOFError, ConnectionError):
         pipe.send(tuple(_follow(*pipe.recv())))
@@ -52,8 +52,7 @@ def _follow(spec_json: str, ranks: "Ranks", meeting: "Meeting") -> Report:
     spec = RunSpec.model_validate_json(spec_json)
     try:
         with joined(arrive(meeting, ranks, spec), ranks, meeting.on_loopback):
-            with suppress(Interrupted):  # all have agreed to stop, and rank 0 saves
-                follow(spec, ranks)
+            follow(spec, ranks)
             leave()
     except Exception as error:
         return Report(cause_of(spec, error), traceback.format_exc(), is_lost_contact(error))

@@ -7,6 +7,7 @@ device has a group of one, in which they do nothing.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import islice
 from typing import Any, TypeVar
 
 import torch
@@ -17,7 +18,7 @@ from kdbench.training.settings import Hardware
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
-Deal = Callable[[Sequence[Any]], list[Any]]  # one task for each rank at most -> what each made of it
+Deal = Callable[[Iterator[Any]], Iterator[tuple[Any, Any]]]  # tasks -> each, with what a rank has made of it
 
 _ITEMS_PER_ROUND = 32  # of each rank. After a round they meet, and so notice if one has died
 
@@ -71,8 +72,9 @@ class Group:
         `plan` gets a function that deals tasks out to the ranks, and each calls `work` on its own.
         """
 
-        def deal(tasks: Sequence[Any]) -> list[Any]:
-            return work_on(self.from_first(lambda: list(tasks)))
+        def deal(tasks: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+            while part := list(islice(tasks, self.size)):
+                yield from zip(part, work_on(self.from_first(part.copy)), strict=True)
 
         def work_on(tasks: list[Any]) -> list[Any]:
             return self.gather(work(tasks[self.rank]) if self.rank < len(tasks) else None)[: len(tasks)]

@@ -1,0 +1,51 @@
+"""Without dropout, several ranks give the weights and the curves of one, over gloo."""
+
+import pytest
+
+from kdbench.sweep.compose.composer import ConfigComposer
+from tests.support import lists
+from tests.support.ranks import NO_DROPOUT, adding, assert_alike
+
+pytestmark = pytest.mark.slow
+
+METHODS = [name for name in ConfigComposer.open().options("method") if name != "metadistil"]
+# Batches of 7, 7 and 1: uneven shares, and then a rank without an example.
+UNEVEN = ("max_train=15", "max_eval=8", "batch_size=7", "teacher.batch_size=7", "lr=1e-3")
+
+
+@pytest.fixture
+def compare(bench, warm):
+    def compare(*sweep, ranks=2, **tolerance):
+        (alone := bench.elsewhere("alone")).launch("-m", *NO_DROPOUT, *sweep)
+        bench.launch("-m", *NO_DROPOUT, *sweep, f"hardware.devices_per_run={ranks}")
+        assert_alike(bench, alone, ranks, **tolerance)
+        return alone
+
+    return compare
+
+
+def test_every_accepted_method_and_its_teacher(bench, compare):
+    knobs = ("relation_heads=8", "intermediate_epochs=1", "memory_size=5", "replace_p=0.5")
+    compare(f"method={','.join(METHODS)}", *knobs, *UNEVEN, "task=glue/mrpc")
+    assert len(bench.students()) == len(METHODS) == 26
+
+
+def test_a_live_teacher_accumulation_three_ranks_and_users_terms(bench, compare, ready):
+    terms = (*adding("Contrast"), *adding("Worst"), *adding("TokenL1"), "+terms.rd_inter_cosine.weight=0")
+    sweep = ("method=fcd", "padding=mask,include", "max_train=16", "batch_size=7", "train.accumulation=2")
+    compare(*ready, *sweep, *terms, "epochs=2", "cache.enabled=false", "train.weight_decay=0.1", ranks=3)
+
+
+@pytest.mark.parametrize("kind", ["tokens", "multilabel", "span", "regression", "weighted classes"])
+def test_every_kind_of_task(compare, tmp_path, kind):
+    tagged = lists.write_conll(tmp_path / "train.conll", lists.sentences(20))
+    labelled = lists.write_comments(tmp_path / "train.csv", lists.comments(20))
+    task = {
+        "tokens": ("task=table", f"task.train={tagged}", f"task.dev={tagged}", "task.class_weights=sqrt"),
+        "multilabel": ("task=table", "task.kind=multilabel", f"task.train={labelled}", f"task.dev={labelled}"),
+        "span": ("task=squad", "max_length=64"),
+        "regression": ("task=glue/stsb",),
+        "weighted classes": ("task=glue/mnli", "task.class_weights=[1,5,20]"),
+    }[kind]
+    terms = ("method=kd", "+terms.one_to_one.weight=0.01", "+terms.mse.gradient_share=0.5")
+    compare(*task, *terms, *UNEVEN, "lr=1e-3")
