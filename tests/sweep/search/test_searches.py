@@ -15,6 +15,7 @@ from kdbench.runs.rungs import Rungs
 from kdbench.runs.store import Store
 from kdbench.training import execute
 from kdbench.training.loop.trainer import Trainer
+from kdbench.training.loop.weight_average import WeightAverage
 from tests.support.launching import outcomes, until
 from tests.support.probes import adding
 
@@ -94,6 +95,7 @@ def test_checkpoints_keep_to_their_budget_and_a_survivor_without_one_is_the_same
         )
         assert len(list(tight.output_dir.glob("runs/*/checkpoints/*"))) <= room
         assert outcomes(tight) == outcomes(bench)
+        assert all(losses == rungs(bench)[run][0] for run, (losses, _) in rungs(tight).items())
         repeated = sum(Rungs.read(folder).repeated_steps for folder in Store(tight.output_dir).runs())
         assert 16 < len(steps) == 16 + repeated <= taken + 4 * room
 
@@ -235,6 +237,28 @@ def test_a_stop_in_the_midst_of_a_pause_loses_no_step(bench, steps, monkeypatch,
     assert "To go on" in bench.call("status", bench.output_dir).out
     bench.launch(*HALVING, *RATES)
     assert len(steps) == 16
+    (unbroken := bench.elsewhere("unbroken")).launch(*HALVING, *RATES)
+    assert rungs(bench) == rungs(unbroken)
+
+
+def test_a_stop_amid_the_averaged_steps_changes_no_rungs_loss(bench, monkeypatch):
+    search = (*HALVING, *ALONE, "lr=1e-3,3e-3", "sweep.rungs=[0.75]", "checkpoint.every_steps=1")
+    step = Trainer.training_step
+
+    def stop_in_the_sixth(self, info):
+        if info.step == 5:
+            raise KeyboardInterrupt
+        return step(self, info)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "training_step", stop_in_the_sixth)
+        assert bench.attempt(*search).status == 130
+    bench.launch(*search)
+    (unbroken := bench.elsewhere("unbroken")).launch(*search)
+    assert rungs(bench) == rungs(unbroken)
+    monkeypatch.setattr(WeightAverage, "observe", lambda *_: None)
+    (unaveraged := bench.elsewhere("unaveraged")).launch(*search)
+    assert rungs(bench) != rungs(unaveraged)
 
 
 @pytest.mark.parametrize(
