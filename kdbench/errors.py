@@ -11,6 +11,8 @@ from typing import Any
 
 # How the cause of such a failure begins. Launchers know by it which runs to try again alone.
 OUT_OF_MEMORY = "it ran out of memory"
+# The remedy for a ready teacher that does not suit the task. `compress` words it anew.
+FINE_TUNE_IT = "Set teacher.finetune=true to train it on the task, or name a fine-tuned teacher.checkpoint."
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_ACCESS = (errno.EROFS, errno.EACCES)

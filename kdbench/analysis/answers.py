@@ -13,7 +13,7 @@ from kdbench.tasks.split import Split
 _LONGEST_TEXT = 400  # characters
 
 
-def read_predictions(folder: RunFolder, prefix: str = "") -> StoredPredictions:
+def read_predictions(kind: TaskKind, folder: RunFolder, prefix: str = "") -> StoredPredictions:
     """Returns a run's predictions for dev, or with the prefix `teacher_` its teacher's."""
     path = folder.predictions("dev")
     try:
@@ -21,9 +21,7 @@ def read_predictions(folder: RunFolder, prefix: str = "") -> StoredPredictions:
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"{path} cannot be read. Train the run again, with force=true.") from error
     predictions, logits, labels = (column.to_pylist() for column in table.columns)
-    if isinstance(logits[0][0], list):  # each word has its own
-        logits = [word for row in logits for word in row]
-    return StoredPredictions(predictions, np.array(logits, dtype=np.float64), labels)
+    return StoredPredictions(predictions, kind.stored_logits(logits), labels)
 
 
 def disagreements(

@@ -47,7 +47,7 @@ def examine(run: FinishedRun, teacher: Reference, options: Options) -> Analysis:
         raise UserError(f"run {name} and the teacher {teacher.name} were scored on different dev rows.")
     run.require_predictions()
     teacher.run.require_predictions()
-    dev, of_student, of_teacher = run.dev(), read_predictions(run.folder), teacher.predictions()
+    dev, of_student, of_teacher = run.dev(), read_predictions(run.kind, run.folder), teacher.predictions()
     if options.example is not None and options.example not in dev.rows:
         some = ", ".join(map(str, dev.rows[:5]))
         raise UserError(f"--example {options.example} is not among the dev rows of run {name}: {some}, ...")

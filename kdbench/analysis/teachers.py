@@ -25,7 +25,7 @@ class Reference:
         return str(record["run"] or record["checkpoint"])
 
     def predictions(self) -> StoredPredictions:
-        return read_predictions(self.run.folder, "teacher_" * self.is_its_teacher)
+        return read_predictions(self.run.kind, self.run.folder, "teacher_" * self.is_its_teacher)
 
     def load(self, dev: Split) -> LoadedModel:
         """Loads the teacher. Raises UserError if its weights are gone or have changed."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 from transformers import PreTrainedConfig
 
-from kdbench.assessment.examples import listed
 from kdbench.assessment.names import NamedModel
 from kdbench.console import counted
 from kdbench.errors import UserError
 from kdbench.models.heads import has_sigmoid, order_by_name
 from kdbench.models.metadata import ModelMetadata, load_metadata
 from kdbench.shipping.finished import FinishedRun
+from kdbench.tasks.kinds.answers.wording import listed
 
 _NO_LIMIT = 10**9  # tokenizers that state none have a far larger number
 _USUAL_LENGTH = 512
@@ -29,7 +29,7 @@ class Classifier:
 
     @property
     def outputs(self) -> int:
-        return len(self.metadata.config.id2label or ())
+        return self.metadata.outputs
 
     @property
     def has_names(self) -> bool:
@@ -70,28 +70,12 @@ class Classifier:
 
 
 def open_classifier(named: NamedModel, max_length: int | None = None) -> Classifier:
-    """Reads a model's config and tokenizer. Raises UserError unless it gives classes or one score."""
+    """Reads a model's config and tokenizer. Raises UserError unless its answers can be scored."""
     if named.run:
         FinishedRun(*named.run, torch.device("cpu")).require_weights()
     metadata = load_metadata(named.source, named.key)
-    config = metadata.config
-    saved_as = config.architectures or []
-    if named.reader:
-        return Classifier(named, metadata, named.output_names, _length(named, metadata, max_length))
-    if saved_as and not any(kind.endswith("ForSequenceClassification") for kind in saved_as):
-        if saved_as[0].endswith("ForQuestionAnswering"):
-            raise named.refusal("marks answers in a text. Name a model that gives a class or a score.")
-        raise untrained(named, f"it was saved as {saved_as[0]}")
-    names = tuple(str(name) for _, name in sorted((config.id2label or {}).items()))
-    if len(names) > 1 and (has_sigmoid(config) or config.problem_type == "regression"):
-        each = "a separate yes or no" if has_sigmoid(config) else "a score"
-        raise named.refusal(
-            f"has {len(names)} outputs ({listed(names)}), and each is {each}. Name a model that gives one "
-            "class or one score."
-        )
-    return Classifier(
-        named, metadata, names if len(names) > 1 else None, _length(named, metadata, max_length)
-    )
+    classes = named.form.classes(metadata.config, has_sigmoid(metadata.config), named.refusal)
+    return Classifier(named, metadata, classes, _length(named, metadata, max_length))
 
 
 def name_outputs(
@@ -109,10 +93,6 @@ def name_outputs(
     elif teacher and not teacher.has_names:
         teacher = teacher.renamed(labels)
     return renamed, teacher
-
-
-def untrained(named: NamedModel, evidence: str) -> UserError:
-    return named.refusal(f"has no trained head for classes or scores ({evidence}). Name a fine-tuned model.")
 
 
 def _order(names: tuple[str, ...] | None, classes: tuple[str, ...] | None) -> tuple[int, ...] | None:

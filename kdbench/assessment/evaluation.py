@@ -1,14 +1,14 @@
 """Scores a model, and its teacher, on a table's examples."""
 
+import numpy as np
 import torch
 
-from kdbench.assessment.breakdown import confusion, notable_rows, per_class, reliability
 from kdbench.assessment.classifiers import Classifier
-from kdbench.assessment.examples import Examples
-from kdbench.assessment.list_models import LoadedListModel, list_kind, notable_lists, per_list_class
-from kdbench.assessment.measures import Distribution, agreement_measures, bootstrap, decode, label_measures
-from kdbench.assessment.results import Evaluation, Scored
+from kdbench.assessment.intervals import Distribution, bootstrap
+from kdbench.assessment.results import Evaluation, NotableRow, Scored
 from kdbench.assessment.running import LoadedClassifier
+from kdbench.tasks.kinds.answers.base import Examples
+from kdbench.tasks.kinds.answers.details import Breakdown
 from kdbench.tasks.metrics import Array
 
 
@@ -19,24 +19,20 @@ def evaluate(
 
     `top` is the number of notable rows.
     """
-    classes, labels = examples.classes, examples.labels
+    classes, labels, scoring = examples.classes, examples.labels, examples.scoring
     classifiers = [model, teacher] if teacher else [model]
     for classifier in classifiers:
         classifier.order(classes)
     # Both are loaded first, so that a refusal of the teacher does not wait for the model's pass.
-    reader = examples.rows.reader
-    loaded = [
-        (LoadedListModel if reader else LoadedClassifier).load(classifier, examples, device)
-        for classifier in classifiers
-    ]
-    answers, truncated = zip(*(each.answer(examples) for each in loaded), strict=True)
+    loaded = [LoadedClassifier.load(classifier, examples, device) for classifier in classifiers]
+    answers, truncated = zip(*(scoring.answers(each, examples) for each in loaded), strict=True)
 
-    measures = label_measures(classes, reader)
+    measures = scoring.measures
     metrics = [
         {} if labels is None else {name: bootstrap(one, labels, own) for name, one in measures.items()}
         for own in answers
     ]
-    taught = (answers[1] if reader else decode(answers[1])) if teacher else None
+    taught = scoring.decode(answers[1]) if teacher else None
     references = (taught if labels is None else labels, labels)
     scored = [
         _scored(examples, *parts)
@@ -47,7 +43,7 @@ def evaluate(
         differences = {name: (own - metrics[1][name]).estimate for name, own in metrics[0].items()}
         agreement = {
             name: bootstrap(measure, taught, answers[0]).estimate
-            for name, measure in agreement_measures(classes, reader).items()
+            for name, measure in scoring.agreement_measures.items()
         }
     return Evaluation(
         file=examples.rows.scan.name,
@@ -59,12 +55,10 @@ def evaluate(
         teacher=scored[1] if teacher else None,
         differences=differences,
         agreement=agreement,
-        notable_rows=(notable_lists if reader else notable_rows)(
-            examples, answers[0], answers[1] if teacher else None, top
-        ),
+        notable_rows=_notable_rows(examples, answers[0], answers[1] if teacher else None, top),
         notes=examples.remarks.notes,
         warnings=examples.remarks.warnings,
-        lists=reader.kind if reader else None,
+        lists=examples.rows.form.name,
     )
 
 
@@ -76,14 +70,7 @@ def _scored(
     metrics: dict[str, Distribution],
     reference: Array | None,
 ) -> Scored:
-    classes, labels = examples.classes, examples.labels
-    by_class, confusions, bins = [], [], []
-    if reference is not None and examples.rows.reader:
-        by_class = per_list_class(list_kind(examples), reference, answers)
-    elif reference is not None and classes:
-        by_class = per_class(classes, reference, decode(answers))
-        confusions = confusion(classes, reference, decode(answers))
-        bins = [] if labels is None else reliability(labels, answers)
+    details = Breakdown() if reference is None else examples.scoring.breakdown(examples, reference, answers)
     return Scored(
         name=classifier.named.name,
         version=classifier.named.source.version,
@@ -91,10 +78,31 @@ def _scored(
         truncated_share=truncated / len(answers),
         reading=_reading(classifier),
         metrics={name: found.estimate for name, found in metrics.items()},
-        per_class=by_class,
-        confusion=confusions,
-        reliability=bins,
+        per_class=details.per_class,
+        confusion=details.confusion,
+        reliability=details.reliability,
     )
+
+
+def _notable_rows(examples: Examples, answers: Array, teacher: Array | None, count: int) -> list[NotableRow]:
+    """Returns the rows where the two are furthest apart, or without a teacher the worst errors."""
+    scoring, labels = examples.scoring, examples.labels
+    if teacher is None:
+        assert labels is not None
+        sizes = scoring.errors(examples, labels, answers)
+    else:
+        sizes = scoring.disagreements(examples, teacher, answers)
+    return [
+        NotableRow(
+            number=examples.rows.numbers[row],
+            texts=list(map(str, examples.rows.texts[row])),
+            label=None if labels is None else scoring.describe_label(examples, labels[row]),
+            model=scoring.describe_answer(examples, answers[row]),
+            teacher=None if teacher is None else scoring.describe_answer(examples, teacher[row]),
+        )
+        for row in np.argsort(-sizes, kind="stable")[:count]
+        if sizes[row] > 0
+    ]
 
 
 def _reading(classifier: Classifier) -> str | None:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from kdbench.assessment.measures import METRICS, Measure, agreement_measures, label_measures
 from kdbench.assessment.results import Evaluation, Verdict
 from kdbench.errors import UserError, did_you_mean
-from kdbench.tasks.kinds.tables.reader import ListReader
+from kdbench.tasks.kinds.answers.base import Scoring
+from kdbench.tasks.kinds.answers.measures import AGREEMENTS, METRICS, Measure
 
 Side = Literal["min", "max"]
 
@@ -25,9 +25,9 @@ class Limit:
     def parse(cls, side: Side, text: str) -> "Limit":
         """Reads `METRIC=VALUE`, and refuses what no model and no table could make right."""
         metric, _, number = (part.strip() for part in text.partition("="))
-        known = METRICS | _differences(METRICS) | agreement_measures(None)
+        known = METRICS | _differences(METRICS) | AGREEMENTS
         if "=" in text and metric not in known:
-            names = ", ".join([*METRICS, *agreement_measures(None)])
+            names = ", ".join([*METRICS, *AGREEMENTS])
             raise UserError(
                 f"--{side}: there is no metric {metric!r}.{did_you_mean(metric, known)} Choose from {names}, "
                 "or a difference such as accuracy_difference."
@@ -65,12 +65,10 @@ class Limit:
             )
 
 
-def available_measures(
-    classes: tuple[str, ...] | None, labelled: bool, against: bool, reader: ListReader | None = None
-) -> dict[str, Measure]:
+def available_measures(scoring: Scoring, labelled: bool, against: bool) -> dict[str, Measure]:
     """Returns the figures that an evaluation will have, by the names of `Evaluation.figures`."""
-    metrics = label_measures(classes, reader) if labelled else {}
-    return metrics | (_differences(metrics) | agreement_measures(classes, reader) if against else {})
+    metrics = scoring.measures if labelled else {}
+    return metrics | (_differences(metrics) | scoring.agreement_measures if against else {})
 
 
 def with_verdicts(evaluation: Evaluation, limits: Sequence[Limit]) -> Evaluation:

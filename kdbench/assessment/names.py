@@ -14,9 +14,8 @@ from kdbench.runs.restoring import restore_command
 from kdbench.runs.store import Result, RunFolder, Store
 from kdbench.shipping.export_folder import ExportFolder
 from kdbench.tasks.config import DataSpec, TaskConfig
-from kdbench.tasks.kinds.declarations import saved_list_kind
-from kdbench.tasks.kinds.tables.catalog import READERS
-from kdbench.tasks.kinds.tables.reader import ListReader
+from kdbench.tasks.kinds.answers.base import AnswerForm
+from kdbench.tasks.kinds.answers.catalog import form_of_model
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,9 @@ class NamedModel:
         return DataSpec.model_validate(result["data"]).task if result and "data" in result else None
 
     @property
-    def reader(self) -> ListReader | None:
-        """The reader of its tables if its answers are lists, of tags or of labels, and else None."""
-        return READERS[kind] if (kind := saved_list_kind(self._config)) else None
+    def form(self) -> AnswerForm:
+        """The form of its answers, which reads its tables."""
+        return form_of_model(self._config)
 
     @property
     def output_names(self) -> tuple[str, ...]:

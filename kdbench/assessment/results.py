@@ -3,8 +3,7 @@
 from typing import Literal
 
 from kdbench.schema import Schema, TaskKindName
-
-Label = str | float  # a class's name, or a score
+from kdbench.tasks.kinds.answers.details import Answer, ClassScores, Confusion, Label, ReliabilityBin
 
 
 class Estimate(Schema):
@@ -13,35 +12,6 @@ class Estimate(Schema):
     value: float | None = None
     low: float | None = None
     high: float | None = None
-
-
-class ClassScores(Schema):
-    """One class's scores. A ratio over no rows is None."""
-
-    name: str
-    precision: float | None
-    recall: float | None
-    f1: float | None
-    support: int
-    predicted: int
-
-
-class Confusion(Schema):
-    """One cell of the confusion matrix that is not 0."""
-
-    reference: str
-    predicted: str
-    rows: int
-
-
-class ReliabilityBin(Schema):
-    """The rows whose confidence is above `low` and at most `high`."""
-
-    low: float
-    high: float
-    rows: int
-    confidence: float
-    accuracy: float
 
 
 class Scored(Schema):
@@ -56,11 +26,6 @@ class Scored(Schema):
     per_class: list[ClassScores]  # without labels, the model's are against the teacher's answers
     confusion: list[Confusion]  # likewise; the fullest cell comes first
     reliability: list[ReliabilityBin]
-
-
-class Answer(Schema):
-    prediction: Label
-    confidence: float | None  # the probability of the predicted class
 
 
 class NotableRow(Schema):

@@ -2,13 +2,14 @@
 
 from matplotlib.axes import Axes
 
+from kdbench.assessment.intervals import MOST_RESAMPLED
 from kdbench.assessment.limits import available_measures
-from kdbench.assessment.measures import MOST_RESAMPLED
-from kdbench.assessment.results import Answer, Estimate, Evaluation, Label, Scored, Verdict
+from kdbench.assessment.results import Estimate, Evaluation, Scored, Verdict
 from kdbench.report.document import Document, Section, Table, Value, interval, number, points
 from kdbench.report.figures.canvas import MUTED, Figure, add_legend, name_axes, short, styles_for
-from kdbench.tasks.kinds.tables.catalog import READERS
-from kdbench.tasks.kinds.tables.reader import ListReader
+from kdbench.tasks.kinds.answers.base import Scoring
+from kdbench.tasks.kinds.answers.catalog import form_of_kind
+from kdbench.tasks.kinds.answers.details import Answer, Label
 
 _MOST_IN_MATRIX = 12  # classes
 _MOST_CONFUSIONS = 200
@@ -20,7 +21,7 @@ Row = dict[str, Value | str]
 def document_of(found: Evaluation) -> Document:
     """Returns the evaluation's sections. The first has the scores, and is never empty."""
     against = f", against {found.teacher.name}" if found.teacher else ""
-    classes = [_per_class(found), *([] if found.lists else [_confusion(found)])] if found.classes else []
+    classes = [_per_class(found), *([_confusion(found)] if found.model.confusion else [])]
     notes = [*found.notes, *(f"Warning: {warning}" for warning in found.warnings), *score_notes(found)]
     sections = [
         Section("Scores", notes, [_scores(found)], findings=list(map(in_words, found.verdicts))),
@@ -43,8 +44,8 @@ def in_words(verdict: Verdict) -> str:
     return f"{verdict.metric} is {verdict.value:.6g}, {side} {bound}."
 
 
-def _reader(found: Evaluation) -> ListReader | None:
-    return READERS[found.lists] if found.lists else None
+def _scoring(found: Evaluation) -> Scoring:
+    return form_of_kind(found.lists).scoring(found.classes)
 
 
 def _models(found: Evaluation) -> dict[str, Scored]:
@@ -61,15 +62,7 @@ def score_notes(found: Evaluation) -> list[str]:
     if found.classes and "f1" in found.model.metrics:
         notes.append(f"f1 is that of the class {found.classes[1]!r}.")
     if found.teacher:
-        meaning = (
-            "the share of rows that the two give the same class"
-            if found.classes
-            else "Pearson's correlation of the two models' scores, and mean_gap their mean distance"
-        )
-        if found.classes and (reader := _reader(found)):
-            meaning = (
-                f"the model's {reader.metrics(found.classes)[0]} if the teacher's answers were the labels"
-            )
+        meaning = _scoring(found).agreement_meaning
         notes.append(
             f"agreement is {meaning}.{' Without labels, either may be wrong.' * (not found.labelled)}"
         )
@@ -79,7 +72,7 @@ def score_notes(found: Evaluation) -> list[str]:
 
 
 def _scores(found: Evaluation) -> Table:
-    measures = available_measures(found.classes, found.labelled, found.teacher is not None, _reader(found))
+    measures = available_measures(_scoring(found), found.labelled, found.teacher is not None)
 
     def fields(name: str, estimate: Estimate | None, sign: str = "") -> list[Value]:
         if estimate is None or estimate.low is None or estimate.high is None:
@@ -188,7 +181,7 @@ def _notable_rows(found: Evaluation) -> Table:
         }
         for row in found.notable_rows
     ]
-    errors = f"The model's {'most confident' if found.classes and not found.lists else 'largest'} errors."
+    errors = f"The model's {_scoring(found).worst_errors} errors."
     return Table.from_rows(
         "rows", "The rows on which the two disagree most." if found.teacher else errors, rows
     )

@@ -22,10 +22,10 @@ from kdbench.runs.store import Store
 from kdbench.startup import import_training
 
 if TYPE_CHECKING:
-    from kdbench.assessment.examples import Rows
     from kdbench.assessment.limits import Limit
     from kdbench.assessment.names import NamedModel
     from kdbench.assessment.results import Evaluation
+    from kdbench.tasks.kinds.answers.base import Rows
 
 FAILED = 1  # the exit status when a figure misses its limit
 _MOST_NOTABLE = 1000
@@ -83,9 +83,7 @@ def _evaluate(
         teacher.order(model.classes)
     examples = match_labels(rows, model.classes, flags.decimal)
     for limit in limits:
-        limit.check(
-            available_measures(model.classes, examples.labels is not None, teacher is not None, rows.reader)
-        )
+        limit.check(available_measures(examples.scoring, examples.labels is not None, teacher is not None))
     require_writable(folder)
     for warning in examples.remarks.warnings:
         log.warning(warning)

@@ -9,8 +9,6 @@ import torch
 
 from kdbench.assessment.classifiers import Classifier, open_classifier
 from kdbench.assessment.evaluation import evaluate
-from kdbench.assessment.examples import Examples, as_rows
-from kdbench.assessment.measures import label_measures
 from kdbench.assessment.names import find_model
 from kdbench.compression.targets import Targets
 from kdbench.compression.timing import BATCH_SIZE, milliseconds, timed_batches
@@ -24,6 +22,7 @@ from kdbench.shipping.export_folder import GRAPHS, RECORD, ExportFolder
 from kdbench.shipping.exported import ExportedRun
 from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.measure import Form, megabytes
+from kdbench.tasks.kinds.answers.base import Examples
 
 
 class Measured(Schema):
@@ -172,10 +171,8 @@ def _scores(
 ) -> tuple[str, dict[str, float | None], list[str]]:
     """Returns the name of the main metric, each model's score by it, and a note on their difference."""
     student = open_classifier(find_model(str(folder), run.store, "--out"))
-    found, (name, main) = (
-        evaluate(examples, student, teacher, device),
-        next(iter(label_measures(examples.classes, examples.rows.reader).items())),
-    )
+    found = evaluate(examples, student, teacher, device)
+    name, main = next(iter(examples.scoring.measures.items()))
     assert found.teacher is not None
     assert examples.labels is not None
     scores = {"teacher": found.teacher.metrics[name].value, "student": found.model.metrics[name].value}
@@ -183,8 +180,7 @@ def _scores(
         graph = folder / GRAPHS[form.name.removeprefix("student, ")]
         exported = ExportedRun(run.store, ExportFolder(folder), run.result, run.device, graph=graph)
         predictions = exported.predict_texts(examples.rows.texts)[0]
-        answers = as_rows(predictions["prediction"]) if examples.rows.reader else predictions["logits"]
-        score = main.value(examples.labels, answers)
+        score = main.value(examples.labels, examples.scoring.answers_in(predictions))
         scores[form.name] = float(score) if np.isfinite(score) else None
     gap = found.differences[name]
     if gap.value is None or gap.low is None or gap.high is None:

@@ -10,17 +10,17 @@ import pyarrow as pa
 import torch
 
 from kdbench.assessment.classifiers import Classifier, open_classifier
-from kdbench.assessment.examples import Examples, Rows, match_labels
+from kdbench.assessment.examples import match_labels
 from kdbench.assessment.names import NamedModel
 from kdbench.compression.choosing import Choice, Chooser
 from kdbench.compression.outcome import Outcome, measure
 from kdbench.compression.shapes import SPEEDUPS
 from kdbench.compression.targets import Targets
 from kdbench.console import log
-from kdbench.errors import UserError
+from kdbench.errors import FINE_TUNE_IT, UserError
 from kdbench.escaping import key_of, override_word
 from kdbench.models.families import FAMILIES, family_of, unknown_kind
-from kdbench.models.heads import FINE_TUNE_IT, own_classes
+from kdbench.models.heads import own_classes
 from kdbench.runs.store import dev_score
 from kdbench.shipping.export import export
 from kdbench.shipping.export_folder import check_free
@@ -31,6 +31,7 @@ from kdbench.sweep.launch.app import run_sweep
 from kdbench.sweep.launch.preflight import prepare_launch
 from kdbench.sweep.planning.model_checks import check_models
 from kdbench.sweep.planning.plan import Plan, plan
+from kdbench.tasks.kinds.answers.base import Examples, Rows
 from kdbench.tasks.split import Split, shared_rows
 from kdbench.tasks.table.config import DecimalMark
 from kdbench.training.backend.devices import use_hardware

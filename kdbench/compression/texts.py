@@ -3,17 +3,16 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kdbench.assessment.examples import Rows, read_rows, trained_columns
+from kdbench.assessment.examples import read_rows, trained_columns
 from kdbench.assessment.names import NamedModel
 from kdbench.compression.targets import FEWEST_TEXTS
 from kdbench.console import log
 from kdbench.errors import UserError
 from kdbench.escaping import override_word
-from kdbench.tasks.kinds.tables.reader import Request
+from kdbench.tasks.kinds.answers.base import Rows
 from kdbench.tasks.table.columns import ColumnHints
 from kdbench.tasks.table.config import Location
 from kdbench.tasks.table.formats import open_sheet, reading_keys
-from kdbench.tasks.table.rows import scan_table
 from kdbench.tasks.table.task import Remarks
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 1000
@@ -42,8 +41,7 @@ def read_texts(
     own = ColumnHints(hints.text, hints.text_pair, labelled=False)
     if dev and len(open_sheet(texts, own.names, cache_dir).header) == 1:  # so the names are for --dev
         own = ColumnHints(labelled=False)
-    own, reader = replace(own, like=trained_columns([teacher], own)), teacher.reader
-    scan = reader.survey(texts, Request(own), cache_dir).scan if reader else scan_table(texts, own, cache_dir)
+    scan = teacher.form.scan(texts, replace(own, like=trained_columns([teacher], own)), cache_dir)
     if scan.kept < FEWEST_TEXTS:
         raise UserError(
             f"TEXTS: {scan.name} has {scan.kept} texts, and a student needs at least {FEWEST_TEXTS}. "
@@ -60,7 +58,7 @@ def read_texts(
     keys = {
         "task.train": texts.name if texts.split is None else f"{texts.name}:{texts.split}",
         "task.labeled": False,
-        **({"task.kind": reader.kind} if reader else {}),
+        **teacher.form.task_keys,
         "task.dev_share": float(f"{min(_HELD_OUT_SHARE, _MOST_HELD_OUT / scan.kept):.3g}"),
         **dict(zip(("task.text", "task.text_pair"), scan.columns.text, strict=False)),
         **{f"task.{key}": getattr(texts.reading, key) for key in reading_keys(texts) if key in given},

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from kdbench.errors import UserError
+from kdbench.errors import FINE_TUNE_IT, UserError
 from kdbench.escaping import override
 from kdbench.features import HeadSpec
 from kdbench.models.metadata import ModelMetadata
 
-FINE_TUNE_IT = "Set teacher.finetune=true to train it on the task, or name a fine-tuned teacher.checkpoint."
 # Where sentence-transformers records what follows a cross-encoder's logit: from version 4, and before it.
 _SETTINGS, _ACTIVATION, _OLD_ACTIVATION = (
     "sentence_transformers",

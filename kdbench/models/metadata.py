@@ -123,6 +123,11 @@ class ModelMetadata:
         return (*settings, self.tokenization)
 
     @property
+    def outputs(self) -> int:
+        """The number of outputs of the head that it was saved with."""
+        return len(self.config.id2label or ())
+
+    @property
     def shape(self) -> ModelShape:
         return shape_of(self.config)
 

@@ -168,8 +168,8 @@ class FinishedRun:
         if self.task.has_labels("dev"):
             return split
         self.require_predictions()
-        return split.labelled_by(
-            parquet.read_table(self.folder.predictions("dev"), columns=["label"])["label"].to_pylist()
+        return self.kind.labelled_by(
+            split, parquet.read_table(self.folder.predictions("dev"), columns=["label"])["label"].to_pylist()
         )
 
     def _dev_rows(self) -> Split:

@@ -9,12 +9,10 @@ from kdbench.console import counted, log, progress_bar
 from kdbench.errors import UserError
 from kdbench.shipping.finished import FinishedRun
 from kdbench.shipping.writers import Header
-from kdbench.tasks.kinds.tables.catalog import READERS
-from kdbench.tasks.kinds.tables.reader import Request
-from kdbench.tasks.table.columns import ColumnHints, choose_columns, header_doubts, position
+from kdbench.tasks.kinds.answers.catalog import form_of_kind
+from kdbench.tasks.table.columns import ColumnHints, header_doubts, position
 from kdbench.tasks.table.config import Columns, Location
-from kdbench.tasks.table.formats import open_sheet
-from kdbench.tasks.table.sheet import Sheet, as_text
+from kdbench.tasks.table.sheet import Sheet
 
 _ROWS_PER_BATCH = 512
 _ROWS_NAMED = 5  # in a warning
@@ -43,12 +41,7 @@ class TablePredictor:
         hints = ColumnHints(text, text_pair, labelled=False, like=Columns(text=run.task.text_columns))
         if text_pair and len(run.task.text_columns) == 1:
             raise UserError(f"--text-pair: run {run.result['id']} reads one text a row. Leave that flag out.")
-        if reader := READERS.get(run.task.kind):
-            sheet = reader.open(location, hints.names, run.store.cache)
-            columns = reader.lay_out(sheet, location, Request(hints))[0]
-        else:
-            sheet = open_sheet(location, hints.names, run.store.cache)
-            columns = choose_columns(sheet, hints, location)
+        sheet, columns = form_of_kind(run.task.kind).open(location, hints, run.store.cache)
         if not (rows := sum(1 for _ in sheet.records())):
             raise UserError(f"{sheet.name} has no rows below its header, {sheet.header[0][:40]!r}.")
         for doubt in header_doubts(sheet, hints):
@@ -71,11 +64,12 @@ class TablePredictor:
     def batches(self) -> Iterator[list[Sequence[Any]]]:
         """Yields the output rows in batches. A row that lacks a text gets no prediction."""
         text_at, records = [position(self.sheet, name) for name in self.columns.text], self.sheet.records()
+        form = form_of_kind(self.run.task.kind)
         spread = self.run.result.get("score_scale", {}).get("spread", 1)
         blank = [None] * (len(self.header) - len(self.sheet.header))
         with progress_bar("predicting", self.rows, unit="row") as bar:
             while batch := list(islice(records, _ROWS_PER_BATCH)):
-                texts = {number: self._texts([cells[at] for at in text_at]) for number, cells in batch}
+                texts = {number: form.texts([cells[at] for at in text_at]) for number, cells in batch}
                 missing = [number for number in texts if not all(texts[number])]
                 self.without_text += len(missing)
                 self.first_without_text = [*self.first_without_text, *missing][:_ROWS_NAMED]
@@ -89,10 +83,6 @@ class TablePredictor:
                     self.truncated += truncated
                 yield [[*cells, *added.get(number, blank)] for number, cells in batch]
                 bar.update(len(batch))
-
-    def _texts(self, cells: list[Any]) -> list[str]:
-        reader = READERS.get(self.run.task.kind)
-        return reader.texts(cells) if reader else list(map(as_text, cells))
 
     def warn(self) -> None:
         """Warns of the rows that `batches` skipped or cut short."""

@@ -75,9 +75,7 @@ def write_predictions(
     columns: dict[str, Any] = {"row": rows.rows, **data.kind.label_columns(rows)}
     for prefix, predicted in (("", predictions), ("teacher_", teacher)):
         if predicted is not None:
-            if not isinstance(by_row := predicted["logits"], pa.Array):  # else each word has its own
-                logits = np.asarray(by_row, dtype=np.float32)
-                by_row = pa.FixedSizeListArray.from_arrays(logits.ravel(), logits.shape[1])
+            by_row = data.kind.logits_column(predicted["logits"])
             columns |= {prefix + name: values for name, values in (predicted | {"logits": by_row}).items()}
     with atomic(path) as temporary:
         parquet.write_table(pa.table(columns), temporary)

@@ -11,13 +11,14 @@ import transformers
 from scipy import special, stats
 from sklearn import metrics
 
-from kdbench.assessment import measures
+from kdbench.assessment import intervals
 from kdbench.assessment.classifiers import open_classifier
 from kdbench.assessment.evaluation import evaluate
 from kdbench.assessment.examples import match_labels, read_rows
 from kdbench.assessment.names import find_model
 from kdbench.assessment.running import LoadedClassifier
 from kdbench.runs.store import Store
+from kdbench.tasks.kinds.answers.measures import METRICS
 from kdbench.tasks.table.columns import ColumnHints
 from kdbench.tasks.table.config import ReadOptions
 from kdbench.tasks.table.formats import locate_table
@@ -144,14 +145,12 @@ def test_scores_of_pairs_are_as_by_scipy(models, command, tmp_path):
 
 @pytest.mark.parametrize("most", [2000, 500])
 def test_intervals_are_paired_and_as_wide_as_scipys_also_from_a_sample(most, monkeypatch):
-    monkeypatch.setattr(measures, "MOST_RESAMPLED", most)
+    monkeypatch.setattr(intervals, "MOST_RESAMPLED", most)
     rng = np.random.default_rng(3)
     labels = rng.normal(size=2000)
     teacher = labels + rng.normal(size=2000)
     own = teacher + rng.normal(size=2000) / 5
-    first, second = (
-        measures.bootstrap(measures.METRICS["mae"], labels, of[:, None]) for of in (own, teacher)
-    )
+    first, second = (intervals.bootstrap(METRICS["mae"], labels, of[:, None]) for of in (own, teacher))
     errors = np.abs(own - labels)
     for found, rows in ((first, errors), (first - second, errors - np.abs(teacher - labels))):
         bounds = stats.bootstrap([rows], np.mean, n_resamples=1000, method="percentile", random_state=rng)

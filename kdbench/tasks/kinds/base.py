@@ -2,12 +2,12 @@
 
 To add a kind, subclass `TaskKind` in a file of this folder. Name it in `TaskKindName` of `schema.py`, in
 `declarations.py` and in `catalog.py`. One whose labels are lists subclasses `ListTask`, and has a reader in
-`tables/`.
+`tables/`. `teachers/` has the checks of a ready teacher, and `answers/` what commands need outside a run.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -22,6 +22,7 @@ from kdbench.losses.margins import choice_margins
 from kdbench.tasks.config import FileLayout, HubLayout, TaskConfig
 from kdbench.tasks.kinds.class_weights import softmax_weights
 from kdbench.tasks.kinds.declarations import KINDS
+from kdbench.tasks.kinds.teachers.base import CheckedTeacher, Reading, ReadyHead, TeacherCheck
 from kdbench.tasks.metrics import Array
 from kdbench.tasks.readers.rows import COLUMNS, Row, RowSource
 from kdbench.tasks.split import Split
@@ -101,6 +102,21 @@ class TaskKind(ABC):
         """Returns the source of the rows of a user's table."""
         return table_source(file, classes, cache_dir)
 
+    def teacher_reading(self, head: ReadyHead, train: Split | None) -> Reading:
+        """Returns how a ready teacher is read. Raises UserError if its outputs do not suit the task."""
+        return Reading(tuple(range(len(self.head.output_names))))
+
+    def teacher_check(self, teacher: CheckedTeacher) -> TeacherCheck:
+        """Returns what holds a ready teacher against the task's labels, if dev has any."""
+        return self._check_on_labels(teacher) if self.task.has_labels("dev") else TeacherCheck(teacher)
+
+    def _check_on_labels(self, teacher: CheckedTeacher) -> TeacherCheck:
+        return TeacherCheck(teacher)
+
+    def labelled_by(self, split: Split, predictions: Sequence[Any]) -> Split:
+        """Returns the split with a teacher's predictions for labels. Its digest stays."""
+        return replace(split, teacher_answers=np.array(predictions, dtype=np.float32))
+
     def class_counts(self, split: Split) -> tuple[Array, int]:
         """Returns how many of the split's labelled rows or words have each class [C], and their number."""
         ids = split.labels[np.isfinite(split.labels)].astype(np.int64)
@@ -118,6 +134,10 @@ class TaskKind(ABC):
     def tokenizer(self, base: "PreTrainedTokenizerBase", max_length: int) -> SplitTokenizer:
         """Returns what turns the task's rows into a model's inputs."""
         return SplitTokenizer(base, max_length)
+
+    def texts(self, split: Split) -> list[list[str]]:
+        """Returns a split's texts in the form that its tokenizer takes from memory."""
+        return list(split.values("texts"))
 
     def first_unlabeled(self, split: Split, inputs: TokenizedSplit) -> int:
         """Returns the first of the inputs that has no label. Such inputs come last."""
@@ -158,6 +178,12 @@ class TaskKind(ABC):
         """Returns the kind with the decoding that `save_to` wrote. `order` is which output each class is."""
         return self
 
+    def unpadded(self, logits: Tensor, lengths: Array) -> Tensor:
+        """Returns a batch's logits as `labels` and `postprocess` take them. `lengths` [B] are in tokens."""
+        if not self.head.per_token:
+            return logits
+        return logits.mT[torch.arange(logits.shape[2]) < torch.tensor(lengths).unsqueeze(1)]
+
     def decode(self, logits: Array) -> Any:
         """Returns the predictions of the logits [rows, C], for a head that reads a text as a whole."""
         raise NotImplementedError
@@ -173,6 +199,15 @@ class TaskKind(ABC):
     @abstractmethod
     def label_columns(self, split: Split) -> dict[str, Any]:
         """Returns the columns that a run stores beside its predictions, with `label` among them."""
+
+    def logits_column(self, logits: Any) -> pa.Array:
+        """Returns the logits of `postprocess` as a run stores them."""
+        rows = np.asarray(logits, dtype=np.float32)
+        return pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+
+    def stored_logits(self, column: list[Any]) -> Array:
+        """Returns that column's values in the form of `StoredPredictions.logits`."""
+        return np.array(column, dtype=np.float64)
 
     @property
     @abstractmethod

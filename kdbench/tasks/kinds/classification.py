@@ -10,11 +10,15 @@ from scipy.special import softmax
 from torch import Tensor
 from torch.nn import functional
 
+from kdbench.escaping import override
 from kdbench.features import HeadSpec
 from kdbench.losses.soft import soft_target
 from kdbench.tasks.kinds.base import DECIMALS, Predictions, StoredPredictions, Usage
 from kdbench.tasks.kinds.sequence import AUTO_CLASS, SequenceTask
+from kdbench.tasks.kinds.teachers.base import CheckedTeacher, Reading, ReadyHead, TeacherCheck
+from kdbench.tasks.kinds.teachers.one_label import ClassCheck
 from kdbench.tasks.metrics import Array
+from kdbench.tasks.split import Split
 
 
 def classification_head(classes: tuple[str, ...]) -> HeadSpec:
@@ -34,6 +38,20 @@ class Classification(SequenceTask):
     @property
     def head(self) -> HeadSpec:
         return classification_head(self.classes)
+
+    def teacher_reading(self, head: ReadyHead, train: Split | None) -> Reading:
+        outputs = head.choice_order(self.classes)
+        if head.outputs != 1:
+            return Reading(outputs)
+        low, high = (self.classes[outputs.index(side)] for side in (0, 1))
+        note = (
+            f"The one output of {head.checkpoint} is read as the log-odds of the class {high}. "
+            f"Set {override('teacher.labels', [high, low])} for the other way round."
+        )
+        return Reading(outputs, notes=(note,))
+
+    def _check_on_labels(self, teacher: CheckedTeacher) -> TeacherCheck:
+        return ClassCheck(teacher, self.classes)
 
     def loss(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
         if weights is None:

@@ -19,6 +19,7 @@ class KindDeclaration:
     answer: str  # what an example has, for messages
     has_one_label: bool = False  # an example has one class or one score
     keys: tuple[str, ...] = ()  # of `task`, which no other kind reads
+    why_not_evaluated: str = ""  # goes on after a model's name, if `evaluate` and `compress` refuse it
 
 
 KINDS: dict[TaskKindName, KindDeclaration] = {
@@ -31,7 +32,12 @@ KINDS: dict[TaskKindName, KindDeclaration] = {
     "regression": KindDeclaration(
         ("pearson", "spearman", "teacher_correlation"), False, "a text has a score", has_one_label=True
     ),
-    "span": KindDeclaration(("f1", "exact_match"), False, "an answer is a span of the context"),
+    "span": KindDeclaration(
+        ("f1", "exact_match"),
+        False,
+        "an answer is a span of the context",
+        why_not_evaluated="marks answers in a text. Name a model that gives a class or a score.",
+    ),
     "tokens": KindDeclaration(
         ("entity_f1", "accuracy", "entity_agreement", "agreement"), True, "each word has a tag"
     ),

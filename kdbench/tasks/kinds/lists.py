@@ -1,7 +1,9 @@
 """What tagging and multi-label tasks share: an example's label is a list, and the rows come from a table."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,8 @@ from kdbench.tasks.kinds.base import Predictions, StoredPredictions, TaskKind
 from kdbench.tasks.kinds.tables.catalog import READERS
 from kdbench.tasks.kinds.tables.reader import ListReader
 from kdbench.tasks.kinds.tallies import Lists, score_lists, tallies
+from kdbench.tasks.kinds.teachers.base import CheckedTeacher, Reading, ReadyHead, TeacherCheck
+from kdbench.tasks.kinds.teachers.output_order import ListCheck
 from kdbench.tasks.metrics import Array
 from kdbench.tasks.readers.rows import Row, RowSource
 from kdbench.tasks.split import Split
@@ -40,10 +44,6 @@ class ListTask(TaskKind):
     def marks(self, answers: Lists) -> Array:
         """Returns a 1 for each class that a row or a word has, [rows or words, C]."""
 
-    def texts(self, split: Split) -> list[list[str]]:
-        """Returns a split's texts in the form that its tokenizer takes from memory."""
-        return list(split.values("texts"))
-
     @abstractmethod
     def _own_lists(self, split: Split) -> list[list[Any]]:
         """Returns the labels of a split that has them, in the form of predictions."""
@@ -56,6 +56,24 @@ class ListTask(TaskKind):
 
     def read_table(self, file: TableFile, classes: tuple[str, ...] | None, cache_dir: Path) -> RowSource:
         return self.reader.source(file, self.classes, cache_dir)
+
+    def teacher_reading(self, head: ReadyHead, train: Split | None) -> Reading:
+        notes = []
+        if self.head.problem_type and not head.problem_type:
+            notes.append(f"{head.checkpoint} states no problem_type. Its outputs are read through sigmoids.")
+        if all(re.fullmatch(r"LABEL_\d+", name) for name in self.classes):
+            notes.append(
+                f"The outputs of {head.checkpoint} have no names, so its answers and the student's are "
+                "LABEL_0 and so on. To get names, and scores of whole entities from tags, set "
+                "teacher.labels, or --labels in compress."
+            )
+        return Reading(head.list_order(self.head), notes=tuple(notes))
+
+    def _check_on_labels(self, teacher: CheckedTeacher) -> TeacherCheck:
+        return ListCheck(teacher, self)
+
+    def labelled_by(self, split: Split, predictions: Sequence[Any]) -> Split:
+        return replace(split, teacher_lists=list(predictions))
 
     def compute_metrics(self, split: Split, predictions: Predictions) -> dict[str, float]:
         labels, metrics = (

@@ -13,8 +13,12 @@ from kdbench.features import HeadSpec
 from kdbench.losses.soft import soft_target
 from kdbench.tasks.kinds.base import DECIMALS, Predictions, StoredPredictions, Usage
 from kdbench.tasks.kinds.sequence import AUTO_CLASS, SequenceTask
+from kdbench.tasks.kinds.teachers.base import CheckedTeacher, Reading, ReadyHead, TeacherCheck
+from kdbench.tasks.kinds.teachers.one_label import ScoreCheck
 from kdbench.tasks.metrics import Array, score
+from kdbench.tasks.split import Split
 
+SCORE_HEAD = HeadSpec(AUTO_CLASS, "regression", ("score",))
 _LEAST_SPREAD = 0.02  # of predicted scores, as a share of the labels'
 
 
@@ -26,7 +30,22 @@ class Regression(SequenceTask):
 
     @property
     def head(self) -> HeadSpec:
-        return HeadSpec(AUTO_CLASS, "regression", ("score",))
+        return SCORE_HEAD
+
+    def teacher_reading(self, head: ReadyHead, train: Split | None) -> Reading:
+        outputs, sigmoid = head.choice_order(None), (0.0, 1.0)
+        if not head.has_sigmoid:
+            return Reading(outputs)
+        if train is not None and ((scores := train.labels).min() < 0 or scores.max() > 1):
+            sigmoid = (float(scores.min()), float(scores.max()))
+        note = (
+            f"The output of {head.checkpoint} goes through a sigmoid, as its config says, to give scores "
+            f"from {sigmoid[0]:g} to {sigmoid[1]:g}."
+        )
+        return Reading(outputs, sigmoid, (note,))
+
+    def _check_on_labels(self, teacher: CheckedTeacher) -> TeacherCheck:
+        return ScoreCheck(teacher)
 
     def loss(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
         return functional.mse_loss(logits[:, 0], labels.to(logits.dtype))

@@ -133,6 +133,12 @@ class Tagging(ListTask):
             "entities": pa.array(entities, _ENTITIES),
         }
 
+    def logits_column(self, logits: Any) -> pa.Array:
+        return logits  # it is a list of each word's already
+
+    def stored_logits(self, column: list[Any]) -> Array:
+        return super().stored_logits([*chain.from_iterable(column)])
+
     def _entities(self, tags: Sequence[str]) -> list[Entity]:
         """Returns a sentence's entities. With tags such as parts of speech, each word but an O is one."""
         if marks_entities(self.classes):

@@ -13,7 +13,6 @@ from transformers import PreTrainedModel
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
 from kdbench.features import Batch, ModelShape
-from kdbench.models.agreement import check_agreement
 from kdbench.models.families import was_read_at_first_token
 from kdbench.models.feature_model import FeatureModel
 from kdbench.models.heads import append_sigmoid, approximate_sigmoid
@@ -24,8 +23,7 @@ from kdbench.models.sources import ModelSource, fetch, local_source, weight_file
 from kdbench.runs.store import Store
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.kinds.base import Predictions
-from kdbench.tasks.kinds.lists import ListTask
-from kdbench.tasks.kinds.output_order import OutputOrder
+from kdbench.tasks.kinds.teachers.base import CheckedTeacher
 from kdbench.tasks.metrics import Array
 from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.terms.base import Term
@@ -42,7 +40,7 @@ from kdbench.training.teachers.cache.source import CachedTeacher
 from kdbench.training.teachers.live import LiveTeacher, TeacherView
 
 _DISK_PER_PARAMETER = 40  # bytes: three checkpoints with Adam's moments, and the model
-_ROWS_PER_READ = 4096
+_ROWS_PER_READ = 512
 
 
 @dataclass
@@ -112,14 +110,13 @@ class ModelTeacher:
         on_logits = [
             term for term in terms if type(term.module).summarize is Term.summarize and not term.needs.layers
         ]
-        if not (self.cached and on_logits) or kind.head.per_token:
+        if not (self.cached and on_logits):
             rest = replace(train, table=train.table[first:], key=f"{train.key} from {first}")
             return _stored_logits(self.live, rest, self.run.score_scale)
-        batches = (
-            Batch(rows, labels=torch.empty(0))
-            for rows in torch.arange(first, len(train)).split(_ROWS_PER_READ)
-        )
-        logits = [self.cached.summaries(on_logits[:1], batch)[on_logits[0].name].cpu() for batch in batches]
+        logits, lengths = [], train.lengths
+        for rows in torch.arange(first, len(train)).split(_ROWS_PER_READ):
+            read = self.cached.summaries(on_logits[:1], Batch(rows, labels=torch.empty(0)))
+            logits.append(kind.unpadded(read[on_logits[0].name].cpu(), lengths[rows.numpy()]))
         return in_users_units(torch.cat(logits).numpy(), self.run.score_scale)
 
     def _open_cache(self, terms: Sequence[WeightedTerm], student_parameters: int) -> str:
@@ -201,15 +198,9 @@ def load_model_teacher(run: RunSpec, spec: TeacherSpec, data: TaskData, device: 
         name: kind.postprocess(split.values("texts"), splits[name], _stored_logits(live, splits[name], scale))
         for name, split in data.scored.items()
     }
-    # The launch saw a sample, and none of a very large teacher.
-    if not spec.run and kind.has_one_label and data.task.has_labels("dev"):
-        labels = data.scored["dev"].labels
-        check_agreement(source.checkpoint, predictions["dev"]["logits"], labels, kind.head.classes, outputs)
-    elif not spec.run and isinstance(kind, ListTask) and data.task.has_labels("dev"):
-        lists = kind.label_columns(data.scored["dev"])["label"]
-        OutputOrder(kind, lists, predictions["dev"]["prediction"]).require_plausible(
-            source.checkpoint, outputs
-        )
+    if not spec.run:  # the launch saw a sample, and none of a very large teacher
+        check = kind.teacher_check(CheckedTeacher(source.checkpoint, outputs, metadata.outputs))
+        check.require_plausible(data.scored["dev"], predictions["dev"])
     digest = weights_digest(folder)
     return ModelTeacher(run, spec, data, device, metadata, folder, outputs, live, predictions, digest, splits)
 

@@ -139,7 +139,7 @@ def test_a_teachers_answers_stand_in_for_a_splits_labels(tokenizer, tmp_path, ki
         data = data_of(lists.write_comments(tmp_path / "a.csv", lists.comments(20)), kind=kind)
         answers = [[1, 1, 1]] * 20
     inputs = data.kind.tokenizer(tokenizer, 12).stored(data.train, "key", tmp_path)
-    labels = data.kind.labels(data.train.labelled_by(answers), inputs, None)
+    labels = data.kind.labels(data.kind.labelled_by(data.train, answers), inputs, None)
     assert labels[labels >= 0].unique().tolist() == [
         data.task.labels.index("B-good") if kind == "tokens" else 1
     ]

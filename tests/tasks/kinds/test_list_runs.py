@@ -17,7 +17,9 @@ from kdbench.compression import outcome, shapes
 from kdbench.report.results.records import read_store
 from kdbench.runs.store import Store
 from kdbench.sweep.compose.composer import ConfigComposer
+from kdbench.tasks.kinds.tagging import Tagging
 from kdbench.training.loop.trainer import Step
+from kdbench.training.teachers import model as model_teacher
 from tests.support import lists, tiny
 from tests.support.launching import same_weights
 
@@ -253,6 +255,26 @@ def test_compress_takes_the_kind_from_its_teacher(bench, files, kind, tmp_path, 
     assert json.loads((folder / "config.json").read_text()).get("thresholds") == (
         [0.4, 0.45, 0.55] if kind == "multilabel" else None
     )
+
+
+@pytest.mark.parametrize("kind", ["tokens"])
+@pytest.mark.parametrize("padding", ["mask", "include"])
+def test_texts_get_their_tags_from_the_cache_as_from_the_teacher(bench, taught, files, padding, monkeypatch):
+    passes, labels = [], []
+    predict, tags = model_teacher.predict_once, Tagging.labels
+    monkeypatch.setattr(model_teacher, "_ROWS_PER_READ", 50)
+    monkeypatch.setattr(
+        model_teacher, "predict_once", lambda *given: passes.append(len(given[1])) or predict(*given)
+    )
+    monkeypatch.setattr(Tagging, "labels", lambda *given: labels.append(tags(*given)) or labels[-1])
+    task = ("task=table", "task.kind=tokens", f"task.train={files['tokens'].texts}", "max_length=8")
+    words = (*task, *taught, "method=kd", "train.max_steps=1", f"padding={padding}")
+    bench.train(*words, "cache.enabled=true")
+    assert max(passes) < len(labels[0]) / 2  # the windows of dev alone
+    bench.elsewhere("live").train(*words, "cache.enabled=false")
+    assert max(passes) == len(labels[0])
+    assert len(labels[0].unique()) > 2
+    assert torch.equal(labels[0], labels[-1])
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -11,7 +11,7 @@ from kdbench.errors import UserError
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.tasks.kinds.declarations import saved_thresholds
-from kdbench.tasks.kinds.output_order import OutputOrder
+from kdbench.tasks.kinds.teachers.output_order import OutputOrder
 from tests.support import lists
 
 TAGS = [tags for _, tags in lists.sentences(120)]

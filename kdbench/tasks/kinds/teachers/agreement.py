@@ -1,16 +1,12 @@
 """Checks whether a ready teacher's predictions agree with the labels, or clearly go against them."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from kdbench.errors import UserError
+from kdbench.errors import FINE_TUNE_IT, UserError
 from kdbench.escaping import override
-from kdbench.models.heads import FINE_TUNE_IT
-
-Array = NDArray[Any]
+from kdbench.tasks.metrics import Array
 
 # A refusal needs this much accuracy or correlation beyond what luck gives once in a thousand times.
 _MARGIN = 0.1

@@ -1,24 +1,52 @@
 """Checks a ready teacher's lists against the labels, since its outputs may be named out of order."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kdbench.errors import UserError
-from kdbench.tasks.kinds.lists import ListTask
 from kdbench.tasks.kinds.tallies import Lists, score_lists
+from kdbench.tasks.kinds.teachers.base import Sample, TeacherCheck
 from kdbench.tasks.metrics import Array
+from kdbench.tasks.split import Split
+
+if TYPE_CHECKING:
+    from kdbench.tasks.kinds.lists import ListTask
 
 # A refusal needs this much more of the main metric, and a gain that luck gives once in a thousand times.
 _MARGIN, _DEVIATIONS = 0.1, 3.3
 
 
 @dataclass(frozen=True)
+class ListCheck(TeacherCheck):
+    """The check of a teacher whose answers are lists."""
+
+    kind: "ListTask"
+
+    def judge(self, sample: Sample, rounds: Iterable[tuple[Split, dict[str, Any]]]) -> list[str]:
+        """Reads as many rounds as it takes to judge the order of the outputs."""
+        order = OutputOrder(self.kind, [], [])
+        for rows, predictions in rounds:
+            labels, answers = self.kind.label_columns(rows)["label"], predictions["prediction"]
+            order = OutputOrder(self.kind, [*order.labels, *labels], [*order.answers, *answers])
+            if order.is_clearly_right:
+                break
+        order.require_plausible(self.teacher.checkpoint, self.teacher.outputs)
+        return []
+
+    def require_plausible(self, split: Split, predictions: dict[str, Any]) -> None:
+        order = OutputOrder(self.kind, self.kind.label_columns(split)["label"], predictions["prediction"])
+        order.require_plausible(self.teacher.checkpoint, self.teacher.outputs)
+
+
+@dataclass(frozen=True)
 class OutputOrder:
     """A teacher's answers beside the labels of the same rows, and the order of its outputs that fits best."""
 
-    kind: ListTask
+    kind: "ListTask"
     labels: Lists
     answers: Lists
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kdbench.errors import UserError
-from kdbench.models.agreement import check_agreement
+from kdbench.tasks.kinds.teachers.agreement import check_agreement
 
 NLI = ("yes", "maybe", "no")
 

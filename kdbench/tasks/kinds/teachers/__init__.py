@@ -1,0 +1,1 @@
+"""How each kind reads a ready teacher's outputs, and holds its answers against the labels."""
