@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -38,6 +40,28 @@ def show_messages() -> None:
         log.addHandler(_Console(logging.INFO))
         log.setLevel(logging.DEBUG)
         log.propagate = False
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Within it, the console leaves out a warning that it has shown. A run's log file still gets them all."""
+    shown: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        if record.levelno != logging.WARNING:
+            return True
+        before = len(shown)
+        shown.add(record.getMessage())
+        return len(shown) > before
+
+    consoles = [handler for handler in log.handlers if isinstance(handler, _Console)]
+    for console in consoles:
+        console.addFilter(is_new)
+    try:
+        yield
+    finally:
+        for console in consoles:
+            console.removeFilter(is_new)
 
 
 def progress_bar(description: str, total: int, **options: Any) -> "tqdm[Any]":

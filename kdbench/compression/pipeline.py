@@ -16,7 +16,7 @@ from kdbench.compression.choosing import Choice, Chooser
 from kdbench.compression.outcome import Outcome, measure
 from kdbench.compression.shapes import SPEEDUPS
 from kdbench.compression.targets import Targets
-from kdbench.console import log
+from kdbench.console import each_warning_once, log
 from kdbench.errors import FINE_TUNE_IT, UserError
 from kdbench.escaping import key_of, override_word
 from kdbench.models.families import FAMILIES, family_of, unknown_kind
@@ -59,6 +59,7 @@ class Compression:
     decimal: DecimalMark | None  # of its scores
     started: float  # on the monotonic clock
 
+    @each_warning_once()  # it checks the run before choosing, and each launch checks it again
     def run(self) -> tuple[Outcome, list[str]] | None:
         """Returns what was measured and the export's flaws, or None if the training failed."""
         try:

@@ -14,6 +14,7 @@ from kdbench.compression.budget import Rates, fit_into, usual_epochs
 from kdbench.compression.outcome import Measured, Outcome
 from kdbench.compression.targets import Targets
 from kdbench.models.transforms.resize import Sizes
+from kdbench.sweep.planning import model_checks
 from kdbench.training import cutting
 from tests.support import tiny
 
@@ -278,3 +279,11 @@ def test_a_student_that_is_too_slow_or_too_large_is_said_to_be():
         True,
         True,
     )
+
+
+@pytest.mark.slow
+def test_a_warning_of_the_checks_before_choosing_is_not_repeated_by_the_launch(compress, monkeypatch):
+    checks = []
+    monkeypatch.setattr(model_checks, "check_ready_teacher", lambda *_: checks.append(1) or ["A doubt."])
+    finished = compress.call("--speedup", 4, "train.max_steps=1")
+    assert (len(checks), finished.err.count("Warning: A doubt.")) == (2, 1)
