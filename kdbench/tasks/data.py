@@ -75,7 +75,9 @@ class TaskData:
     def labelled_by(self, teacher: Mapping[str, Predictions]) -> Self:
         """Returns the data with the teacher's answers as the labels of the scored splits that have none."""
         lacking = (name for name in self.scored if not self.task.has_labels(name))
-        filled = {name: self.scored[name].labelled_by(teacher[name]["prediction"]) for name in lacking}
+        filled = {
+            name: self.kind.labelled_by(self.scored[name], teacher[name]["prediction"]) for name in lacking
+        }
         return replace(self, scored=self.scored | filled) if filled else self
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -45,12 +45,6 @@ class Split:
     @property
     def _own_labels(self) -> NDArray[np.float32]:
         return np.array(self.table["label"].to_numpy(), dtype=np.float32)
-
-    def labelled_by(self, teacher_answers: Any) -> "Split":
-        """Returns the split with the teacher's predictions for labels. Its digest stays."""
-        if isinstance(teacher_answers[0], list):
-            return replace(self, teacher_lists=teacher_answers)
-        return replace(self, teacher_answers=np.array(teacher_answers, dtype=np.float32))
 
     @cached_property
     def teacher_logits(self) -> NDArray[np.float32]:

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError
-from kdbench.report.results.answers import packed
 from kdbench.report.results.records import REPORTED_KEYS, FlatConfig, RunRecord
 from kdbench.report.results.sweep_index import SweepMembership
 from kdbench.report.sections.published import reproduced_score
 from kdbench.runs.manifest import Manifest, Pick, Stage
 from kdbench.runs.store import Result
 from kdbench.schema import Schema
+from kdbench.tasks.kinds.packed_answers import packed
 
 _FORMAT = 1
 _STAGES = ("teacher", "trial", "student")

@@ -13,12 +13,12 @@ from pydantic import BaseModel, FiniteFloat
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError, first_line
-from kdbench.report.results.answers import COLUMNS, unpacked
 from kdbench.report.results.status import RunState, manifests, run_states, why_empty
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.selection import selection_split
 from kdbench.runs.store import Result, RunFolder, Store, dev_score
 from kdbench.runs.tracking import flatten
+from kdbench.tasks.kinds.packed_answers import COLUMNS, unpacked
 from kdbench.tasks.kinds.resampling import gives_one_answer
 
 FlatConfig = dict[str, str]  # flat config keys, with their values as text

@@ -9,9 +9,9 @@ from seqeval import metrics as seqeval
 from seqeval.metrics.sequence_labeling import get_entities
 from sklearn import metrics as sklearn
 
-from kdbench.report.results.answers import packed, unpacked
 from kdbench.report.stats.bootstrap import Resamples
 from kdbench.tasks.kinds.entities import entities_of
+from kdbench.tasks.kinds.packed_answers import packed, unpacked
 from kdbench.tasks.kinds.resampling import bootstrap_inputs, gives_one_answer, largest_class, score_guess
 from kdbench.tasks.kinds.tallies import score_lists
 from kdbench.tasks.kinds.thresholds import tune_thresholds
