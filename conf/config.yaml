@@ -31,6 +31,12 @@ train:
   freeze: []
   score_steps: null
   patience: null
+  optimizer: null
+  layer_decay: 1
+  gradient_checkpointing: false
+  metrics: {}
+  primary_metric: null
+  callbacks: {}
 
 teacher:
   checkpoint: null
@@ -59,6 +65,12 @@ teacher:
     freeze: []
     score_steps: null
     patience: null
+    optimizer: null
+    layer_decay: 1
+    gradient_checkpointing: false
+    metrics: {}
+    primary_metric: null
+    callbacks: {}
 
 student:
   checkpoint: null

@@ -13,15 +13,18 @@ if TYPE_CHECKING:
     from kdbench.errors import RunsFailedError, UserError
     from kdbench.features import Batch, Features
     from kdbench.terms.base import Context, Needs, Term
+    from kdbench.training.loop.callback import Callback, Training
 
 __all__ = [
     "Batch",
+    "Callback",
     "Context",
     "Features",
     "Needs",
     "Run",
     "RunsFailedError",
     "Term",
+    "Training",
     "UserError",
     "curves",
     "load_run",
@@ -37,6 +40,7 @@ _EXPORTS = {
     "errors": ("RunsFailedError", "UserError"),
     "features": ("Batch", "Features"),
     "terms.base": ("Context", "Needs", "Term"),
+    "training.loop.callback": ("Callback", "Training"),
 }
 
 

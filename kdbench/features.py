@@ -6,6 +6,7 @@ Layer 0 is the embedding output; layer l is the output of block l.
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -58,6 +59,19 @@ class Batch:
     labels: Tensor
     # [B]: the scores in the user's units, where `labels` and all logits are standardised. Else None.
     raw_labels: Tensor | None = None
+    step: int = 0  # the steps taken before this one, over all phases
+    progress: float = 0.0  # the share of this phase's steps that were taken before this one: 0 to below 1
+    read_ids: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)  # rows -> `input_ids`
+
+    @cached_property
+    def input_ids(self) -> Tensor:
+        """The student's token ids [B, N], on its device and padded as its `Features.mask` is.
+
+        They are fetched on first use. A teacher with another tokenizer has read other ids.
+        """
+        if self.read_ids is None:
+            raise ValueError("this batch was made without read_ids, so it has no token ids")
+        return self.read_ids(self.rows)
 
 
 def _nothing() -> Tensor:

@@ -30,6 +30,23 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 Integer = Annotated[int, BeforeValidator(_refuse_switch)]
 Count = Annotated[Integer, Field(ge=1)]
 Name = Annotated[str, Field(min_length=1)]
+Word = Annotated[str, Field(pattern=r"^\w+$")]
+
+TARGET = "_target_"
+
+
+def _require_target(section: Any) -> Any:
+    if not (isinstance(section, dict) and isinstance(section.get(TARGET), str) and section[TARGET]):
+        raise ValueError(f"should have a {TARGET}, as in {{{TARGET}:module.name,option:1}}")
+    return section
+
+
+# A section that names a function or a class. Its other keys are options, which planning checks.
+Plugin = Annotated[dict[str, Any], BeforeValidator(_require_target)]
+NamedPlugin = Annotated[
+    str | dict[str, Any],
+    BeforeValidator(lambda value: value if isinstance(value, str) else _require_target(value)),
+]
 
 # How many blocks to keep from the bottom, or which ones, counted from 1.
 LayerChoice = Count | Literal["half"] | Annotated[tuple[Count, ...], Field(min_length=1)]

@@ -14,9 +14,11 @@ from kdbench.cli.flags import absolute, default_output_dir
 from kdbench.errors import UserError, did_you_mean, first_line, storage_problem
 from kdbench.runs.restoring import restore_command
 from kdbench.runs.store import RunFolder, Store, dev_score
+from kdbench.runs.term_files import term_file
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from torch import Tensor
 
 PathName = str | os.PathLike[str]
 
@@ -71,6 +73,20 @@ class Run:
                 return file.read().to_pandas()
         except (OSError, ValueError) as error:  # of an older run, which recorded no digest
             raise self._damaged(path) from error
+
+    def term_parameters(self, term: str) -> "dict[str, Tensor]":
+        """Returns the `state_dict` of a term that had `save_parameters=true`, on the CPU."""
+        from safetensors.torch import load_file
+
+        folder = RunFolder(self.folder)
+        path = term_file(folder, term)
+        if path.relative_to(self.folder).as_posix() not in self.result.get("file_digests", {}):
+            raise UserError(
+                f"run {self.id} has saved no term {term}. Train one with +terms.NAME.save_parameters=true."
+            )
+        if folder.has_changed(path, self.result):
+            raise self._damaged(path)
+        return load_file(path)
 
     def _damaged(self, path: Path) -> UserError:
         command = restore_command(Store(self.folder.parents[1]), self.result)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from math import sqrt
+from typing import get_args
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -20,7 +21,7 @@ from kdbench.runs.completeness import incomplete_splits
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.selection import selected_by, selection_split
 from kdbench.runs.store import Result, Store, dev_score, has_teacher_model
-from kdbench.schema import HOLDOUT
+from kdbench.schema import HOLDOUT, Metric
 from kdbench.tasks.config import DataSpec
 from kdbench.tasks.kinds.declarations import KINDS
 from kdbench.tasks.kinds.resampling import largest_class, score_guess
@@ -131,9 +132,11 @@ def _guess(results: list[Result], store: Store) -> Guess | None:
             for split in first["metrics"]
         }
         largest = largest_class(labels["dev"], classes)
-        scores = {
-            split: score_guess(largest, labels[split], classes, first["metrics"][split]) for split in labels
+        # A metric of the user's own is not at hand here.
+        known = {
+            split: [name for name in first["metrics"][split] if name in get_args(Metric)] for split in labels
         }
+        scores = {split: score_guess(largest, labels[split], classes, known[split]) for split in labels}
         return classes[largest], scores
     return None
 

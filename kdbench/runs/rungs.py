@@ -24,6 +24,7 @@ class Rungs(Schema):
     format: int = FORMAT
     begun: str = Field(default_factory=now)
     term_sources: dict[str, str]
+    teacher_weights: dict[str, str] = Field(default_factory=dict)  # their digest, by the teacher's run
     losses: dict[float, float | None] = Field(default_factory=dict)  # by share. None: it was past that
     step: int = 0  # of its last pause
     total_steps: int = 0

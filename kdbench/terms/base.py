@@ -11,6 +11,8 @@ from kdbench.losses.soft import soft_target
 from kdbench.schema import TaskKindName
 from kdbench.terms.layer_maps import LayerMap
 
+LOGGED = "_kdbench_logged"  # the attribute of a term from which the objective takes what `log` was given
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -73,6 +75,7 @@ class Context:
     soft_loss: Callable[[Tensor, Tensor, float, bool], Tensor] = soft_target
     # [D of the teacher, D of the student], on the CPU: the directions that a narrowed student has kept
     basis: Tensor | None = None
+    tokenizer: Any = None  # the student's, which gave `Batch.input_ids`
 
     def frozen_teacher(self) -> FrozenTeacher:
         """Returns the teacher on the training set. Raises ValueError if the run has none."""
@@ -99,7 +102,8 @@ class Term(nn.Module):
 
     The constructor's arguments are the term's options in the config. Planning builds each term to check its
     options, so the constructor should be cheap. Parameters that a term owns are trained and checkpointed with
-    the student, and left out of the saved model.
+    the student, and left out of the saved model. Its keys `parameter_lr` and `save_parameters` give them
+    a rate and a file of their own.
     """
 
     needs = Needs()  # or set in the constructor
@@ -135,6 +139,13 @@ class Term(nn.Module):
         every option is taken to matter.
         """
         return ()
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Adds a number to the curve and to W&B, as `terms/TERM/name`. Call it in `forward`.
+
+        A tensor is read only when a record is due, so give it as it is, without `item()`.
+        """
+        vars(self).setdefault(LOGGED, {})[name] = value
 
     def forward(self, student: Features, summary: Any, batch: Batch) -> Tensor:
         """Returns the loss, a scalar, from the student's features and the teacher's summary.

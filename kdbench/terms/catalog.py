@@ -82,6 +82,9 @@ class TermSpec(ComponentSpec):
     phase: str | None = None  # None is the main phase
     gradient_share: float | None = None  # of the task loss's. The run then measures `weight`, which is 1 here
     module: str | None = None  # set only where another class of this name has the plain id
+    weight_schedule: dict[str, Any] | None = None  # its `_target_` and its options
+    parameter_lr: float | None = None  # None: the phase's
+    save_parameters: bool = False
 
     def build(self) -> base.Term:
         return cast(base.Term, self.instantiate())

@@ -50,6 +50,8 @@ class GlobalStructure(Term):
     It holds two memories [C, max_length, D]: centroids of the teacher's states, and a trained one.
     """
 
+    makes_parameters = True  # in `prepare`, which planning does not call
+
     teacher_memory: Tensor
     teacher_gram: Tensor
 

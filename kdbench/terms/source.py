@@ -8,14 +8,15 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from kdbench.digests import digest_values
 from kdbench.terms import versions
 from kdbench.terms.user_modules import imported_by, source_of
 
 
-def source_digest(component: type) -> str:
-    """Returns the digest of a term's or a step's code.
+def source_digest(component: Any) -> str:
+    """Returns the digest of the code of a term, a step or a plugin.
 
     A built-in one's follows its version. A user's covers their modules that it imports, as loaded. That is
     the digest of the first release, followed by `+` and a second one if the term imports modules that the
@@ -28,7 +29,7 @@ def source_digest(component: type) -> str:
     return f"{digest}+{digest_values(further)}" if further else digest
 
 
-def first_release_digest(component: type) -> str:
+def first_release_digest(component: Any) -> str:
     """Returns the digest that the first release would record now.
 
     That also covered a package's modules that others had loaded.
@@ -38,13 +39,13 @@ def first_release_digest(component: type) -> str:
     return _digest(component, *_neighbours(sys.modules[component.__module__], None))
 
 
-def _digest(component: type, neighbours: list[ModuleSpec], built_in: set[str]) -> str:
+def _digest(component: Any, neighbours: list[ModuleSpec], built_in: set[str]) -> str:
     hashes = [*map(_hash, neighbours), *versions.frozen_hashes(built_in)]
     return versions.versioned_digest(hashes, versions.raised_versions(component, built_in))
 
 
 @cache
-def _sources(component: type) -> tuple[list[ModuleSpec], set[str], list[tuple[str, str]]]:
+def _sources(component: Any) -> tuple[list[ModuleSpec], set[str], list[tuple[str, str]]]:
     """Returns the two results of `_neighbours`, and the name and hash of each further import."""
     home = sys.modules[component.__module__]
     neighbours, built_in = _neighbours(home, imported_by([_spec(home)], _package(home), late=False))

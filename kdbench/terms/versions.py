@@ -16,11 +16,11 @@ from typing import Any
 from kdbench.digests import digest_values
 
 
-def is_built_in(component: type) -> bool:
-    return component.__module__.startswith("kdbench.")
+def is_built_in(component: Any) -> bool:
+    return str(component.__module__).startswith("kdbench.")
 
 
-def built_in_digest(component: type) -> str:
+def built_in_digest(component: Any) -> str:
     """Returns the digest of a built-in term or step: its frozen hashes and its raised versions."""
     hashes = frozen_hashes([component.__module__])
     return versioned_digest(hashes or [component.__qualname__], raised_versions(component))
@@ -31,14 +31,13 @@ def frozen_hashes(modules: Iterable[str]) -> list[str]:
     return [_first_release()[name]["sha256"] for name in _reached(modules)]
 
 
-def raised_versions(component: type, modules: Iterable[str] = ()) -> dict[str, int]:
+def raised_versions(component: Any, modules: Iterable[str] = ()) -> dict[str, int]:
     """Returns the versions above 1: of the class's built-in ancestors, and `VERSION` of its modules.
 
     Its modules are `modules` and all that they imported.
     """
-    classes = {
-        parent.__name__: vars(parent).get("version", 1) for parent in component.__mro__ if is_built_in(parent)
-    }
+    parents = getattr(component, "__mro__", ())  # a function has none
+    classes = {parent.__name__: vars(parent).get("version", 1) for parent in parents if is_built_in(parent)}
     used = {name: getattr(sys.modules.get(name), "VERSION", 1) for name in {*modules, *_reached(modules)}}
     return {name: version for name, version in (classes | used).items() if version != 1}
 

@@ -6,6 +6,7 @@ from typing import Any
 from kdbench.features import ModelShape
 from kdbench.terms.base import Needs, Term
 from kdbench.terms.layer_maps import Alignment, align
+from kdbench.terms.weight_schedules import WeightSchedule
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,15 @@ class WeightedTerm:
     options: dict[str, Any] = field(default_factory=dict)
     stored: list[str] = field(default_factory=list)  # digests of what the term prepared from the teacher
     trains_teacher_side: bool = False  # it has parameters that only the teacher's features pass through
+    schedule: WeightSchedule | None = None
 
     @property
     def needs(self) -> Needs:
         return self.module.needs
+
+    def weight_at(self, progress: float) -> float:
+        """Returns its weight when that share of its phase is done."""
+        return self.weight * self.schedule(progress) if self.schedule else self.weight
 
 
 def layers_of(needs: Needs, student: ModelShape, teacher: ModelShape | None) -> Alignment:

@@ -8,11 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kdbench.console import log
 from kdbench.errors import UserError
 from kdbench.features import Batch, Features
 from kdbench.losses.numerics import gradients_to_teacher
-from kdbench.terms.base import Context
+from kdbench.terms.base import LOGGED, Context
 from kdbench.terms.catalog import TermSpec
+from kdbench.terms.logged import loggable
+from kdbench.terms.plugins import describe_plugin
+from kdbench.terms.weight_schedules import weight_schedule
 from kdbench.terms.weighted import WeightedTerm, is_projected, layers_of
 from kdbench.training.backend.devices import reseed
 from kdbench.training.runner import ModelRunner
@@ -29,6 +33,7 @@ class Objective(nn.Module):
     ) -> None:
         super().__init__()
         self.terms: list[WeightedTerm] = []
+        self._specs = specs
         self.asked_shares = {name: spec.gradient_share for name, spec in specs.items() if spec.gradient_share}
         # By name, so that the order in a YAML file, which is not in the id, cannot change a sum's rounding.
         for name, spec in sorted(specs.items()):
@@ -37,9 +42,18 @@ class Objective(nn.Module):
             shapes = (module.needs, context.student, context.teacher)
             projected = is_projected(*shapes) and not (module.needs.takes_basis and context.basis is not None)
             term = WeightedTerm(
-                name, module, spec.weight, spec.phase, layers_of(*shapes), projected, spec.options
+                name,
+                module,
+                spec.weight,
+                spec.phase,
+                layers_of(*shapes),
+                projected,
+                spec.options,
+                schedule=weight_schedule(spec.weight_schedule) if spec.weight_schedule else None,
             )
             module.prepare(replace(context, view=teacher.view(term) if teacher else None))
+            if spec.parameter_lr and not any(own.requires_grad for own in module.parameters()):
+                log.warning(f"terms.{name}.parameter_lr has no effect: the term has made no parameters.")
             self.terms.append(term)
             self.add_module(f"term_{name}", module)
         if context.teacher and any(term.projected for term in self.terms):
@@ -57,6 +71,22 @@ class Objective(nn.Module):
     def set_weights(self, weights: Mapping[str, float]) -> None:
         self.terms[:] = [replace(term, weight=weights.get(term.name, term.weight)) for term in self.terms]
 
+    def own_rates(self) -> dict[Tensor, float]:
+        """Returns the peak rate of each parameter whose term has a `parameter_lr`."""
+        rates = ((term.module, self._specs[term.name].parameter_lr) for term in self.terms)
+        return {parameter: rate for module, rate in rates if rate for parameter in module.parameters()}
+
+    def saved_states(self) -> dict[str, dict[str, Tensor]]:
+        """Returns CPU copies of the tensors of each term with `save_parameters`, and of its projection."""
+        states = {}
+        for term in (term for term in self.terms if self._specs[term.name].save_parameters):
+            state = term.module.state_dict()
+            if term.projected:
+                state |= self.projection.state_dict(prefix="shared_projection.")
+            tensors = ((name, value) for name, value in state.items() if isinstance(value, Tensor))
+            states[term.name] = {name: value.to("cpu", copy=True).contiguous() for name, value in tensors}
+        return states
+
     def forward(
         self,
         student: ModelRunner,
@@ -69,11 +99,14 @@ class Objective(nn.Module):
         """Returns the loss, and each term's value before its weight.
 
         `log_zero_weight` adds the values of the terms of weight 0. Without `detach`, all keep their graph.
+        What the terms log is among the values too, under its key in the curve.
         """
         terms = [term for term in self.terms if term.phase == phase]
         weighted = self.weighted(phase)
+        batch = replace(batch, read_ids=student.input_ids)
         values = self._evaluate(weighted, student, teacher, batch)
-        loss = torch.stack([term.weight * values[term.name] for term in weighted]).sum()
+        # A term stays in the graph where its schedule gives 0, so that every step trains the same parameters.
+        loss = torch.stack([term.weight_at(batch.progress) * values[term.name] for term in weighted]).sum()
         # Afterwards and in passes of their own, so that they cannot shift a draw or a rounding of the others.
         if unweighted := [term for term in terms if log_zero_weight and not term.weight]:
             with torch.no_grad():
@@ -87,10 +120,15 @@ class Objective(nn.Module):
         teacher_terms = [term for term in terms if term.needs.teacher]
         summaries = teacher.summaries(teacher_terms, batch) if teacher_terms and teacher else {}
         features = student.features(batch.rows, [(term.layers.student, term.needs) for term in terms])
-        return {
-            term.name: self._call(term, student_features, summaries.get(term.name), batch)
-            for term, student_features in zip(terms, features, strict=True)
-        }
+        values = {}
+        for term, student_features in zip(terms, features, strict=True):
+            vars(term.module).pop(LOGGED, None)  # from `summarize`, which a cache would skip
+            values[term.name] = value = self._call(term, student_features, summaries.get(term.name), batch)
+            for name, logged in vars(term.module).pop(LOGGED, {}).items():
+                values[f"terms/{term.name}/{name}"] = loggable(
+                    f"the term {term.name}", name, logged, value.device
+                )
+        return values
 
     def _call(self, term: WeightedTerm, student: Features, summary: Any, batch: Batch) -> Tensor:
         with gradients_to_teacher() if term.trains_teacher_side else nullcontext():
@@ -108,7 +146,8 @@ class Objective(nn.Module):
 def formula(specs: Mapping[str, TermSpec], measured: Mapping[str, float] | None = None) -> str:
     """Returns the objective as text, such as `0.5*task + 0.5*soft(temperature=5)`.
 
-    Options at their defaults are left out. A weight that is not yet `measured` reads `share(0.25)`.
+    Options at their defaults are left out. A weight that is not yet `measured` reads `share(0.25)`, and
+    one on a schedule `0.5*warmup(end=0.2)`.
     """
 
     def describe(name: str, spec: TermSpec) -> str:
@@ -119,6 +158,8 @@ def formula(specs: Mapping[str, TermSpec], measured: Mapping[str, float] | None 
         weight = f"{(measured or {}).get(name, spec.weight):g}"
         if spec.gradient_share and name not in (measured or {}):
             weight = f"share({spec.gradient_share:g})"
+        if spec.weight_schedule:
+            weight += f"*{describe_plugin(spec.weight_schedule)}"
         return f"{weight}*{name}" + (f"({', '.join(options)})" if spec.options else "")
 
     def of_phase(phase: str | None) -> str:

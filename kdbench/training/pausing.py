@@ -76,7 +76,7 @@ def _pause(setup: Setup, student: Student, trainer: Trainer, rung: Rung) -> Rung
         checkpoints.admit(spec.id, replace(kept, size=size))
     else:
         shutil.rmtree(folder.checkpoints, ignore_errors=True)
-    record = spec.rungs() or Rungs(term_sources=spec.term_sources)
+    record = spec.rungs() or Rungs(term_sources=spec.term_sources, teacher_weights=spec.teacher_weights())
     position = {"step": step, "total_steps": trainer.sampler.total_steps, "is_paused": True}
     record = record.model_copy(update={"losses": record.losses | {rung.share: loss}, **position})
     record.save(folder)

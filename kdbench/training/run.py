@@ -10,34 +10,34 @@ import numpy as np
 
 from kdbench.console import log
 from kdbench.digests import digest_values
+from kdbench.files import write_json
 from kdbench.models.saving import save_classifier
 from kdbench.models.sources import weights_digest
-from kdbench.runs.completeness import incomplete_note
+from kdbench.runs.resamples import resampled_file
 from kdbench.runs.rungs import Rungs
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, now
 from kdbench.runs.tracking import Tracker
-from kdbench.schema import HOLDOUT
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.kinds.base import Predictions
-from kdbench.tasks.metrics import Array
-from kdbench.training.backend.devices import describe_hardware, library_versions
-from kdbench.training.corrections import LOOP_VERSION, reads_decoders_sentence
-from kdbench.training.data.dataset import TrainingData
-from kdbench.training.evaluation import Metrics, describe_metrics, predict, score_splits, write_predictions
-from kdbench.training.fallbacks import lacked_its_cache, recorded_warnings, warn_if_cache_had_no_room
+from kdbench.training.backend.devices import library_versions
+from kdbench.training.corrections import reads_decoders_sentence
+from kdbench.training.evaluation import Metrics, describe_metrics, predict, write_predictions
+from kdbench.training.fallbacks import recorded_warnings, warn_if_cache_had_no_room
 from kdbench.training.head_units import to_users_units
+from kdbench.training.introduction import introduce
 from kdbench.training.loop.checkpoints import Checkpointer
-from kdbench.training.loop.gradient_shares import last_shares
+from kdbench.training.loop.hooks import Hooks, build_callback
 from kdbench.training.loop.metric_logger import MetricLogger
 from kdbench.training.loop.trainer import Trainer
-from kdbench.training.objective import formula
 from kdbench.training.pausing import average_for, note_repeats, train_to
-from kdbench.training.score_scale import in_users_units, scale_of
+from kdbench.training.record import record_of
+from kdbench.training.saved_terms import term_digests, write_terms
+from kdbench.training.score_scale import in_users_units
+from kdbench.training.scoring import Scorer
 from kdbench.training.setup import Setup
 from kdbench.training.spec import RunSpec
 from kdbench.training.student import Student
-from kdbench.training.teachers.base import TeacherSource
 from kdbench.training.trimming import take_over_untrimmed, trimmed
 
 _BYTES_PER_WEIGHT, _BYTES_PER_TOKEN, _BYTES_PER_PREDICTION, _BYTES_OF_RECORDS = 4, 100, 100, 100_000
@@ -65,6 +65,8 @@ def _train(
 ) -> Result | Rungs:
     spec, data, teacher, student = setup.spec, setup.data, setup.teacher, setup.load_student()
     predictions: dict[str, Predictions] = {}
+    scorer = Scorer(data, spec.training.train)
+    teacher_metrics = scorer(teacher.predictions) if teacher else {}
 
     def evaluate(splits: Iterable[str] = data.dev_splits) -> Metrics:
         logits_of = cache(lambda name: predict(student.network, student.splits[name]))
@@ -75,14 +77,16 @@ def _train(
             predictions[name] = kind.postprocess(
                 texts, inputs, in_users_units(logits_of(name), spec.score_scale)
             )
-        return score_splits(data, {name: predictions[name] for name in data.scored if name in predictions})
+        return scorer({name: predictions[name] for name in data.scored if name in predictions})
 
-    term_sources = spec.term_sources
     weights = teacher and teacher.digest
     mended = ["last token"] * reads_decoders_sentence(spec)  # so that no older checkpoint is resumed
     fingerprints = [digest_values(sources, weights, *mended) for sources in spec.accepted_term_sources]
     step, sampler = setup.attach(student)
     rung = spec.context.rung
+    callbacks = {
+        name: build_callback(plugin) for name, plugin in spec.training.train.callbacks.items() if plugin
+    }
     trainer = Trainer(
         step,
         sampler,
@@ -96,8 +100,9 @@ def _train(
         guard=guard,
         logs_gradient_shares=spec.context.log.gradient_shares,
         average=average_for(rung, student, sampler) if rung else None,
+        hooks=Hooks(callbacks, step, sampler.total_steps, folder.path) if callbacks else None,
     )
-    _introduce(setup, trainer, student)
+    introduce(setup, trainer, student, teacher_metrics)
     if not take_over_untrimmed(setup, student, trainer):
         trainer.resume()
     tracker.replay(trainer.metric_logger.records)
@@ -110,7 +115,7 @@ def _train(
     if spec.model.vocabulary:
         student = trimmed(setup, student, spec.model.vocabulary)
 
-    if spec.model.vocabulary or trainer.state.selected_step != trainer.state.step:
+    if spec.model.vocabulary or callbacks or trainer.state.selected_step != trainer.state.step:
         predictions.clear()
     # The other splits are scored only now, so that nothing can have been selected on them.
     metrics = evaluate([name for name in data.scored if name not in predictions])
@@ -128,42 +133,20 @@ def _train(
         )
     if spec.score_scale:
         to_users_units(student.network.model, spec.score_scale)
+    resampled = scorer.resampled(predictions["dev"])
     guard()
     digests = _save(
-        spec, folder, partial(_write_files, setup, folder, student, predictions, trainer.metric_logger)
+        spec, folder, partial(_write_files, setup, folder, student, predictions, trainer, resampled)
     )
-    return {
-        **spec.headline(),
-        "working_dir": spec.context.import_paths[-1] if spec.context.import_paths else None,  # the launch's
-        "seedless_id": spec.seedless_id,
-        "primary_metric": data.task.metrics[0],
-        "metrics": metrics,
-        **_teacher_record(teacher, data),
-        "teacher_cached": teacher is not None and teacher.is_cached and not lacked_its_cache(warnings),
-        "warnings": warnings,
-        **_objective_record(spec, trainer),
-        "steps": trainer.state.step,
-        "selected_epoch": trainer.state.selected_epoch,
-        **({"selected_step": trainer.state.selected_step} if spec.training.train.score_steps else {}),
-        **({"planned_steps": sampler.total_steps} if trainer.state.has_stopped else {}),
-        "model": {
-            "checkpoint": student.metadata.source.checkpoint,
-            "layers": student.shape.layers,
-            "origin": student.origin,
-        },
-        "parameters": student.parameter_count,
-        **digests,
-        "keep_group": spec.keep_group,
-        **_data_record(spec, data, student),
-        "term_sources": term_sources,
-        "loop_version": LOOP_VERSION,
-        "versions": library_versions(),
-        "hardware": describe_hardware(setup.device, spec.context.hardware),
-        "wandb": {"id": tracker.id, "mode": tracker.mode, "group": spec.context.group},
-        "train_seconds": round(trainer.state.seconds, 3),
-        "seconds": round(earlier_seconds + time.monotonic() - started, 3),
-        "finished": now(),
-    }
+    return (
+        record_of(setup, student, trainer, metrics, teacher_metrics, warnings)
+        | digests
+        | {
+            "wandb": {"id": tracker.id, "mode": tracker.mode, "group": spec.context.group},
+            "seconds": round(earlier_seconds + time.monotonic() - started, 3),
+            "finished": now(),
+        }
+    )
 
 
 def _final_size(student: Student, data: TaskData) -> int:
@@ -183,7 +166,10 @@ def _save(spec: RunSpec, folder: RunFolder, write_files: Callable[[], None]) -> 
     except Exception:
         shutil.rmtree(folder.model, ignore_errors=True)  # which also leaves room to record the failure
         raise
-    digests = {"weights_digest": weights_digest(folder.model), "file_digests": folder.file_digests()}
+    digests = {
+        "weights_digest": weights_digest(folder.model),
+        "file_digests": folder.file_digests() | term_digests(folder),
+    }
     if spec.role == "student" and spec.context.keep == "none":
         shutil.rmtree(folder.model)
     return digests
@@ -194,104 +180,16 @@ def _write_files(
     folder: RunFolder,
     student: Student,
     predictions: dict[str, Predictions],
-    metric_logger: MetricLogger,
+    trainer: Trainer,
+    resampled: list[float] | None,
 ) -> None:
     shutil.rmtree(folder.model, ignore_errors=True)
-    metric_logger.save()
+    trainer.metric_logger.save()
+    write_terms(folder, trainer.saved_terms())
     for split in setup.data.scored:
         teacher = setup.teacher.predictions[split] if setup.teacher else None
         write_predictions(folder.predictions(split), setup.data, split, predictions[split], teacher)
+    resampled_file(folder).unlink(missing_ok=True)
+    if resampled:
+        write_json(resampled_file(folder), resampled)
     save_classifier(student.network.model, student.metadata, folder.model, setup.spec.training.max_length)
-
-
-def _introduce(setup: Setup, trainer: Trainer, student: Student) -> None:
-    """Logs what the run is about to train, and how."""
-    spec, teacher, data = setup.spec, setup.teacher, setup.data
-    log.info(f"  objective: {formula(spec.terms)}")
-    if spec.score_scale:
-        log.info(f"  the scores ({spec.score_scale}) are standardised for training, and so are the losses")
-    elif teacher and data.kind.has_numeric_labels and not data.task.has_labels("train"):
-        _warn_of_scale(teacher.predictions["dev"]["prediction"])
-    by_layers: dict[str, list[str]] = {}
-    for term in trainer.step.objective.terms:
-        if term.layers.student:
-            by_layers.setdefault(str(term.layers), []).append(term.name)
-    for layers, names in by_layers.items():
-        log.info(f"  layer pairs (student<-teacher) of {', '.join(names)}: {layers}")
-    projected = [term.name for term in trainer.step.objective.terms if term.projected]
-    if projected and teacher and teacher.shape:
-        widths = f"{student.shape.width} to {teacher.shape.width} units"
-        log.info(f"  a trained linear projection of the student, {widths}, feeds {', '.join(projected)}")
-    for term in trainer.step.objective.terms:
-        if (fewest := term.needs.min_examples) > spec.training.batch_size:
-            log.warning(
-                f"the term {term.name} relates at least {fewest} examples of a batch, so it stays 0 at "
-                f"batch_size={spec.training.batch_size}. Raise that: train.accumulation does not help."
-            )
-    for note in filter(None, [*trainer.step.notes(), setup.cache_note]):
-        log.info(f"  {note}")
-    if teacher:
-        log.info(
-            f"  teacher: {teacher.describe()}; {describe_metrics(score_splits(data, teacher.predictions))}"
-        )
-    log.info(f"  training: {student.describe()}{f'; {student.origin}' * (spec.role == 'student')}")
-    steps = trainer.sampler.steps
-    phases = [f"{steps[name]} steps at lr {phase.lr:g}" for name, phase in trainer.sampler.phases.items()]
-    inputs, length = student.splits["train"], spec.training.max_length
-    words = {"augmented": "augmented", "unlabeled": "labelled by the teacher"}
-    added = "".join(
-        f", {count} of them {words[name]}" for name, count in data.row_counts.items() if name in words
-    )
-    fit = (
-        f"in {len(inputs)} windows of"
-        if data.kind.uses_windows
-        else f"{inputs.truncated_share:.1%} of them cut to"
-    )
-    work = f"{', then '.join(phases)} on {student.network.device}"
-    log.info(f"  {len(data.train)} rows{added}, {fit} {length} tokens; {work}")
-    if data.task.holdout:
-        rows = len(data.scored[HOLDOUT])
-        log.info(f"  {rows} rows are held out of train to make every choice; dev is scored once, at the end")
-    incomplete = [name for name, is_complete in data.completeness.items() if not is_complete]
-    if incomplete and data.task.official_rows:
-        log.info(f"  {incomplete_note(incomplete)}")
-
-
-def _warn_of_scale(teachers_scores: Array) -> None:
-    if scale := scale_of(teachers_scores):
-        log.warning(
-            f"the teacher's scores ({scale}) are learnt as they are, which may go badly at that scale. Put "
-            "them into the table as its labels, and they are standardised."
-        )
-
-
-def _objective_record(spec: RunSpec, trainer: Trainer) -> dict[str, Any]:
-    weights = trainer.state.measured_weights
-    measured = {
-        "asked_shares": trainer.step.objective.asked_shares,
-        "measured_weights": weights,
-        "gradient_shares": last_shares(trainer.metric_logger.records),
-    }
-    return {"objective": formula(spec.terms, weights)} | {
-        key: found for key, found in measured.items() if found
-    }
-
-
-def _teacher_record(teacher: TeacherSource | None, data: TaskData) -> dict[str, Any]:
-    if teacher is None:
-        return {}
-    return {"teacher_metrics": score_splits(data, teacher.predictions), "teacher": teacher.record()}
-
-
-def _data_record(spec: RunSpec, data: TrainingData, student: Student) -> dict[str, Any]:
-    return {
-        "labels": data.task.labels,
-        **({"score_scale": spec.score_scale.model_dump()} if spec.score_scale else {}),
-        "rows": data.row_counts | {name: len(split) for name, split in data.scored.items()},
-        "complete": data.completeness,
-        "truncated": {name: inputs.truncated_share for name, inputs in student.splits.items()},
-        "max_length": spec.training.max_length,
-        "data": spec.data.model_dump(mode="json", exclude_defaults=True),
-        "data_digest": spec.data_digest,
-        "split_digests": {name: split.digest for name, split in data.splits.items()},
-    }

@@ -15,6 +15,7 @@ from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.terms.base import Needs
 from kdbench.training.backend.devices import AUTOCAST
 from kdbench.training.spec import RunSpec
+from kdbench.transfer import to_device
 
 FeatureRequest = tuple[tuple[int, ...], Needs]  # a term's layers of this model, and its needs
 
@@ -32,6 +33,10 @@ class ModelRunner:
         attention = {layer for layers, needs in requests if needs.attention for layer in layers}
         activations = self.forward(rows, any(layers for layers, _ in requests), attention)
         return [activations.features(layers, needs.attention) for layers, needs in requests]
+
+    def input_ids(self, rows: Tensor) -> Tensor:
+        """Returns the token ids [B, N] of the examples `rows` [B], on the model's device."""
+        return to_device(self.inputs.tokens(rows, self.padded_length).input_ids, self.network.device)
 
     def forward(
         self,

@@ -2,30 +2,58 @@
 
 import re
 from math import ceil
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
-from kdbench.schema import Count, Integer, Name, NonNegative, Positive, Schema, Share
+from kdbench.schema import (
+    TARGET,
+    Count,
+    Integer,
+    Name,
+    NamedPlugin,
+    NonNegative,
+    Plugin,
+    Positive,
+    Schema,
+    Share,
+    Word,
+)
 
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 Padding = Literal["mask", "include"]
 Schedule = Literal["linear", "cosine", "constant"]
+OWN_SCHEDULES = get_args(Schedule)  # worked out without a scheduler
+FOLLOWS_SCORES = "_follows_scores_"  # planning marks a schedule so whose rates depend on the scorings
 
 
 class TrainOptions(Schema):
     """The keys under `train`."""
 
-    schedule: Schedule = "linear"
+    schedule: NamedPlugin = "linear"
     warmup: Share = 0  # of all steps
     weight_decay: NonNegative = 0
     clip: Positive | None = 1
     accumulation: Count = 1  # batches a step
     max_steps: Count | None = None
     dropout: Annotated[Share, Field(lt=1)] | None = None  # None keeps the model's own
-    freeze: tuple[Literal["embeddings"], ...] = ()  # `embeddings`: the tables of tokens, positions and types
+    # `embeddings`: the tables of tokens, positions and types. `encoder`: all but the head. 1: a block
+    freeze: tuple[Literal["embeddings", "encoder", "head"] | Count, ...] = ()
     score_steps: Count | None = None  # between scorings. None: after each epoch
     patience: Count | None = None  # scorings in a row without a new best, after which the run stops
+    optimizer: Plugin | None = None  # None: fused AdamW
+    layer_decay: Annotated[Positive, Field(le=1)] = 1  # of the rate, from each layer to the one below
+    gradient_checkpointing: bool = False
+    metrics: dict[Word, Plugin | None] = Field(default_factory=dict)  # None leaves one out
+    primary_metric: Name | None = None  # None: the task's first
+    callbacks: dict[Word, Plugin | None] = Field(default_factory=dict)
+
+    def targets(self) -> dict[str, str]:
+        """Returns the `_target_` of each section that has one, by the section's key."""
+        sections = {"optimizer": self.optimizer, "schedule": self.schedule}
+        for key in ("metrics", "callbacks"):
+            sections |= {f"{key}.{name}": plugin for name, plugin in getattr(self, key).items()}
+        return {key: own if isinstance(own, str) else own[TARGET] for key, own in sections.items() if own}
 
 
 class TrainingConfig(Schema):
@@ -42,7 +70,8 @@ class TrainingConfig(Schema):
     @property
     def acts_on_scores(self) -> bool:
         """Whether the scores during training bear on the weights that it ends with."""
-        return self.select == "best" or self.train.patience is not None
+        follows = isinstance(self.train.schedule, dict) and FOLLOWS_SCORES in self.train.schedule
+        return self.select == "best" or self.train.patience is not None or follows
 
     def identity(self) -> dict[str, Any]:
         """Returns what stands for these settings in a run's id."""

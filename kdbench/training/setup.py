@@ -1,5 +1,6 @@
 """Puts a run together: its rows, its teacher, its objective, and then its student and its step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,6 +10,7 @@ import torch._functorch.config
 from kdbench.console import log
 from kdbench.models.heads import start_new_head
 from kdbench.models.loading import count_parameters
+from kdbench.models.recomputation import recompute_blocks
 from kdbench.models.transforms.base import plan_transforms
 from kdbench.terms.base import Context
 from kdbench.training.backend.devices import use_hardware
@@ -36,6 +38,7 @@ class Setup:
     data: TrainingData
     teacher: TeacherSource | None
     objective: Objective
+    task_loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # with the class weights
     cut: Cut | None = None  # the student's start, where it is cut by measurement
     cache_note: str | None = None  # whether the teacher's summaries are cached, or why not
 
@@ -76,9 +79,10 @@ class Setup:
             ),
             soft_loss=kind.soft_loss,
             basis=cut.basis if cut and len(cut.basis) > shape.width else None,
+            tokenizer=checkpoint.tokenizer,
         )
         objective = Objective(spec.terms, context, teacher, spec.training.seed).to(device)
-        setup = cls(spec, device, data, teacher, objective, cut)
+        setup = cls(spec, device, data, teacher, objective, context.task_loss, cut)
         if teacher:
             terms = [term for term in objective.terms if term.needs.teacher]
             setup.cache_note = teacher.open(terms, count_parameters(checkpoint, kind.head))
@@ -104,6 +108,8 @@ class Setup:
             # A compiled backward pass would overwrite what it has saved, but each term's share needs another.
             torch._functorch.config.donated_buffer = False
             student.network.compile_blocks()
+        if spec.training.train.gradient_checkpointing:
+            recompute_blocks(student.network)
         packs = spec.context.speed.pack and spec.padding == "mask"
         if spec.context.speed.attention == "varlen" and not (packs and student.network.runs_varlen(True)):
             log.warning(
@@ -112,11 +118,10 @@ class Setup:
             )
         # On a GPU the whole table costs little, and sparse gradients would make the host wait.
         is_sparse = is_plain and self.device.type == "cpu" and student.network.autocast != torch.float16
-        vocabulary = (
-            student.vocabulary
-            if is_sparse and student.network.family and not spec.training.train.freeze
-            else None
-        )
+        # Another optimiser may move rows without a gradient, and a callback may read or change any.
+        train = spec.training.train
+        needs_table = train.freeze or train.optimizer or train.callbacks
+        vocabulary = student.vocabulary if is_sparse and student.network.family and not needs_table else None
         step.attach(
             StepContext(
                 student.runner,
@@ -124,7 +129,7 @@ class Setup:
                 self.objective,
                 spec.training,
                 labels,
-                self.data.kind.training_loss(self.data.train, self.device),
+                self.task_loss,
                 vocabulary,
             )
         )

@@ -18,10 +18,11 @@ from kdbench.runs.identity import first_parts, run_id
 from kdbench.runs.rungs import Rung, Rungs
 from kdbench.runs.store import RunFolder, Store
 from kdbench.runs.tracking import TrackingConfig
-from kdbench.schema import FirstToken, Schema
+from kdbench.schema import TARGET, FirstToken, Schema
 from kdbench.tasks.config import DataSpec
 from kdbench.tasks.table.config import TableFile
 from kdbench.terms.catalog import ComponentSpec, TermSpec
+from kdbench.terms.plugins import plugin_digest
 from kdbench.training.score_scale import ScoreScale
 from kdbench.training.settings import (
     AugmentOptions,
@@ -239,15 +240,20 @@ class RunSpec(Schema):
 
     @property
     def term_sources(self) -> dict[str, str]:
-        """The digest of the code of each term, and of the step if it is not the plain one."""
-        return {name: component.source_digest() for name, component in self._components.items()}
+        """The digest of the code of each term, of a step that is not the plain one, and of users' plugins."""
+        sources = {name: component.source_digest() for name, component in self._components.items()}
+        targets = {f"train.{key}": target for key, target in self.training.train.targets().items()}
+        for name, term in self.terms.items():
+            if term.weight_schedule:
+                targets[f"terms.{name}.weight_schedule"] = term.weight_schedule[TARGET]
+        return sources | {key: digest for key, target in targets.items() if (digest := plugin_digest(target))}
 
     @property
     def accepted_term_sources(self) -> list[dict[str, str]]:
         """`term_sources`, and then the forms in which the first release may have recorded the same code."""
         sources = self.term_sources
         earlier = {name: component.first_release_digest() for name, component in self._components.items()}
-        return [sources, first_parts(sources), earlier]
+        return [sources, first_parts(sources), sources | earlier]
 
     @property
     def _components(self) -> dict[str, ComponentSpec]:
@@ -274,10 +280,22 @@ class RunSpec(Schema):
         return Store(self.context.output_dir).run(self.id)
 
     def rungs(self) -> Rungs | None:
-        """Returns what a search has recorded of this run, unless its terms have changed or it is redone."""
+        """Returns a search's record of this run, unless it is redone or its terms or teacher changed."""
         record = Rungs.read(self.folder)
-        is_current = record and record.begun != self.context.replaces
-        return record if record and is_current and record.term_sources == self.term_sources else None
+        if not record or record.begun == self.context.replaces or record.term_sources != self.term_sources:
+            return None
+        now = self.teacher_weights() if record.teacher_weights else {}
+        return (
+            record
+            if all(now.get(run, then) == then for run, then in record.teacher_weights.items())
+            else None
+        )
+
+    def teacher_weights(self) -> dict[str, str]:
+        """Returns the digest of the weights of each finished run that teaches this one."""
+        store, members = Store(self.context.output_dir), self.teacher.members if self.teacher else []
+        results = {member.run: store.run(member.run).result() for member in members if member.run}
+        return {run: result["weights_digest"] for run, result in results.items() if result}
 
     def is_done(self) -> bool:
         """Whether the store has a result for this run, or its loss at its rung, that is not to be redone."""

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from kdbench.features import ModelShape
+from kdbench.models.depths import freeze
 from kdbench.models.feature_model import FeatureModel
 from kdbench.models.loading import load_classifier
 from kdbench.models.metadata import ModelMetadata, describe_model, load_metadata
@@ -74,11 +75,9 @@ def load_student(
         keep_blocks(model, cut.blocks)
     for transform in spec.model.transforms(head, cut.weights if cut else None):
         model = transform.apply(model, metadata)
-    if "embeddings" in spec.training.train.freeze:
-        for table in (module for module in model.modules() if isinstance(module, nn.Embedding)):
-            table.requires_grad_(False)
     splits = tokenize_splits(data, metadata.tokenizer, source.version, spec)
     runner = ModelRunner(feature_model(model, spec, device), splits["train"], spec.padded_length)
+    freeze(runner.network, spec.training.train.freeze)
     if scale := spec.score_scale:
         scores = data.train.labels[: data.row_counts["train"]]
         start_in_standard_units(runner.network, runner.inputs, scores, scale, spec.model.source is None)

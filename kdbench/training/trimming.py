@@ -26,6 +26,8 @@ def take_over_untrimmed(setup: Setup, student: Student, trainer: Trainer) -> boo
     spec = setup.spec
     if spec.model.vocabulary is None or spec.context.replaces or spec.score_scale:  # whose head is converted
         return False
+    if spec.training.train.callbacks or any(term.save_parameters for term in spec.terms.values()):
+        return False  # the model does not hold their state
     whole = spec.model.model_copy(update={"vocabulary": None})
     untrimmed = RunSpec.model_validate(
         spec.model_dump() | {"model": whole}

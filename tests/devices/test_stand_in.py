@@ -71,6 +71,17 @@ def test_each_kind_of_wait_is_noticed(there):
     assert finished.waits.total() == 6
 
 
+def test_a_users_plugins_train_without_waiting(there, ready):
+    own = "tests.support.plugins"
+    term = (f"+terms.own={{_target_:{own}.Learnt,weight:1,weight_schedule:warmup,parameter_lr:0.1}}",)
+    loop = (
+        "train.optimizer._target_=torch.optim.SGD",
+        "train.layer_decay=0.9",
+        "train.gradient_checkpointing=true",
+    )
+    trains_without_waiting(there, *ready, *SHORT, *term, *loop, f"+train.callbacks.c._target_={own}.Average")
+
+
 def test_every_method_trains_without_waiting(there, ready):
     trains_without_waiting(there, *EVERY_METHOD, *ready, *SHORT)
     assert {run.result["method"] for run in there.students()} == set(ConfigComposer.open().options("method"))

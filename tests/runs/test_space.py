@@ -131,8 +131,8 @@ def test_training_goes_on_when_no_output_can_be_written(bench, tmp_path, monkeyp
     folder.mkdir(parents=True)
     for name in ("run.log", "metrics.jsonl"):
         (folder / name).symlink_to("/dev/full")
-    introduce = training._introduce
-    monkeypatch.setattr(training, "_introduce", lambda *own: introduce(*own) or print("a term", flush=True))
+    introduce = training.introduce
+    monkeypatch.setattr(training, "introduce", lambda *own: introduce(*own) or print("a term", flush=True))
     file = tiny.write_csv(tmp_path / "new.csv", tiny.reviews(4))
     with monkeypatch.context() as patch, Path("/dev/full").open("w") as full:
         patch.setattr(sys, "stdout", full)

@@ -41,7 +41,8 @@ class View:
         stages = (stage for stage in self.sweep.stages if stage.role == "student")
         runs = {run for stage in stages if stage.is_search == self.is_search for run in stage.runs}
         runs = {run for run in runs if self.sweep.settings[run].get("task", self.task) == self.task}
-        terms = dict.fromkeys(name for result in results for name in result["term_sources"] if name != "step")
+        sources = (name for result in results for name in result["term_sources"])
+        terms = dict.fromkeys(name for name in sources if name != "step" and "." not in name)
         score = f"dev/{results[0]['primary_metric']}"
         sections = {
             "Knobs": [_parallel_coordinates(self.sweep)],

@@ -60,7 +60,10 @@ def _lines(comparison: Comparison, group: SeedGroup, contrast: Contrast | None) 
         yield shared
         return
     shared |= {"method": group.result["method"], "command": group.command} if group.role == "student" else {}
-    records = [record for record in group.entries if comparison.reading.entries[record.id] is record]
+    stored = comparison.reading.entries  # a teacher without a run stands under its student's id
+    records = [
+        record for record in group.entries if stored[record.id].result["role"] == record.result["role"]
+    ]
     shared["seeds"] = " ".join(str(record.seed) for record in records)
     shared["runs"] = " ".join(record.id for record in records)
     for split, metrics in group.result["metrics"].items():

@@ -43,6 +43,17 @@ _UNLESS_SET: dict[str, Any] = {f"student.{key}": None for key in ("width", "head
     "teacher.run": None,
     "student.run": None,
 }
+_OF_THE_LOOP: dict[str, Any] = {
+    "optimizer": None,
+    "layer_decay": 1,
+    "gradient_checkpointing": False,
+    "metrics": {},
+    "primary_metric": None,
+    "callbacks": {},
+}
+_UNLESS_SET |= {
+    f"{role}train.{key}": value for role in ("", "teacher.") for key, value in _OF_THE_LOOP.items()
+}
 _TASK_KEYS = ("span", "unlabeled", "labels", "class_weights", "thresholds", "holdout")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where PyYAML has it
 

@@ -211,10 +211,15 @@ def _teacher_groups(
     for student in students:
         if "teacher" in student.result and student.role == "student":
             student.teacher = add(_teacher_record(student.entries[0], stored), student.column)
-    teacher_terms = {(column, weights) for column, weights, _ in groups}
+    # Its students may go by a primary metric of their own.
+    listed = {(replace(column, metric=""), weights) for column, weights, _ in groups}
     for run, record in stored.entries.items():
         is_wanted = record.result["role"] == "teacher" and not sweep_index.is_trial(run)
-        if is_wanted and (Column.from_record(record), record.result["weights_digest"]) not in teacher_terms:
+        if (
+            is_wanted
+            and (replace(Column.from_record(record), metric=""), record.result["weights_digest"])
+            not in listed
+        ):
             add(record, Column.from_record(record))
     by_column = defaultdict(list)
     for group in groups.values():
@@ -228,11 +233,16 @@ def _teacher_groups(
 def _teacher_record(student: RunRecord, stored: StoredRuns) -> RunRecord:
     teacher = student.result["teacher"]
     record = stored.entries.get(teacher["run"])
-    if record and (record.result["weights_digest"], record.result["metrics"]) == (
-        teacher["weights_digest"],
-        student.result["teacher_metrics"],
-    ):
-        return record
+    if record and record.result["weights_digest"] == teacher["weights_digest"]:
+        own, metrics = record.result["metrics"], student.result["teacher_metrics"]
+        scored = {"metrics": metrics, "primary_metric": student.result["primary_metric"]}
+        if all(record.result[key] == value for key, value in scored.items()):
+            return record
+        # The same predictions, which the two runs have scored by other metrics too.
+        if own.keys() == metrics.keys() and all(
+            own[split] | metrics[split] == metrics[split] | own[split] for split in own
+        ):
+            return replace(record, result=record.result | scored)
     result = {key: value for key, value in student.result.items() if not key.startswith("teacher")}
     result |= {key: teacher[key] for key in ("parameters", "weights_digest")}
     result |= {"role": "teacher", "model": teacher, "metrics": student.result["teacher_metrics"]}

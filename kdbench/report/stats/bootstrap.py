@@ -12,10 +12,10 @@ import numpy as np
 from scipy import stats
 
 from kdbench.report.stats.intervals import LEVEL
+from kdbench.runs.resamples import RESAMPLES as RESAMPLES
+from kdbench.runs.resamples import draws
 from kdbench.tasks.kinds.tallies import mean_f1
 from kdbench.tasks.metrics import COMPUTED_AS, Array
-
-RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,10 @@ class Resamples:
     @cached_property
     def counts(self) -> Array:
         """How often each example is drawn in each resample: [E, R]."""
-        size, generator = len(self.labels), np.random.default_rng(0)
-        draws = [np.bincount(generator.integers(size, size=size), minlength=size) for _ in range(RESAMPLES)]
-        return np.array(draws, dtype=np.float32).T.copy()
+        size = len(self.labels)
+        return np.array(
+            [np.bincount(rows, minlength=size) for rows in draws(size)], dtype=np.float32
+        ).T.copy()
 
     def scores(self, predictions: Array) -> Array:
         """Returns each seed's score on each resample: [S, E] -> [S, R].

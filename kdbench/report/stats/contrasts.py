@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import get_args
 
+import numpy as np
 import pyarrow as pa
 
 from kdbench.errors import UserError, did_you_mean
@@ -12,6 +14,8 @@ from kdbench.report.results.comparison import Comparison, Row, ScoreTable, group
 from kdbench.report.results.seed_groups import Column, SeedGroup
 from kdbench.report.stats.bootstrap import Resamples, difference_interval
 from kdbench.report.stats.intervals import LEVEL, Spread, holm, t_test
+from kdbench.runs.resamples import read_resampled
+from kdbench.schema import Metric
 from kdbench.tasks.kinds.resampling import bootstrap_inputs
 from kdbench.tasks.metrics import Array
 
@@ -193,6 +197,8 @@ class _Scorer:
         return difference_interval(*result, *baseline)
 
     def _scored(self, group: SeedGroup) -> Array:
+        if group.column.metric not in get_args(Metric):  # the user's own
+            return np.array([read_resampled(record.folder, record.result) for record in group.entries])
         if group not in self._scores:
             tables = [record.dev_answers() for record in group.entries]
             task = group.result["data"]["task"]

@@ -6,7 +6,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from kdbench.runs.tracking import TrackingConfig
-from kdbench.schema import Count, FirstToken, LayerChoice, LayerPick, Name, NonNegative, Positive, Schema
+from kdbench.schema import (
+    Count,
+    FirstToken,
+    LayerChoice,
+    LayerPick,
+    Name,
+    NamedPlugin,
+    NonNegative,
+    Positive,
+    Schema,
+)
 from kdbench.tasks.config import TaskConfig
 from kdbench.tasks.table.config import TableTask, TableTeacherKeys
 from kdbench.training.settings import (
@@ -158,6 +168,9 @@ class TermConfig(_WithOptions):
     phase: Name | None = None
     target: Name | None = Field(None, alias="_target_")
     gradient_share: Positive | None = None
+    weight_schedule: NamedPlugin | None = None
+    parameter_lr: Positive | None = None
+    save_parameters: bool = False
 
     @model_validator(mode="before")
     @classmethod

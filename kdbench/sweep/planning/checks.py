@@ -9,18 +9,21 @@ from kdbench.errors import UserError, did_you_mean, first_line
 from kdbench.escaping import override
 from kdbench.models.families import takes_token_types
 from kdbench.models.metadata import ModelMetadata
-from kdbench.schema import TaskKindName
+from kdbench.schema import TARGET, TaskKindName
 from kdbench.sweep.compose.config import Config, TermConfig
 from kdbench.sweep.compose.points import Point
 from kdbench.sweep.compose.validation import validate
 from kdbench.tasks.kinds.declarations import KINDS
 from kdbench.terms.base import Needs, Term
-from kdbench.terms.catalog import BUILT_IN, ComponentSpec, TermSpec, locate, options_schema
+from kdbench.terms.catalog import BUILT_IN, ComponentSpec, TermSpec, is_foreign, locate, options_schema
+from kdbench.terms.plugins import checked_options, section_of
+from kdbench.terms.weight_schedules import schedule_function, weight_schedule
 from kdbench.terms.weighted import layers_of
 from kdbench.training.loop.metric_logger import STEP_VALUES
 from kdbench.training.steps import catalog as steps
 
 PlannedTerms = dict[tuple[str, str, TaskKindName], tuple[TermSpec, Term]]  # by name, config and kind of task
+_TRIED_POINTS = 1000  # of a weight's schedule
 
 
 def plan_terms(
@@ -37,6 +40,7 @@ def plan_terms(
             raise UserError(f"method.optional: {config.method.name} has no term {name}.{hint}")
     for name, term in config.terms.items():
         if term.enabled:
+            require_section(f"terms.{name}.weight_schedule", term.weight_schedule, point)
             if (key := (name, repr(vars(term) | term.options), kind)) not in known:
                 known[key] = _plan_term(name, term, point, kind)
             specs[name], built[name] = known[key]
@@ -59,11 +63,38 @@ def plan_terms(
 
 def _plan_term(name: str, config: TermConfig, point: Point, kind: TaskKindName) -> tuple[TermSpec, Term]:
     spec = _term_spec(name, config, point)
-    with _about(f"terms.{name}"):
+    with about(f"terms.{name}"):
         term = spec.build()
     idle = term.idle_options(kind)
     active = {key: value for key, value in spec.options.items() if key not in idle}
-    return spec.model_copy(update={"options": active}), term
+    may_prepare = is_foreign(term) and type(term).prepare is not Term.prepare
+    may_own = may_prepare or bool(term.state_dict()) or getattr(term, "makes_parameters", False)
+    may_project = term.needs.projection or term.needs.equal_widths
+    for key, has_use in (("parameter_lr", may_own), ("save_parameters", may_own or may_project)):
+        if getattr(config, key) and not has_use:
+            raise UserError(f"terms.{name}.{key}: the term has no parameters of its own. Leave the key out.")
+    changes = {"options": active, "save_parameters": config.save_parameters}
+    with about(f"terms.{name}.weight_schedule"):
+        schedule = _weight_schedule(section_of(config.weight_schedule)) if config.weight_schedule else None
+    if config.weight:  # else it is only logged, and neither has an effect
+        changes |= {"weight_schedule": schedule, "parameter_lr": config.parameter_lr}
+    return spec.model_copy(update=changes), term
+
+
+def _weight_schedule(plugin: Mapping[str, Any]) -> dict[str, Any]:
+    """Tries the schedule out, and returns its section without the options at their defaults."""
+    factor = weight_schedule(plugin)
+    if not sum(factor(step / _TRIED_POINTS) for step in range(_TRIED_POINTS)):
+        raise UserError("it is 0 throughout. Change it, or set the weight to 0.")
+    options = checked_options(schedule_function(plugin[TARGET]), plugin, leading=1)
+    return {key: value for key, value in plugin.items() if key == TARGET or key in options}
+
+
+def require_section(key: str, value: object, point: Point) -> None:
+    """Raises `UserError` if a name has replaced a section, and with it options that the point gives."""
+    for axis, _ in point.choices if isinstance(value, str) else ():
+        if axis.key.startswith(f"{key}.") and axis.file is None:
+            raise UserError(f"{axis.key} would be lost, since {key} is a name. Set {key}.{TARGET} instead.")
 
 
 def require_weights(specs: Mapping[str, TermSpec], phases: Collection[str]) -> None:
@@ -86,7 +117,7 @@ def plan_step(config: Config, point: Point) -> ComponentSpec | None:
     spec = ComponentSpec(
         target=target, options=_options(locate(target), step.options, point, "method", "step")
     )
-    with _about("method.step"):
+    with about("method.step"):
         spec.instantiate()
     return spec
 
@@ -195,12 +226,12 @@ def _check_pairing(name: str, term: Term, student: ModelMetadata, teacher: Model
             f"and the teacher {teacher.shape.heads}. Choose a student with {teacher.shape.heads}, such as "
             "student=from_teacher, or method=minilm_v2, which takes any."
         )
-    with _about(f"terms.{name}"):
+    with about(f"terms.{name}"):
         term.check(student.shape, teacher.shape)
 
 
 def _check_layers(name: str, needs: Needs, student: ModelMetadata, teacher: ModelMetadata | None) -> None:
-    with _about(f"terms.{name}.layers"):
+    with about(f"terms.{name}.layers"):
         layers = layers_of(needs, student.shape, teacher.shape if teacher else None)
     if needs.layers is not None and len(layers.student) < needs.min_layers:
         raise UserError(
@@ -230,7 +261,7 @@ def _term_spec(name: str, term: TermConfig, point: Point) -> TermSpec:
         raise UserError(
             f"terms.{name}: there is no such term.{hint} For your own, set terms.{name}._target_."
         )
-    with _about(f"terms.{name}._target_"):
+    with about(f"terms.{name}._target_"):
         component = locate(BUILT_IN.get(target, target), Term)
         options_schema(component)
     options = _options(component, term.options, point, "terms", name)
@@ -249,7 +280,7 @@ def _switch_off(name: str) -> str:
 
 
 @contextmanager
-def _about(key: str) -> Iterator[None]:
+def about(key: str) -> Iterator[None]:
     """Turns any error into a `UserError` that begins with the config key."""
     try:
         yield

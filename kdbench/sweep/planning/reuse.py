@@ -131,8 +131,9 @@ class PlannedRuns:
         for runs, remedy in ((reused, "force=stale"), (teachers.values(), "teacher.force=true")):
             if stale := [run for run in runs if run.state == "done" and run.changed_terms()]:
                 terms = ", ".join(sorted({name for run in stale for name in run.changed_terms()}))
+                terms = terms if "." in terms else f"the terms {terms}"  # a plugin goes by its config key
                 found.append(
-                    f"the source of the terms {terms} has changed since {_some(stale)} finished. "
+                    f"the source of {terms} has changed since {_some(stale)} finished. "
                     f"The stored results are reused. To train again, add {remedy}."
                 )
             by_fault: dict[str, list[PlannedRun]] = {}

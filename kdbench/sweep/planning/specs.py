@@ -27,6 +27,7 @@ from kdbench.sweep.planning.checks import (
 from kdbench.sweep.planning.gradient_shares import with_shares
 from kdbench.sweep.planning.inline_terms import InlineTerms
 from kdbench.sweep.planning.inputs import InputResolver, PlannedData
+from kdbench.sweep.planning.loop_checks import LoopChecks, check_parts
 from kdbench.sweep.planning.namesakes import Namesakes
 from kdbench.sweep.planning.ready_teachers import plan_ready_teacher, stored_scale
 from kdbench.sweep.planning.run_models import (
@@ -41,7 +42,7 @@ from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.terms.catalog import BUILT_IN, TermSpec
 from kdbench.training.head_units import check_offset
 from kdbench.training.score_scale import ScoreScale, rounding_warning, scale_of
-from kdbench.training.settings import Cluster, Hardware, Slots, TrainingConfig
+from kdbench.training.settings import Cluster, Hardware, Slots
 from kdbench.training.spec import ModelSpec, RunContext, RunSpec, TeacherSpec
 from kdbench.training.steps.catalog import build_step
 
@@ -59,6 +60,7 @@ class RunSpecBuilder:
     program: tuple[str, ...]  # a command up to its overrides
     import_paths: tuple[str, ...]
     _terms: PlannedTerms = field(default_factory=dict)
+    _loops: LoopChecks = field(default_factory=LoopChecks)
     _scales: dict[str, ScoreScale | None] = field(default_factory=dict)  # by the data's digest
 
     def build(self, point: Point, config: Config, resolved: RawConfig) -> tuple[RunSpec, RunSpec | None]:
@@ -75,6 +77,7 @@ class RunSpecBuilder:
         needs = {name: term.needs for name, term in built.items()}
         step_spec = plan_step(config, point)
         step = build_step(step_spec)
+        training = self._loops.planned(config, point, task)
         context = self._context(point, config, resolved)
         teacher, teacher_run, teacher_metadata = None, None, None
         lacks_labels = unlabeled or not task.has_labels("train")
@@ -84,7 +87,7 @@ class RunSpecBuilder:
                 self.inputs.remarks.notes.append(note)
                 del terms[name], needs[name], built[name]
         if not config.teacher.from_table and (is_taught or config.student_is_cut_from_teacher):
-            teacher, teacher_run, teacher_metadata = self._teacher(config, context, data, taught_by)
+            teacher, teacher_run, teacher_metadata = self._teacher(point, config, context, data, taught_by)
         if teacher and teacher.sigmoid and step.trains_teacher:
             raise UserError(
                 f"method={config.method.name} trains the teacher too, which needs a head without a sigmoid. "
@@ -96,11 +99,14 @@ class RunSpecBuilder:
                 "Leave that out, or choose another method."
             )
         model, metadata = self._student(config, teacher_metadata)
-        if (step_spec and config.train.freeze) or (step.starts_from_teacher and model.cut):
-            what = "train.freeze" if config.train.freeze else "a student that is narrowed or refitted"
+        unsuited = [key for key in ("freeze", "gradient_checkpointing") if getattr(config.train, key)]
+        if (step_spec and unsuited) or (step.starts_from_teacher and model.cut):
+            what = f"train.{unsuited[0]}" if unsuited else "a student that is narrowed or refitted"
             raise UserError(f"method={config.method.name} cannot work with {what}. Choose another method.")
         head = kind_of(task).head
         student = plan_transforms(metadata, model.transforms(head)) if metadata else None
+        if student:
+            check_parts(config, student)
         if student and head.per_token:
             student.require_head(head, "student.checkpoint")
             check_same_windows(student, teacher_metadata or student)
@@ -122,7 +128,7 @@ class RunSpecBuilder:
             terms=with_shares(config, terms, needs),
             step=step_spec,
             phases=config.method.phases,
-            training=config.part(TrainingConfig),
+            training=training,
             padding=config.padding if any(need.layers for need in needs.values()) else "mask",
             data=data.spec,
             data_digest=data.digest,
@@ -170,7 +176,7 @@ class RunSpecBuilder:
         return scale
 
     def _teacher(
-        self, config: Config, context: RunContext, data: PlannedData, taught_by: list[RunModel]
+        self, point: Point, config: Config, context: RunContext, data: PlannedData, taught_by: list[RunModel]
     ) -> tuple[TeacherSpec, RunSpec | None, ModelMetadata | None]:
         if taught_by:
             spec = plan_run_teachers(taught_by, data.spec.task, config.max_length, data.has_known_labels)
@@ -187,13 +193,14 @@ class RunSpecBuilder:
             return ready, None, metadata
         if metadata:
             check_length(metadata, teacher.max_length, "teacher.max_length")
+            check_parts(config, metadata, "teacher.")
         teacher_config = {key: context.config[key] for key in _SHARED_WITH_TEACHER}
         label = f"{Path(source.checkpoint).name} on {config.task.name}"
         run = RunSpec(
             role="teacher",
             method="finetune",
             terms=_FINE_TUNING,
-            training=teacher.part(TrainingConfig),
+            training=self._loops.planned(teacher, point, data.spec.task, "teacher."),
             data=data.spec,
             data_digest=data.digest,
             score_scale=self._score_scale(data, metadata, "teacher.checkpoint"),

@@ -1,5 +1,6 @@
 """Warnings for keys on the command line that change no run."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -71,7 +72,7 @@ def _is_sampled(planned: PlannedPoint) -> bool:
 
 def _scores_by_choice(planned: PlannedPoint) -> bool:
     teacher = planned.spec.teacher
-    trained = [planned.config, *([planned.config.teacher] if teacher and teacher.run else [])]
+    trained = [planned.spec.training, *([planned.config.teacher] if teacher and teacher.run else [])]
     return any(not (own.acts_on_scores or own.train.score_steps) for own in trained)
 
 
@@ -219,6 +220,8 @@ def unused_key_warnings(
             unused[axis.key] = "no term that is switched on reads it on this kind of task" + (
                 ", and a gradient_share takes the place of a weight above 0" * has_shares
             )
+            if re.match(r"terms\.\w+\.(weight_schedule|parameter_lr)\b", axis.key):
+                unused[axis.key] = "the term does not train in any run"
     chosen = {axis.key: axis for planned in points for axis, _ in planned.point.choices if axis.file is None}
     effective = {key for run in runs for key in run.settings}
     unused |= {
@@ -252,6 +255,8 @@ def _is_read(key: str, planned: PlannedPoint, asking: tuple[str, ...] = ()) -> b
     if root == "terms" and (term := planned.spec.terms.get(name)):
         if option == "gradient_share":
             return term.gradient_share is not None
+        if option in ("weight_schedule", "parameter_lr"):
+            return bool(term.weight)
         if option == "weight" and planned.config.terms[name].gradient_share and term.weight:
             return False
         if option not in term.build().idle_options(planned.spec.data.task.kind):

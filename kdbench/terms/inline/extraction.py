@@ -29,8 +29,14 @@ def module_source(name: str, namespace: Mapping[str, Any]) -> str:
     return "\n\n".join([_HEADER, *module.statements]) + "\n"
 
 
-def check_copy(original: type, copy: type) -> None:
-    """Raises UserError if a class has values that its source and today's globals no longer give."""
+def check_copy(original: Any, copy: Any) -> None:
+    """Raises UserError if a class or a function has values that its source no longer gives."""
+    if not inspect.isclass(original):
+        if _plain(original) != _plain(copy):
+            raise UserError(
+                f"the defaults of {original.__name__} are not what its source gives now. Run it again."
+            )
+        return
     for live, stored in zip(original.__mro__, copy.__mro__, strict=False):
         for key, value in vars(live).items() if live.__module__ == "__main__" else ():
             is_own = key == "__init__" or not key.startswith(("__", "_abc"))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kdbench.features import Batch
 from kdbench.training.backend.devices import derive_seed
-from kdbench.training.optim.optimizer import schedule
+from kdbench.training.optim.schedules import RateSchedule
 from kdbench.training.settings import Phase, TrainingConfig
 from kdbench.transfer import to_device
 
@@ -27,6 +27,7 @@ class StepInfo:
     starts_phase: bool
     ends_epoch: bool
     measures_gradients: bool = False  # the step also finds the norm of each term's gradient
+    progress: float = 0.0  # the share of its phase's steps that came before it
 
     @property
     def lr(self) -> float:
@@ -41,7 +42,8 @@ class StepInfo:
 class StepSampler:
     """Gives each training step its batches and learning rate.
 
-    They depend only on the seed and the step number, so a run can resume at any step.
+    They depend only on the seed and the step number, so a run can resume at any step. A schedule that
+    follows the scores must be told those again.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class StepSampler:
         }
         self.phases[None] = training
         self.steps = {name: settings.total_steps(len(rows)) for name, settings in self.phases.items()}
+        self.schedules = {name: RateSchedule(own, self.steps[name]) for name, own in self.phases.items()}
         self.total_steps = sum(self.steps.values())
         self._steps_per_epoch = training.steps_per_epoch(len(rows))
         self._order_seed, self._order = -1, rows
@@ -72,18 +75,19 @@ class StepSampler:
         return StepInfo(
             step=step,
             phase=phase,
-            batches=list(map(self._batch, self.rows_at(step))),
+            batches=[self._batch(rows, step, local / steps) for rows in self.rows_at(step)],
             peak_lr=training.lr,
-            lr_factor=schedule(training.train, local, steps),
+            lr_factor=self.schedules[phase].factor(local),
             epoch=epoch + 1,
             epochs_done=(step + 1) / self._steps_per_epoch,
             starts_phase=local == 0,
             ends_epoch=position + 1 == self._steps_per_epoch or local + 1 == steps,
+            progress=local / steps,
         )
 
-    def _batch(self, rows: Tensor) -> Batch:
+    def _batch(self, rows: Tensor, step: int, progress: float) -> Batch:
         raw_labels = None if self._raw_labels is None else to_device(self._raw_labels[rows], self._device)
-        return Batch(rows, to_device(self._labels[rows], self._device), raw_labels)
+        return Batch(rows, to_device(self._labels[rows], self._device), raw_labels, step, progress)
 
     def step_in_phase(self, step: int) -> int:
         return self._locate(step)[1]

@@ -37,7 +37,12 @@ def report_shares(
     listed = ", ".join(f"{name} {share:.1%}" for name, share in shares.items())
     log.info(f"  shares of the gradient at step {info.step + 1}: {listed}")
     limit = _DROWNING_IN_A_TRIAL if phase_steps < _SECOND_FROM else _DROWNING
-    if (loud := _drowning(terms, shares, limit)) and not _drowning(terms, earlier, limit):
+    is_held_back = any(term.weight_at(info.progress) < term.weight for term in terms)  # as the user means it
+    if (
+        not is_held_back
+        and (loud := _drowning(terms, shares, limit))
+        and not _drowning(terms, earlier, limit)
+    ):
         key = f"+terms.{loud[0]}" if len(loud) == 1 else "method"
         log.warning(
             f"{', '.join(loud)} {'give' if loud[1:] else 'gives'} {sum(shares[name] for name in loud):.1%} "

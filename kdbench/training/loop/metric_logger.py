@@ -38,13 +38,16 @@ class MetricLogger:
         self._unread.append((step, values))
 
     def check(self, may_overflow: Collection[str]) -> None:
-        """Reads the queued values. Raises UserError at the first that is not finite, but for those named."""
+        """Reads the queued values. Raises UserError at the first that is not finite, but for those named.
+
+        What terms and callbacks log is passed over where it is not finite.
+        """
         unread = [(step, name, value) for step, values in self._unread for name, value in values.items()]
         numbers = torch.stack([value for _, _, value in unread]).tolist() if unread else []  # in one wait
         for (step, name, _), number in zip(unread, numbers, strict=True):
             if math.isfinite(number):
                 self._window.setdefault(name, []).append(number)
-            elif name not in may_overflow:
+            elif name not in may_overflow and "/" not in name:
                 what = STEP_VALUES.get(name, f"the term {name}")
                 raise UserError(
                     f"{what} is not finite ({number}) at step {step}. Lower lr or the terms' weights."
@@ -84,4 +87,6 @@ class MetricLogger:
 
 
 def _key(name: str) -> str:
+    if "/" in name:  # a term or a callback logged it
+        return name
     return f"train/{name}" if name in STEP_VALUES else f"terms/{name}"

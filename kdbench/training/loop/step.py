@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kdbench.models.depths import rate_scales
+from kdbench.models.feature_model import FeatureModel
 from kdbench.models.metadata import ModelMetadata
 from kdbench.terms.base import Needs
 from kdbench.training.backend.devices import reseed
@@ -15,7 +17,8 @@ from kdbench.training.data.sampler import StepInfo
 from kdbench.training.loop.gradient_norms import NORM, gradient_norms
 from kdbench.training.loop.teacher_side import Evaluation, evaluate_first_batch
 from kdbench.training.objective import Objective
-from kdbench.training.optim.optimizer import Optimizer
+from kdbench.training.optim.chosen import ChosenOptimizer
+from kdbench.training.optim.optimizer import Choice, Optimizer, Rate
 from kdbench.training.optim.sparse_embedding import SparseEmbeddingUpdate
 from kdbench.training.runner import ModelRunner
 from kdbench.training.settings import TrainingConfig
@@ -51,7 +54,7 @@ class Step:
         if info.starts_phase:
             self.optimizer.reset_state()
         means = self.accumulate(self.student, self.optimizer, info, "step", log_zero_weight)
-        grad_norm = self.optimizer.step(info.lr)
+        grad_norm = self.optimizer.step(info.lr, info.lr_factor)
         return means | {"grad_norm": grad_norm}
 
     def accumulate(
@@ -82,20 +85,20 @@ class Step:
                 self._begun_phases.add(info.phase)
                 loss, values = evaluate_first_batch(self.objective.terms, info.phase, partial(forward, index))
             if info.measures_gradients and index == 0 and student is self.student:
-                means |= self._norms_by_term(info.phase, values)
+                means |= self._norms_by_term(info, values)
             optimizer.backward(info.weighted(loss, batch))
             for name, value in (values | {"loss": loss}).items():
                 means[name] = means.get(name, 0) + info.weighted(value.detach(), batch)
         return means
 
-    def _norms_by_term(self, phase: str | None, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _norms_by_term(self, info: StepInfo, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Returns the norm of each weighted term's gradient, times fp16's loss scale.
 
         It goes back through the step's own graph, so no term runs again and nothing is drawn.
         """
         losses = {
-            NORM + term.name: self.optimizer.scaler.scale(term.weight * values[term.name])
-            for term in self.objective.weighted(phase)
+            NORM + term.name: self.optimizer.scaler.scale(term.weight_at(info.progress) * values[term.name])
+            for term in self.objective.weighted(info.phase)
         }
         return gradient_norms(losses, self.student.network)
 
@@ -115,11 +118,25 @@ class Step:
         self.optimizer = self.build_optimizer(network, self.objective, embedding=embedding)
 
     def build_optimizer(
-        self, *modules: nn.Module, embedding: SparseEmbeddingUpdate | None = None
+        self, network: FeatureModel, *others: nn.Module, embedding: SparseEmbeddingUpdate | None = None
     ) -> Optimizer:
-        parameters = (parameter for module in modules for parameter in module.parameters())
-        scale_loss = self.student.network.autocast == torch.float16
-        return Optimizer(parameters, self.context.training.train, scale_loss, embedding)
+        """Returns the optimiser that the keys under `train` ask for, of the student or of a copy of it."""
+        training, train = self.context.training, self.context.training.train
+        parameters = (parameter for module in (network, *others) for parameter in module.parameters())
+        scales = rate_scales(network, train.layer_decay) if train.layer_decay != 1 else {}
+        rates = {parameter: Rate(scale) for parameter, scale in scales.items()}
+        rates |= {parameter: Rate(peak=peak) for parameter, peak in self.objective.own_rates().items()}
+        choice = None
+        if train.optimizer:
+            inside = network.blocks if network.family else network.model.base_model
+            layers = (layer for layer in inside.modules() if not isinstance(layer, nn.Embedding))
+            matrices = {own for layer in layers for own in layer.parameters(recurse=False) if own.ndim == 2}
+            choice = Choice(ChosenOptimizer(train.optimizer), training.lr, matrices)
+        return Optimizer(parameters, train, self.scales_loss, embedding, rates, choice)
+
+    @property
+    def scales_loss(self) -> bool:
+        return self.student.network.autocast == torch.float16
 
     def training_rows(self) -> Tensor:
         """Returns the rows that the student learns from."""

@@ -1,5 +1,6 @@
 """The training loop of every method and task. It picks each step's batches, and logs, scores and saves."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from kdbench.training.evaluation import Metrics, describe_metrics
 from kdbench.training.loop.checkpoints import Checkpointer, tensor_bytes
 from kdbench.training.loop.gradient_norms import NORM
 from kdbench.training.loop.gradient_shares import is_due, last_shares, report_shares
+from kdbench.training.loop.hooks import Hooks
 from kdbench.training.loop.measured_weights import fix_weights
 from kdbench.training.loop.metric_logger import MetricLogger
 from kdbench.training.loop.signals import StopRequests
@@ -33,10 +35,14 @@ class TrainerState:
     selected_step: int = 0
     best_score: float | None = None
     scorings_since_best: int = 0
-    has_stopped: bool = False  # before its last step, for want of a better score
+    has_stopped: bool = False  # before its last step, for want of a better score or by a callback
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     measured_weights: dict[str, float] = field(default_factory=dict)  # of the terms with a `gradient_share`
     shares_step: int = -1  # the last that measured the terms' shares of the gradient
+    best_terms: dict[str, dict[str, Tensor]] = field(
+        default_factory=dict
+    )  # to be saved, as at `best_weights`
+    scores: list[float] = field(default_factory=list)  # the primary metric at each scoring
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -59,16 +65,20 @@ class Trainer:
     guard: Callable[[], None] = lambda: None  # raises if the run is no longer this process's
     logs_gradient_shares: bool = False
     average: WeightAverage | None = None  # for a search's next rung
+    hooks: Hooks | None = None  # None: the run has no callbacks
     state: TrainerState = field(default_factory=TrainerState)
 
     def resume(self) -> None:
-        """Loads the latest checkpoint, if there is one."""
+        """Starts the callbacks, and loads the latest checkpoint if there is one."""
+        self._call("on_start")
         if checkpoint := self.checkpointer.latest():
             for name, component in self._stateful().items():
                 component.load_state_dict(checkpoint[name])
             if self.average and "average" in checkpoint:
                 self.average.load_state_dict(checkpoint["average"])
             self.step.objective.set_weights(self.state.measured_weights)
+            for score in self.state.scores:
+                self.sampler.schedules[None].observe(score)
             log.info(f"  resuming after step {self.state.step} of {self.sampler.total_steps}")
 
     @property
@@ -82,13 +92,14 @@ class Trainer:
             while not self.is_finished and state.step < (until or total):
                 self.guard()
                 info = self.sampler.at(state.step)  # the step's batches and learning rate
+                self._call("before_step")
                 state.measured_weights |= fix_weights(self.step, self.sampler, info, state.measured_weights)
                 if loss := self.training_step(info):
                     bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
                 bar.update()
                 if self.average:
                     self.average.observe(state.step)
-                if self._is_scored(info):
+                if self._is_scored(info) or state.has_stopped:
                     self._score(info)
                 elif info.ends_epoch:
                     log.info(f"  {f'{info.phase} ' if info.phase else ''}epoch {info.epoch}: loss {loss:.4g}")
@@ -97,8 +108,16 @@ class Trainer:
                     stop.honour()
         if not self.is_finished:
             self._require_finite()
-        elif state.best_weights:
+            return
+        if state.best_weights:
             self.step.student.network.load_state_dict(state.best_weights)
+        self._call("on_end")
+        if (logged := self._logged_by_callbacks()) and state.step:
+            self.metric_logger.record(self._position(self.sampler.at(state.step - 1)) | logged)
+
+    def saved_terms(self) -> dict[str, dict[str, Tensor]]:
+        """Returns the tensors of the terms with `save_parameters`, as they were at the selected step."""
+        return self.state.best_terms or self.step.objective.saved_states()
 
     def save_checkpoint(self) -> None:
         self._require_finite()
@@ -116,16 +135,33 @@ class Trainer:
             info = replace(info, measures_gradients=True)
         self._prefetch(info.step + 1)
         values = self.step(info, log_zero_weight=is_logged)
-        self.metric_logger.observe(info.step + 1, values)
         self.state.step += 1
+        self._call("after_step")
+        self.metric_logger.observe(info.step + 1, values | (self.hooks.take_logged() if self.hooks else {}))
         loss = None
-        if is_logged:
+        if is_logged or self.state.has_stopped:
             self._require_finite()
             shares = self._gradient_shares(info) if info.measures_gradients else {}
-            record = self.metric_logger.close_window(**self._position(info), lr=info.lr, **shares)
+            scheduled = (term for term in self.step.objective.weighted(info.phase) if term.schedule)
+            weights = {f"weights/{term.name}": term.weight_at(info.progress) for term in scheduled}
+            record = self.metric_logger.close_window(**self._position(info), lr=info.lr, **shares, **weights)
             loss = record["train/loss"]
         self.state.seconds += time.monotonic() - started
         return loss
+
+    def _call(self, hook: str, *arguments: Any) -> None:
+        if self.hooks:
+            self.hooks.call(hook, self.state.step, self._stop, *arguments)
+
+    def _stop(self) -> None:
+        if not self.is_finished:
+            self.state.has_stopped = True
+            log.info("  stopping: a callback asks for it")
+
+    def _logged_by_callbacks(self) -> dict[str, float]:
+        """Returns what hooks have logged outside a step, where waiting for the device costs nothing."""
+        logged = {key: value.item() for key, value in self.hooks.take_logged().items()} if self.hooks else {}
+        return {key: value for key, value in logged.items() if math.isfinite(value)}
 
     def _measures_gradients(self, info: StepInfo) -> bool:
         has_rivals = len(self.step.objective.weighted(info.phase)) > 1
@@ -160,10 +196,11 @@ class Trainer:
         self._require_finite()
         state, training, metrics = self.state, self.step.context.training, self.evaluate()
         scores = {f"{split}/{name}": value for split in metrics for name, value in metrics[split].items()}
-        self.metric_logger.record(self._position(info) | scores)
         when = f"step {state.step}" if training.train.score_steps else f"epoch {info.epoch}"
         log.info(f"  {when}: {describe_metrics(metrics)}")
         score = selection_score(metrics)
+        state.scores.append(score)
+        self.sampler.schedules[None].observe(score)
         is_best = state.best_score is None or score > state.best_score  # a tie keeps the earlier weights
         state.scorings_since_best = 0 if is_best else state.scorings_since_best + 1
         state.best_score = score if is_best else state.best_score
@@ -172,6 +209,9 @@ class Trainer:
         if is_best and training.select == "best":
             weights = self.step.student.network.state_dict()
             state.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+            state.best_terms = self.step.objective.saved_states()
+        self._call("on_score", metrics)
+        self.metric_logger.record(self._position(info) | scores | self._logged_by_callbacks())
         if state.scorings_since_best == training.train.patience and not self.is_finished:
             state.has_stopped = True
             log.info(
@@ -190,7 +230,8 @@ class Trainer:
         return {name: component.state_dict() for name, component in components.items()}
 
     def _stateful(self) -> dict[str, Any]:
-        return {"progress": self.state, "curve": self.metric_logger, **self.step.stateful()}
+        hooks = {"callbacks": self.hooks} if self.hooks else {}
+        return {"progress": self.state, "curve": self.metric_logger, **self.step.stateful(), **hooks}
 
     def _position(self, info: StepInfo) -> dict[str, float]:
         step = info.step + 1

@@ -15,6 +15,7 @@ from kdbench.schema import Positive
 from kdbench.terms.base import Needs
 from kdbench.training.data.sampler import StepInfo
 from kdbench.training.loop.step import Step, StepContext
+from kdbench.training.optim.optimizer import Optimizer
 from kdbench.training.steps.checks import live_model
 from kdbench.transfer import to_device
 
@@ -43,7 +44,8 @@ class MetaDistil(Step):
     def attach(self, context: StepContext) -> None:
         super().attach(context)
         self.teacher = live_model(context.teacher)
-        self.teacher_optimizer = self.build_optimizer(self.teacher.runner.network.requires_grad_(True))
+        weights = self.teacher.runner.network.requires_grad_(True).parameters()
+        self.teacher_optimizer = Optimizer(weights, context.training.train, self.scales_loss)
         rows = len(context.labels)
         if rows < 2:
             raise UserError(
