@@ -183,7 +183,7 @@ def test_a_callback_sees_each_hook_and_may_stop_freeze_and_change_the_model(benc
     assert len({tuple(row) for row in run.predictions()["logits"]}) == 1
 
 
-def test_an_own_metric_scores_the_teacher_and_the_reports_resamples(bench):
+def test_an_own_metric_scores_the_teacher_and_the_reports_resamples(bench, tmp_path):
     metric = (f"+train.metrics.hits._target_={OWN}.hits", "train.primary_metric=hits")
     of_teacher = (f"teacher.{SGD}", f"+teacher.train.metrics.doubt._target_={OWN}.doubt")
     assert "always" in bench.launch("-m", "method=kd,finetune", "seed=1,2", *metric, *of_teacher).out
@@ -202,6 +202,9 @@ def test_an_own_metric_scores_the_teacher_and_the_reports_resamples(bench):
     assert len(rows) == len(by_row) == 3
     assert by_row["teacher"]["runs"] == teacher.result["id"]
     assert float(by_row["finetune"]["bootstrap_low"]) <= float(by_row["finetune"]["bootstrap_high"])
+    assert bench.call("collect", tmp_path / "runs.csv", bench.output_dir).status == 0
+    assert bench.call("report", tmp_path / "runs.csv", "--out", tmp_path / "pooled").status == 0
+    assert "hits" in (tmp_path / "pooled/results.md").read_text()
 
 
 def test_an_own_metric_gets_lists_for_tags(bench, tmp_path):

@@ -1,29 +1,27 @@
 """Whether a point's terms and step are sound, and suit its task and its two models."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from kdbench.console import counted
-from kdbench.errors import UserError, did_you_mean, first_line
+from kdbench.errors import UserError, did_you_mean
 from kdbench.escaping import override
 from kdbench.models.families import takes_token_types
 from kdbench.models.metadata import ModelMetadata
-from kdbench.schema import TARGET, TaskKindName
+from kdbench.schema import TaskKindName
 from kdbench.sweep.compose.config import Config, TermConfig
 from kdbench.sweep.compose.points import Point
 from kdbench.sweep.compose.validation import validate
+from kdbench.sweep.planning.sections import about, planned_weight_schedule, require_section
 from kdbench.tasks.kinds.declarations import KINDS
 from kdbench.terms.base import Needs, Term
 from kdbench.terms.catalog import BUILT_IN, ComponentSpec, TermSpec, is_foreign, locate, options_schema
-from kdbench.terms.plugins import checked_options, section_of
-from kdbench.terms.weight_schedules import schedule_function, weight_schedule
+from kdbench.terms.plugins import section_of
 from kdbench.terms.weighted import layers_of
 from kdbench.training.loop.metric_logger import STEP_VALUES
 from kdbench.training.steps import catalog as steps
 
 PlannedTerms = dict[tuple[str, str, TaskKindName], tuple[TermSpec, Term]]  # by name, config and kind of task
-_TRIED_POINTS = 1000  # of a weight's schedule
 
 
 def plan_terms(
@@ -75,26 +73,12 @@ def _plan_term(name: str, config: TermConfig, point: Point, kind: TaskKindName) 
             raise UserError(f"terms.{name}.{key}: the term has no parameters of its own. Leave the key out.")
     changes = {"options": active, "save_parameters": config.save_parameters}
     with about(f"terms.{name}.weight_schedule"):
-        schedule = _weight_schedule(section_of(config.weight_schedule)) if config.weight_schedule else None
+        schedule = (
+            planned_weight_schedule(section_of(config.weight_schedule)) if config.weight_schedule else None
+        )
     if config.weight:  # else it is only logged, and neither has an effect
         changes |= {"weight_schedule": schedule, "parameter_lr": config.parameter_lr}
     return spec.model_copy(update=changes), term
-
-
-def _weight_schedule(plugin: Mapping[str, Any]) -> dict[str, Any]:
-    """Tries the schedule out, and returns its section without the options at their defaults."""
-    factor = weight_schedule(plugin)
-    if not sum(factor(step / _TRIED_POINTS) for step in range(_TRIED_POINTS)):
-        raise UserError("it is 0 throughout. Change it, or set the weight to 0.")
-    options = checked_options(schedule_function(plugin[TARGET]), plugin, leading=1)
-    return {key: value for key, value in plugin.items() if key == TARGET or key in options}
-
-
-def require_section(key: str, value: object, point: Point) -> None:
-    """Raises `UserError` if a name has replaced a section, and with it options that the point gives."""
-    for axis, _ in point.choices if isinstance(value, str) else ():
-        if axis.key.startswith(f"{key}.") and axis.file is None:
-            raise UserError(f"{axis.key} would be lost, since {key} is a name. Set {key}.{TARGET} instead.")
 
 
 def require_weights(specs: Mapping[str, TermSpec], phases: Collection[str]) -> None:
@@ -277,14 +261,3 @@ def _options(component: type, given: dict[str, Any], point: Point, *inside: str)
 
 def _switch_off(name: str) -> str:
     return f"switch the term off with terms.{name}.enabled=false"
-
-
-@contextmanager
-def about(key: str) -> Iterator[None]:
-    """Turns any error into a `UserError` that begins with the config key."""
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{key}: {error}") from error
-    except Exception as error:  # a user's class may refuse in any way
-        raise UserError(f"{key}: {first_line(error)}") from error

@@ -13,7 +13,7 @@ from kdbench.models.metadata import ModelMetadata
 from kdbench.schema import TARGET, Metric
 from kdbench.sweep.compose.config import Config
 from kdbench.sweep.compose.points import Point
-from kdbench.sweep.planning.checks import about, require_section
+from kdbench.sweep.planning.sections import about, require_section
 from kdbench.tasks.config import TaskConfig
 from kdbench.terms.plugins import checked_options, find, section_of
 from kdbench.training.loop.hooks import build_callback
