@@ -82,7 +82,8 @@ def _check_arguments(flags: argparse.Namespace) -> None:
     for word in flags.overrides:
         if "=" not in word:
             raise UserError(f"{word} is no KEY=VALUE. Give one teacher and one file of texts.")
-        if key_of(word).partition(".")[0] in _TAKEN and key_of(word) not in _LEFT:
+        key = key_of(word)
+        if (key.partition(".")[0] in _TAKEN and key not in _LEFT) or key == "train.primary_metric":
             raise UserError(
                 f"{word} sets a key that compress chooses by itself. Leave it out, or use kdbench run "
                 "method=compress."

@@ -58,7 +58,7 @@ def _export_damage(run: FinishedRun, form: Form) -> Iterator[str]:
     signs = [
         f"{name} falls from {100 * value:.2f} to {100 * form.metrics[name]:.2f}"
         for name, value in run.result["metrics"]["dev"].items()
-        if value - form.metrics[name] > _MOST_LOSS + 1e-9
+        if name in form.metrics and value - form.metrics[name] > _MOST_LOSS + 1e-9
     ]
     if form.agreement is not None and form.agreement < _LEAST_AGREEMENT:
         signs.append(f"{1 - form.agreement:.0%} of the answers change")

@@ -38,11 +38,17 @@ class Form:
     deviation: float | None = None
 
 
+def _on_dev(run: FinishedRun, key: str) -> dict[str, float]:
+    """Returns the stored scores by the task's metrics. Those of a user's own cannot be had for a graph."""
+    scores = run.result[key]["dev"]
+    return {name: scores[name] for name in run.task.metrics if name in scores}
+
+
 def measure_forms(run: FinishedRun, dev: Split, graphs: dict[str, Path]) -> list[Form]:
     """Measures the teacher if it can be had, the student in PyTorch, and then `graphs`."""
     inputs = run.tokenize(dev)
     size = megabytes(weight_files(run.folder.model))
-    forms = [Form("student, PyTorch", run.result["metrics"]["dev"], size)]
+    forms = [Form("student, PyTorch", _on_dev(run, "metrics"), size)]
     calls: list[tuple[Callable[[Tokens], object], TokenizedSplit]] = [
         (FeatureModel(run.feature_model.model, pack=False), inputs)
     ]
@@ -56,7 +62,7 @@ def measure_forms(run: FinishedRun, dev: Split, graphs: dict[str, Path]) -> list
         except UserError as error:
             log.warning(f"the teacher is not timed: {error}")
         else:
-            forms.insert(0, Form("teacher, PyTorch", run.result["teacher_metrics"]["dev"], size))
+            forms.insert(0, Form("teacher, PyTorch", _on_dev(run, "teacher_metrics"), size))
             calls.insert(0, (teacher, its_inputs))
     for form, milliseconds in zip(forms, latencies(calls), strict=True):
         form.milliseconds = milliseconds

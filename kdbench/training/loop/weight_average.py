@@ -58,7 +58,7 @@ class WeightAverage:
 
     @torch.no_grad()
     def _swap(self) -> None:
-        trained = self._trained()
+        trained = dict(self.network.named_parameters())  # a callback may have frozen some since
         for name, other in self.mean.items():
             self.mean[name] = trained[name].detach().to("cpu", copy=True)
             trained[name].copy_(other)
