@@ -13,12 +13,12 @@ from pydantic import BaseModel, FiniteFloat
 
 from kdbench.digests import digest_values
 from kdbench.errors import UserError, first_line
-from kdbench.report.results.answers import COLUMNS, unpacked
 from kdbench.report.results.status import RunState, manifests, run_states, why_empty
 from kdbench.runs.manifest import Manifest
 from kdbench.runs.selection import selection_split
 from kdbench.runs.store import Result, RunFolder, Store, dev_score
 from kdbench.runs.tracking import flatten
+from kdbench.tasks.kinds.packed_answers import COLUMNS, unpacked
 from kdbench.tasks.kinds.resampling import gives_one_answer
 
 FlatConfig = dict[str, str]  # flat config keys, with their values as text
@@ -42,6 +42,17 @@ _UNLESS_SET: dict[str, Any] = {f"student.{key}": None for key in ("width", "head
     "teacher.values": "auto",
     "teacher.run": None,
     "student.run": None,
+}
+_OF_THE_LOOP: dict[str, Any] = {
+    "optimizer": None,
+    "layer_decay": 1,
+    "gradient_checkpointing": False,
+    "metrics": {},
+    "primary_metric": None,
+    "callbacks": {},
+}
+_UNLESS_SET |= {
+    f"{role}train.{key}": value for role in ("", "teacher.") for key, value in _OF_THE_LOOP.items()
 }
 _TASK_KEYS = ("span", "unlabeled", "labels", "class_weights", "thresholds", "holdout")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where PyYAML has it
