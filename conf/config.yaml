@@ -118,6 +118,7 @@ hardware:
   device: auto
   threads: null
   precision: fp32
+  devices_per_run: ${oc.decode:${oc.env:WORLD_SIZE,1}}   # torchrun sets that
 speed:
   pack: true
   attention: masked

@@ -86,8 +86,8 @@ class Pool:
         gpus = dict.fromkeys(slot.gpu for slot in self._slots if slot.gpu)
         where = f"GPU {', '.join(gpu.replace(',', '+') for gpu in gpus)}" if gpus else "the CPU"
         slot = self._slots[0]
-        ranks = f"{slot.ranks} ranks of " * (slot.ranks > 1)
-        return f"{counted(len(self._slots), 'slot')} on {where}, with {ranks}{counted(slot.threads, 'thread')} each"
+        threads = f"{slot.ranks} ranks of " * (slot.ranks > 1) + counted(slot.threads, "thread")
+        return f"{counted(len(self._slots), 'slot')} on {where}, with {threads} each"
 
     def run(self, jobs: Sequence[Job], check: Callable[[], None] = lambda: None) -> list[str | None]:
         """Runs the jobs, and returns each one's cause of failure, or None.

@@ -78,12 +78,18 @@ class AttentionKl(Term):
             scores, targets = (side.masked_fill(unseen, UNSEEN_SCORE) for side in (scores, targets))
         return self.compare(scores, targets, student) * (scores.shape[1] if self.over_layers == "sum" else 1)
 
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return lengths
+
 
 class AttentionMse(AttentionKl):
     """Matches the attention scores before the softmax, as TinyBERT matches them."""
 
     def compare(self, student: Tensor, teacher: Tensor, features: Features) -> Tensor:
         return attention_mse(student, teacher, features.mask, features.real)
+
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return lengths.square()
 
 
 class ValueRelation(AttentionKl):

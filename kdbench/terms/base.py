@@ -147,6 +147,15 @@ class Term(nn.Module):
         """
         vars(self).setdefault(LOGGED, {})[name] = value
 
+    def example_weights(self, lengths: Tensor) -> Tensor | None:
+        """Returns each example's weight [B] if the loss is a weighted mean over examples, and else None.
+
+        `lengths` [B] are their numbers of positions, on the CPU: a mean over tokens returns just those. It
+        lets each of several devices compute the term on its own examples. With None they all compute it on
+        the whole batch, which is always right. A subclass of yours does not inherit it.
+        """
+        return None
+
     def forward(self, student: Features, summary: Any, batch: Batch) -> Tensor:
         """Returns the loss, a scalar, from the student's features and the teacher's summary.
 

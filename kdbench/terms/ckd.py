@@ -1,5 +1,6 @@
 """CKD's four terms. Their summaries are relation matrices, far smaller than the hidden states."""
 
+import torch
 from torch import Tensor
 
 from kdbench.features import Batch, Features
@@ -55,6 +56,11 @@ class WordPair(_Relations):
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         return pair_mismatch(self.summarize(student), summary, self.members(student), *self.options)
 
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        if self.relation == "cosine_kl":
+            return lengths.square()
+        return _window_sizes(lengths, self.options[0]).sum(1) - lengths  # no token pairs with itself
+
 
 class WordAngle(_Relations):
     """Matches the angles between nearby tokens."""
@@ -67,6 +73,9 @@ class WordAngle(_Relations):
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         return angle_mismatch(self.summarize(student), summary, self.members(student), *self.options)
+
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return _window_sizes(lengths, self.options[0]).square().sum(1)
 
 
 class LayerPair(_Relations):
@@ -87,6 +96,9 @@ class LayerPair(_Relations):
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         return pair_mismatch(self.summarize(student), summary, self.members(student), None, *self.options)
 
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return lengths
+
 
 class LayerAngle(_Relations):
     """Matches the angles between a token's layers."""
@@ -97,3 +109,13 @@ class LayerAngle(_Relations):
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         return angle_mismatch(self.summarize(student), summary, self.members(student), None, self.criterion)
+
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return lengths
+
+
+def _window_sizes(lengths: Tensor, delta: int | None) -> Tensor:
+    """Returns how many tokens lie within `delta` of each, itself included. [B] -> [B, N], 0 at the pads."""
+    before = torch.arange(int(lengths.max()))
+    after, reach = lengths.unsqueeze(1) - 1 - before, len(before) if delta is None else delta
+    return (before.clamp_max(reach) + 1 + after.clamp_max(reach)) * (after >= 0)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from kdbench.features import Batch, Features
@@ -43,6 +44,9 @@ class TokenCorrelation(_Correlation):
         members = student.mask.unsqueeze(1)
         errors = relation_mismatch(self.summarize(student), summary, members, self.distance, self.temperature)
         return errors.mean(0).sum().to(student.hidden.dtype)
+
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return torch.ones_like(lengths)
 
 
 class SampleCorrelation(_Correlation):

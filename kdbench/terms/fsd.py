@@ -33,6 +33,9 @@ class IntraCka(Term):
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         return negative_log_cka(self.summarize(student), summary).mean()
 
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return torch.ones_like(lengths)
+
 
 class LocalCka(StatesTerm):
     """Matches the structure among the examples of a batch, by CKA."""
@@ -103,3 +106,6 @@ class GlobalStructure(Term):
         relations = relate_to_memory(student.hidden[:, 0], self.memory, student.mask)
         memories = negative_log_cka(gram_of_rows(self.memory), self.teacher_gram)
         return relation_mismatch(relations, summary, self.gamma_m) + memories
+
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return torch.ones_like(lengths)  # the part on the memories is the same for any examples

@@ -53,3 +53,6 @@ class KeptStates(Term):
         targets, scales = summary
         errors = torch.addcmul(targets.to(scales.dtype), student.hidden, scales, value=-1)  # 0 at the pads
         return sum_of_squares(errors) / (student.mask.sum() * targets.shape[1])
+
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return lengths

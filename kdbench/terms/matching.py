@@ -1,5 +1,6 @@
 """Terms that match the student's states to the teacher's, unit by unit."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -19,6 +20,9 @@ class _Matching(StatesTerm):
         project: Project = "auto",
     ) -> None:
         super().__init__(layers, tokens, over_layers, project)
+
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return lengths if self.tokens == "all" else torch.ones_like(lengths)
 
 
 class HiddenMse(_Matching):
@@ -50,6 +54,9 @@ class Patient(StatesTerm):
     def compare(self, student: Tensor, teacher: Tensor, mask: Tensor, batch: Batch) -> Tensor:
         return patient(student, teacher)
 
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return torch.ones_like(lengths)
+
 
 class TeacherHead(Term):
     """Asks the teacher's frozen head for the teacher's logits from the student's first token (SRRL)."""
@@ -75,3 +82,6 @@ class TeacherHead(Term):
 
     def forward(self, student: Features, summary: Tensor, batch: Batch) -> Tensor:
         return functional.mse_loss(self._head(student.sentence[:, 0]), summary)
+
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return torch.ones_like(lengths)

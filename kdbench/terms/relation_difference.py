@@ -36,6 +36,9 @@ class IntraEuclidean(Term):
         layers = zip(self.summarize(student).unbind(1), summary.unbind(1), strict=True)
         return torch.stack([intra_difference(layer, target, student.mask) for layer, target in layers]).mean()
 
+    def example_weights(self, lengths: Tensor) -> Tensor:
+        return torch.ones_like(lengths)
+
 
 class IntraCosine(IntraEuclidean):
     """Measures how far the cosines between an example's tokens differ in the two models."""

@@ -12,6 +12,7 @@ from kdbench.errors import UserError
 from kdbench.models.feature_model import MASKED_LOGIT, FeatureModel
 from kdbench.tasks.metrics import Array
 from kdbench.tasks.tokenization import TokenizedSplit
+from kdbench.training.distributed.group import ALONE, Group
 
 TaskLoss = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) -> a scalar
 Scored = tuple[Tensor, Tensor]  # logits [B, C] or [B, C, N], and their labels
@@ -22,16 +23,16 @@ _MASKED = MASKED_LOGIT / 2  # a logit below it is that of padding, at any precis
 _LARGEST_SCALE = 100  # of standardised logits. Rows that separate perfectly would ask for more without end
 
 
-def calibrated_loss(network: FeatureModel, inputs: TokenizedSplit, labels: Tensor, loss: TaskLoss) -> float:
+def calibrated_loss(
+    network: FeatureModel, inputs: TokenizedSplit, labels: Tensor, loss: TaskLoss, group: Group = ALONE
+) -> float:
     """Returns `lowest_loss` of the model on a split, or on evenly spaced inputs of a large one."""
     network.eval()
     chosen = torch.linspace(0, len(inputs) - 1, min(len(inputs), _MOST_INPUTS), dtype=torch.float64)
+    batches = chosen.round().long().split(_BATCH_SIZE)
     with torch.no_grad():
-        batches = [
-            (network(inputs.tokens(rows)).logits.float().cpu(), labels[rows])
-            for rows in chosen.round().long().split(_BATCH_SIZE)
-        ]
-    return lowest_loss(batches, loss)
+        logits = list(group.map(lambda rows: network(inputs.tokens(rows)).logits.float().cpu(), batches))
+    return lowest_loss([(each, labels[rows]) for each, rows in zip(logits, batches, strict=True)], loss)
 
 
 def lowest_loss(batches: list[Scored], loss: TaskLoss) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from pyarrow import parquet
+from torch import Tensor
 
 from kdbench.console import progress_bar
 from kdbench.errors import UserError
@@ -19,6 +20,7 @@ from kdbench.tasks.data import TaskData
 from kdbench.tasks.kinds.base import Predictions
 from kdbench.tasks.metrics import Array
 from kdbench.tasks.tokenization import TokenizedSplit
+from kdbench.training.distributed.group import ALONE, Group
 
 Metrics = dict[str, dict[str, float]]  # by split, then by name; the primary metric comes first
 
@@ -26,19 +28,25 @@ _BATCH_SIZE = 64  # fixed, so that a model's predictions do not depend on how it
 
 
 @torch.no_grad()
-def predict(network: FeatureModel, inputs: TokenizedSplit, show_progress: bool = True) -> Array:
+def predict(
+    network: FeatureModel, inputs: TokenizedSplit, show_progress: bool = True, group: Group = ALONE
+) -> Array:
     """Returns the model's logits [rows, C], in the split's order.
 
     For spans and tags they are [tokens, C]: the windows' real tokens end to end.
     """
     network.eval()
-    logits = []
+
+    def of_batch(rows: Tensor) -> Tensor:
+        tokens = inputs.tokens(rows)
+        output = network(tokens)
+        batch: Tensor = output.logits.float()
+        return batch if output.logit_mask is None else batch.mT[tokens.attention_mask]
+
+    logits, batches = [], torch.arange(len(inputs)).split(_BATCH_SIZE)
     with progress_bar("scoring", len(inputs), unit="row", disable=not show_progress) as bar:
-        for rows in torch.arange(len(inputs)).split(_BATCH_SIZE):
-            tokens = inputs.tokens(rows)
-            output = network(tokens)
-            batch = output.logits.float()
-            logits.append(batch if output.logit_mask is None else batch.mT[tokens.attention_mask])
+        for rows, batch in zip(batches, group.map(of_batch, batches), strict=True):
+            logits.append(batch)
             bar.update(len(rows))
     joined = torch.cat(logits).cpu().numpy()
     if not np.isfinite(joined).all():
@@ -46,14 +54,21 @@ def predict(network: FeatureModel, inputs: TokenizedSplit, show_progress: bool =
     return joined
 
 
-def predict_once(network: Callable[[], FeatureModel], inputs: TokenizedSplit, path: Path) -> Array:
+def predict_once(
+    network: Callable[[], FeatureModel], inputs: TokenizedSplit, path: Path, group: Group = ALONE
+) -> Array:
     """Returns the logits of a model that does not change: from `path`, or else predicted and kept there."""
-    if stored := read_checked(path):
-        return np.asarray(np.load(BytesIO(stored)))
-    logits, content = predict(network(), inputs), BytesIO()
-    np.save(content, logits)
-    with suppress(OSError):  # on a full disk, the next run computes them again
-        write_checked(path, content.getvalue())
+
+    def read() -> Tensor | None:
+        return torch.from_numpy(np.load(BytesIO(stored))) if (stored := read_checked(path)) else None
+
+    if (found := group.from_first(read)) is not None:
+        return found.numpy()
+    logits, content = predict(network(), inputs, group=group), BytesIO()
+    if group.is_first:
+        np.save(content, logits)
+        with suppress(OSError):  # on a full disk, the next run computes them again
+            write_checked(path, content.getvalue())
     return logits
 
 

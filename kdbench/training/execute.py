@@ -4,7 +4,7 @@ import logging
 import re
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -20,8 +20,9 @@ from kdbench.runs.keeping import keep_the_best
 from kdbench.runs.rungs import Rungs
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, dev_score, now
-from kdbench.runs.tracking import Tracker, flatten, plain_key
+from kdbench.runs.tracking import Tracker, TrackingConfig, flatten, plain_key
 from kdbench.terms.catalog import allow_imports_from
+from kdbench.training.distributed.group import ALONE, Group
 from kdbench.training.pausing import unpause
 from kdbench.training.run import train
 from kdbench.training.setup import Setup
@@ -30,7 +31,10 @@ from kdbench.training.spec import RunSpec
 _SUMMARY_KEYS = ("steps", "selected_epoch", "parameters", "train_seconds", "seconds", "primary_metric")
 
 
-def execute(spec: RunSpec, wait: bool = True) -> str | None:
+Team = Callable[[RunSpec], AbstractContextManager[Group]]  # starts a run's other ranks, and yields the group
+
+
+def execute(spec: RunSpec, wait: bool = True, team: Team = lambda _: nullcontext(ALONE)) -> str | None:
     """Does the run unless it is done. Returns the cause if it failed, so that other runs go on.
 
     An interruption is raised. Without `wait`, so is ClaimedError if another process has the run.
@@ -38,12 +42,13 @@ def execute(spec: RunSpec, wait: bool = True) -> str | None:
     show_messages()
     allow_imports_from(spec.context.import_paths)
     if spec.context.prepare_only:
-        return _prepare(spec)
+        return _prepare(spec, team)
     store = Store(spec.context.output_dir)
     while not spec.is_done():  # another process, or an earlier start of this job, may have done it
         try:
             with store.claim(spec.id).held(wait) as lease:
-                return None if spec.is_done() else _execute_claimed(spec, store, partial(require_held, lease))
+                guard = partial(require_held, lease)
+                return None if spec.is_done() else _execute_claimed(spec, store, guard, team)
         except ClaimedError:
             if not wait:
                 raise
@@ -52,7 +57,17 @@ def execute(spec: RunSpec, wait: bool = True) -> str | None:
     return None
 
 
-def _execute_claimed(spec: RunSpec, store: Store, guard: Callable[[], None]) -> str | None:
+def follow(spec: RunSpec, group: Group) -> None:
+    """Does the part of a later rank in a run that the first is executing. It records nothing."""
+    allow_imports_from(spec.context.import_paths)
+    if spec.context.prepare_only:
+        with Setup.from_spec(spec, group):
+            return
+    silent = Tracker(TrackingConfig(mode="disabled"), spec.context.output_dir, spec.folder.path)
+    train(spec, spec.folder, silent, lambda: None, group)
+
+
+def _execute_claimed(spec: RunSpec, store: Store, guard: Callable[[], None], team: Team) -> str | None:
     folder = store.run(spec.id)
     if not (folder.path / "result.json").exists():
         unpause(spec)
@@ -60,7 +75,7 @@ def _execute_claimed(spec: RunSpec, store: Store, guard: Callable[[], None]) -> 
     with _logging_to(folder):
         log.info(f"\n{spec.role.capitalize()} run {spec.id}: {spec.context.label}")
         try:
-            result = _attempt(spec, folder, guard)
+            result = _attempt(spec, folder, guard, team)
         except ClaimedError:
             raise
         except Exception as error:
@@ -73,23 +88,24 @@ def _execute_claimed(spec: RunSpec, store: Store, guard: Callable[[], None]) -> 
     return None
 
 
-def _prepare(spec: RunSpec) -> str | None:
+def _prepare(spec: RunSpec, team: Team) -> str | None:
     log.info(f"\nPreparing what the students share: {spec.context.label}")
     try:
-        with Setup.from_spec(spec) as setup:
+        with team(spec) as group, Setup.from_spec(spec, group) as setup:
             log.info(f"  {setup.cache_note or 'done'}")
     except Exception as error:  # each student will meet it too, and record it
         return first_line(error)
     return None
 
 
-def _attempt(spec: RunSpec, folder: RunFolder, guard: Callable[[], None]) -> Result | Rungs:
+def _attempt(spec: RunSpec, folder: RunFolder, guard: Callable[[], None], team: Team) -> Result | Rungs:
     context = spec.context
     write_text(folder.config, yaml.safe_dump(context.config, sort_keys=False, allow_unicode=True))
     tracker = Tracker(context.wandb, context.output_dir, folder.path, **_tracked_as(spec))
     summary = None
     try:
-        result = train(spec, folder, tracker, guard)
+        with team(spec) as group:
+            result = train(spec, folder, tracker, guard, group)
         if isinstance(result, Rungs):
             summary = {"paused": True, "steps": result.step} | _rung_summary(result)
         else:
@@ -130,8 +146,9 @@ def _rung_summary(record: Rungs) -> Result:
     return {"rung_loss": losses} if losses else {}
 
 
-def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
-    folder, trace = store.run(spec.id), traceback.format_exc()
+def cause_of(spec: RunSpec, error: Exception) -> str:
+    """Returns what to tell the user of an error that has ended a run."""
+    store, folder = Store(spec.context.output_dir), spec.folder
     cause = str(error).replace("Lower lr", "Lower teacher.lr") if spec.role == "teacher" else str(error)
     if _is_out_of_memory(error):
         cause = f"{OUT_OF_MEMORY}. Lower {'teacher.' * (spec.role == 'teacher')}batch_size or max_length."
@@ -139,6 +156,11 @@ def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
         cause = problem
     elif not isinstance(error, UserError):
         cause = f"{type(error).__name__}: {first_line(error)} (the traceback is in {folder.path / 'run.log'})"
+    return cause
+
+
+def _record_failure(spec: RunSpec, store: Store, error: Exception) -> str:
+    folder, trace, cause = store.run(spec.id), traceback.format_exc(), cause_of(spec, error)
     if store.replaced(spec.id).exists():
         cause += f" The result that it was to replace is in {store.replaced(spec.id)}."
     log.debug(trace)

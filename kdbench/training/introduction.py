@@ -1,6 +1,6 @@
 """What a run says of itself before its first step."""
 
-from kdbench.console import log
+from kdbench.console import counted, log
 from kdbench.runs.completeness import incomplete_note
 from kdbench.schema import HOLDOUT
 from kdbench.tasks.metrics import Array
@@ -60,6 +60,8 @@ def introduce(setup: Setup, trainer: Trainer, student: Student, teacher_metrics:
         else f"{inputs.truncated_share:.1%} of them cut to"
     )
     work = f"{', then '.join(phases)} on {student.network.device}"
+    if others := setup.group.size - 1:
+        work += f" and {counted(others, 'other rank')}"
     log.info(f"  {len(data.train)} rows{added}, {fit} {length} tokens; {work}")
     if data.task.holdout:
         rows = len(data.scored[HOLDOUT])

@@ -1,6 +1,6 @@
 """The loss of a method: the weighted sum of its terms, from both models' forward passes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -19,6 +19,8 @@ from kdbench.terms.plugins import describe_plugin
 from kdbench.terms.weight_schedules import weight_schedule
 from kdbench.terms.weighted import WeightedTerm, is_projected, layers_of
 from kdbench.training.backend.devices import reseed
+from kdbench.training.distributed.group import ALONE, Group
+from kdbench.training.distributed.share import Share, share_of
 from kdbench.training.runner import ModelRunner
 from kdbench.training.teachers.base import SummarySource, TeacherSource
 
@@ -29,9 +31,15 @@ class Objective(nn.Module):
     """Turns a batch into the loss. Its parameters are the terms' own, and the projection that they share."""
 
     def __init__(
-        self, specs: Mapping[str, TermSpec], context: Context, teacher: TeacherSource | None, seed: int
+        self,
+        specs: Mapping[str, TermSpec],
+        context: Context,
+        teacher: TeacherSource | None,
+        seed: int,
+        group: Group = ALONE,
     ) -> None:
         super().__init__()
+        self.group = group
         self.terms: list[WeightedTerm] = []
         self._specs = specs
         self.asked_shares = {name: spec.gradient_share for name, spec in specs.items() if spec.gradient_share}
@@ -98,6 +106,7 @@ class Objective(nn.Module):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Returns the loss, and each term's value before its weight.
 
+        Among several ranks, it is their mean that is the batch's, for the values and for their gradients.
         `log_zero_weight` adds the values of the terms of weight 0. Without `detach`, all keep their graph.
         What the terms log is among the values too, under its key in the curve.
         """
@@ -118,16 +127,17 @@ class Objective(nn.Module):
     ) -> dict[str, Tensor]:
         """Runs the teacher, then the student, and then each term on what the two gave."""
         teacher_terms = [term for term in terms if term.needs.teacher]
-        summaries = teacher.summaries(teacher_terms, batch) if teacher_terms and teacher else {}
-        features = student.features(batch.rows, [(term.layers.student, term.needs) for term in terms])
+        share = share_of(self.group, student.lengths(batch.rows))
+        summaries = teacher.summaries(teacher_terms, batch, share) if teacher_terms and teacher else {}
+        features = student_features(student, terms, batch.rows, share)
         values = {}
-        for term, student_features in zip(terms, features, strict=True):
+        for term, term_features in zip(terms, features, strict=True):
             vars(term.module).pop(LOGGED, None)  # from `summarize`, which a cache would skip
-            values[term.name] = value = self._call(term, student_features, summaries.get(term.name), batch)
+            value = self._call(term, term_features, summaries.get(term.name), share.batch_for(term, batch))
+            values[term.name] = share.weigh(term, value)
             for name, logged in vars(term.module).pop(LOGGED, {}).items():
-                values[f"terms/{term.name}/{name}"] = loggable(
-                    f"the term {term.name}", name, logged, value.device
-                )
+                logged = loggable(f"the term {term.name}", name, logged, value.device)
+                values[f"terms/{term.name}/{name}"] = share.weigh(term, logged)
         return values
 
     def _call(self, term: WeightedTerm, student: Features, summary: Any, batch: Batch) -> Tensor:
@@ -141,6 +151,15 @@ class Objective(nn.Module):
         counted = features.mask[:, None, :, None]
         hidden = features.once(self.projection, lambda: self.projection(features.hidden).where(counted, 0))
         return replace(features, hidden=hidden)
+
+
+def student_features(
+    student: ModelRunner, terms: Sequence[WeightedTerm], rows: Tensor, share: Share
+) -> list[Features]:
+    """Runs the student on this rank's share of the batch `rows`, and returns the features of each term."""
+    with share.own_draws(student.network.device):
+        own = student.features(share.own(rows), [(term.layers.student, term.needs) for term in terms])
+    return share.features_for(terms, own, student.lengths(rows))
 
 
 def formula(specs: Mapping[str, TermSpec], measured: Mapping[str, float] | None = None) -> str:

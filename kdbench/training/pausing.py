@@ -65,11 +65,13 @@ def _pause(setup: Setup, student: Student, trainer: Trainer, rung: Rung) -> Rung
     loss = None
     if trainer.average and step == step_of(rung.share, trainer.sampler):
         loss = trainer.average.scored_by(lambda: _loss(setup, student))
+    if not setup.group.is_first:
+        return Rungs(term_sources=spec.term_sources)
     kept = Kept(trainer.checkpoint_size(), spec.context.group, rung.contest, rung.share, loss or 0)
     checkpoints = _checkpoints(spec)
     trainer.guard()
     if checkpoints.has_place(spec.id, kept):
-        trainer.save_checkpoint()
+        trainer.write_checkpoint()
         for spare in folder.saved_steps()[1:]:
             spare.unlink(missing_ok=True)
         size = sum(path.stat().st_size for path in folder.saved_steps())
@@ -90,7 +92,7 @@ def _loss(setup: Setup, student: Student) -> float:
     labels = data.kind.labels(data.scored[split], student.splits[split], None)
     if scale := setup.spec.score_scale:
         labels = torch.from_numpy(scale.standard(labels.numpy()))
-    return calibrated_loss(student.network, student.splits[split], labels, data.kind.loss)
+    return calibrated_loss(student.network, student.splits[split], labels, data.kind.loss, setup.group)
 
 
 def _checkpoints(spec: RunSpec) -> PausedCheckpoints:

@@ -22,6 +22,7 @@ from kdbench.tasks.data import TaskData
 from kdbench.tasks.kinds.base import Predictions
 from kdbench.training.backend.devices import library_versions
 from kdbench.training.corrections import reads_decoders_sentence
+from kdbench.training.distributed.group import ALONE, Group
 from kdbench.training.evaluation import Metrics, describe_metrics, predict, write_predictions
 from kdbench.training.fallbacks import recorded_warnings, warn_if_cache_had_no_room
 from kdbench.training.head_units import to_users_units
@@ -43,14 +44,17 @@ from kdbench.training.trimming import take_over_untrimmed, trimmed
 _BYTES_PER_WEIGHT, _BYTES_PER_TOKEN, _BYTES_PER_PREDICTION, _BYTES_OF_RECORDS = 4, 100, 100, 100_000
 
 
-def train(spec: RunSpec, folder: RunFolder, tracker: Tracker, guard: Callable[[], None]) -> Result | Rungs:
+def train(
+    spec: RunSpec, folder: RunFolder, tracker: Tracker, guard: Callable[[], None], group: Group = ALONE
+) -> Result | Rungs:
     """Trains the run, writes its model and predictions, and returns its result, or else pauses at its rung.
 
-    `guard` raises if this process may no longer write to the folder.
+    `guard` raises if this process may no longer write to the folder. Every rank of `group` calls it, and all
+    but the first write nothing, and return nothing of use.
     """
     started = time.monotonic()
     library_versions()  # read now, since a checkout may move on while the run trains
-    with recorded_warnings() as warnings, Setup.from_spec(spec) as setup:
+    with recorded_warnings() as warnings, Setup.from_spec(spec, group) as setup:
         warn_if_cache_had_no_room(setup.cache_note)
         return _train(setup, folder, tracker, guard, started, warnings)
 
@@ -67,9 +71,11 @@ def _train(
     predictions: dict[str, Predictions] = {}
     scorer = Scorer(data, spec.training.train)
     teacher_metrics = scorer(teacher.predictions) if teacher else {}
+    group = setup.group
 
     def evaluate(splits: Iterable[str] = data.dev_splits) -> Metrics:
-        logits_of = cache(lambda name: predict(student.network, student.splits[name]))
+        group.require_alike(student.network)
+        logits_of = cache(lambda name: predict(student.network, student.splits[name], group=group))
         kind = data.kind_for(logits_of)
         kind.save_to(student.network.model.config)
         for name in splits:
@@ -77,7 +83,8 @@ def _train(
             predictions[name] = kind.postprocess(
                 texts, inputs, in_users_units(logits_of(name), spec.score_scale)
             )
-        return scorer({name: predictions[name] for name in data.scored if name in predictions})
+        scored = {name: predictions[name] for name in data.scored if name in predictions}
+        return group.from_first(lambda: scorer(scored))
 
     weights = teacher and teacher.digest
     mended = ["last token"] * reads_decoders_sentence(spec)  # so that no older checkpoint is resumed
@@ -91,7 +98,7 @@ def _train(
         step,
         sampler,
         evaluate=evaluate,
-        metric_logger=MetricLogger(folder.curve, tracker.log),
+        metric_logger=MetricLogger(folder.curve, tracker.log, group),
         checkpointer=Checkpointer(
             folder.checkpoints, spec.context.checkpoint, fingerprints, _final_size(student, data), warnings
         ),
@@ -107,7 +114,8 @@ def _train(
         trainer.resume()
     tracker.replay(trainer.metric_logger.records)
     earlier_seconds = trainer.state.seconds
-    note_repeats(spec, trainer.state.step)
+    if group.is_first:
+        note_repeats(spec, trainer.state.step)
     if rung is None:
         trainer.train()
     elif paused := train_to(rung, setup, student, trainer):
@@ -119,6 +127,9 @@ def _train(
         predictions.clear()
     # The other splits are scored only now, so that nothing can have been selected on them.
     metrics = evaluate([name for name in data.scored if name not in predictions])
+    warnings[:] = dict.fromkeys(warning for of_rank in group.gather(warnings) for warning in of_rank)
+    if not group.is_first:
+        return {}
     if tests := {
         name: scores
         for name, scores in metrics.items()

@@ -28,6 +28,12 @@ class ModelRunner:
     inputs: TokenizedSplit
     padded_length: int | None = None  # set under `padding=include`
 
+    def lengths(self, rows: Tensor) -> Tensor:
+        """Returns the number of positions that count [B] in each of the examples `rows` [B]."""
+        if self.padded_length is not None:
+            return torch.full_like(rows, self.padded_length)
+        return torch.from_numpy(self.inputs.lengths[rows.numpy()])
+
     def features(self, rows: Tensor, requests: Sequence[FeatureRequest]) -> list[Features]:
         """Returns the features that each term requests, from one forward pass that keeps nothing else."""
         attention = {layer for layers, needs in requests if needs.attention for layer in layers}

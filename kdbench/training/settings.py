@@ -124,6 +124,7 @@ class Hardware(Schema):
     device: Annotated[str, AfterValidator(_known_device)] = "auto"
     threads: Count | None = None
     precision: Precision = "fp32"
+    devices_per_run: Count = 1
 
 
 class Slots(Schema):
@@ -141,6 +142,7 @@ class Cluster(Schema):
     qos: Name | None = None
     constraint: Name | None = None
     minutes: Annotated[Integer, Field(ge=2)] | None = None
+    nodes: Count = 1
     gpus: Annotated[Integer, Field(ge=0, le=1)] | None = None
     gpu_type: Name | None = None
     cpus: Count | None = None

@@ -18,6 +18,7 @@ from kdbench.training.backend.matmul import reset_matmul_precision, use_onednn_i
 from kdbench.training.cutting import Cut, Cutter
 from kdbench.training.data.dataset import TrainingData, load_training_data
 from kdbench.training.data.sampler import StepSampler
+from kdbench.training.distributed.group import ALONE, Group
 from kdbench.training.loop.step import Step, StepContext
 from kdbench.training.objective import Objective
 from kdbench.training.spec import RunSpec
@@ -43,22 +44,22 @@ class Setup:
     cache_note: str | None = None  # whether the teacher's summaries are cached, or why not
 
     @classmethod
-    def from_spec(cls, spec: RunSpec) -> Self:
+    def from_spec(cls, spec: RunSpec, group: Group = ALONE) -> Self:
         """Sets up the device, the rows, the teacher with its cache, and the objective."""
-        device = use_hardware(spec.context.hardware)
+        device = use_hardware(group.place(spec.context.hardware))
         try:
-            return cls._on(device, spec)
+            return cls._on(device, spec, group)
         except BaseException:
             reset_matmul_precision(device, spec.context.hardware)
             raise
 
     @classmethod
-    def _on(cls, device: torch.device, spec: RunSpec) -> Self:
+    def _on(cls, device: torch.device, spec: RunSpec, group: Group) -> Self:
         data = load_training_data(spec, device)
-        teacher, kind = _load_teacher(spec, data, device), data.kind
+        teacher, kind = _load_teacher(spec, data, device, group), data.kind
         checkpoint = checkpoint_metadata(spec, teacher)
         shape = plan_transforms(checkpoint, spec.model.transforms(kind.head)).shape
-        cut = Cutter(as_model(teacher)).cut(spec.model.cut, spec.model.blocks) if spec.model.cut else None
+        cut = _cut(spec, teacher, group)
         if spec.model.source is None:
             shape = replace(shape, origins=cut.layers if cut else spec.model.blocks)
         if teacher:
@@ -81,17 +82,23 @@ class Setup:
             basis=cut.basis if cut and len(cut.basis) > shape.width else None,
             tokenizer=checkpoint.tokenizer,
         )
-        objective = Objective(spec.terms, context, teacher, spec.training.seed).to(device)
+        objective = Objective(spec.terms, context, teacher, spec.training.seed, group).to(device)
+        group.copy_from_first(objective)  # a term may have drawn from a generator that is not seeded
         setup = cls(spec, device, data, teacher, objective, context.task_loss, cut)
         if teacher:
             terms = [term for term in objective.terms if term.needs.teacher]
             setup.cache_note = teacher.open(terms, count_parameters(checkpoint, kind.head))
         return setup
 
+    @property
+    def group(self) -> Group:
+        return self.objective.group
+
     def load_student(self) -> Student:
         student = load_student(self.spec, self.teacher, self.data, self.device, self.cut)
         if self.spec.model.source and (bias := self.data.kind.starting_bias(self.data.train)) is not None:
             start_new_head(student.network.model, torch.from_numpy(bias))
+        self.group.copy_from_first(student.network)
         return student
 
     def attach(self, student: Student) -> tuple[Step, StepSampler]:
@@ -161,11 +168,20 @@ def why_live(spec: RunSpec, rows: int) -> str | None:
     return None
 
 
-def _load_teacher(spec: RunSpec, data: TrainingData, device: torch.device) -> TeacherSource | None:
+def _cut(spec: RunSpec, teacher: TeacherSource | None, group: Group) -> Cut | None:
+    """Returns the student's start where it is measured. One rank does that, so that all get the same."""
+    if (how := spec.model.cut) is None:
+        return None
+    return Cut(**group.from_first(lambda: vars(Cutter(as_model(teacher)).cut(how, spec.model.blocks))))
+
+
+def _load_teacher(
+    spec: RunSpec, data: TrainingData, device: torch.device, group: Group
+) -> TeacherSource | None:
     """Chooses the source of the run's summaries. Another kind of teacher gets its branch here."""
     if spec.teacher is None:
         return TableTeacher(data, spec.score_scale, device) if spec.has_table_teacher else None
-    members = [load_model_teacher(spec, member, data, device) for member in spec.teacher.members]
+    members = [load_model_teacher(spec, member, data, device, group) for member in spec.teacher.members]
     for member in members:
         member.why_live = why_live(spec, len(member.lengths))
     return EnsembleTeacher(members, data) if members[1:] else members[0]

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from safetensors.torch import load_model
@@ -10,7 +11,7 @@ from kdbench.console import log
 from kdbench.models.integrity import find_damage
 from kdbench.models.sources import weight_files
 from kdbench.models.vocabulary import trim_vocabulary
-from kdbench.runs.store import Store
+from kdbench.runs.store import Result, Store
 from kdbench.training.corrections import past_faults
 from kdbench.training.loop.trainer import Trainer
 from kdbench.training.setup import Setup
@@ -28,23 +29,10 @@ def take_over_untrimmed(setup: Setup, student: Student, trainer: Trainer) -> boo
         return False
     if spec.training.train.callbacks or any(term.save_parameters for term in spec.terms.values()):
         return False  # the model does not hold their state
-    whole = spec.model.model_copy(update={"vocabulary": None})
-    untrimmed = RunSpec.model_validate(
-        spec.model_dump() | {"model": whole}
-    ).folder  # a copy would keep the id
-    result, files = untrimmed.result(), weight_files(untrimmed.model)
-    if result is None or len(files) != 1 or result["term_sources"] != spec.term_sources:
+    if (found := setup.group.from_first(lambda: _load_untrimmed(setup, student))) is None:
         return False
-    teacher = result.get("teacher", {}).get("weights_digest")
-    if teacher != (setup.teacher and setup.teacher.digest) or find_damage(untrimmed.model, result):
-        return False
-    if past_faults(spec, result):  # this run's result would not show them
-        return False
-    try:
-        records = [json.loads(line) for line in untrimmed.curve.read_bytes().splitlines()]
-    except (OSError, ValueError):
-        return False
-    load_model(student.network.model, files[0])
+    setup.group.copy_from_first(student.network)
+    result, records = found
     trainer.metric_logger.load_state_dict({"records": records, "window": {}})
     state = trainer.state
     state.step, state.selected_epoch = result["steps"], result["selected_epoch"]
@@ -53,6 +41,27 @@ def take_over_untrimmed(setup: Setup, student: Student, trainer: Trainer) -> boo
     state.has_stopped = state.step < trainer.sampler.total_steps
     log.info(f"  run {result['id']} has done this training, with the whole vocabulary")
     return True
+
+
+def _load_untrimmed(setup: Setup, student: Student) -> tuple[Result, list[dict[str, Any]]] | None:
+    """Loads that run's weights if they are fit for use, and returns its result and its curve."""
+    spec = setup.spec
+    whole = spec.model.model_copy(update={"vocabulary": None})
+    untrimmed = RunSpec.model_validate(spec.model_dump() | {"model": whole}).folder  # a copy keeps the id
+    result, files = untrimmed.result(), weight_files(untrimmed.model)
+    if result is None or len(files) != 1 or result["term_sources"] != spec.term_sources:
+        return None
+    teacher = result.get("teacher", {}).get("weights_digest")
+    if teacher != (setup.teacher and setup.teacher.digest) or find_damage(untrimmed.model, result):
+        return None
+    if past_faults(spec, result):  # this run's result would not show them
+        return None
+    try:
+        records = [json.loads(line) for line in untrimmed.curve.read_bytes().splitlines()]
+    except (OSError, ValueError):
+        return None
+    load_model(student.network.model, files[0])
+    return result, records
 
 
 def trimmed(setup: Setup, student: Student, size: int) -> Student:

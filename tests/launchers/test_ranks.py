@@ -118,7 +118,9 @@ def test_the_ranks_share_the_teachers_passes_and_store_what_one_would(bench, rea
     ranks, rows = zip(*map(str.split, (tmp_path / "rows").read_text().splitlines()), strict=True)
     assert (ranks.count("0"), ranks.count("1"), len(set(rows))) == (27, 21, 48)
     for pattern in ("teacher/*.bin", "logits/*"):
-        ours, theirs = ({p.name: p.read_bytes() for p in b.output_dir.glob(f"cache/{pattern}")} for b in (bench, alone))
+        ours, theirs = (
+            {p.name: p.read_bytes() for p in b.output_dir.glob(f"cache/{pattern}")} for b in (bench, alone)
+        )
         assert ours == theirs != {}
     assert_alike(bench, alone)
     assert len(bench.students()[0].predictions()["row"]) == 24

@@ -10,7 +10,7 @@ import torch
 from torch import distributed as dist
 from torch import nn
 
-from kdbench import Needs, Term
+from kdbench import Callback, Needs, Term
 from kdbench.terms.matching import HiddenMse
 
 TWO = "hardware.devices_per_run=2"
@@ -65,6 +65,7 @@ class Contrast(Term):
     def forward(self, student, summary, batch):
         self.centre = 0.5 * self.centre + summary[:, 0, 0].mean(0)
         own = nn.functional.dropout(self.head(student.sentence[:, 0]), 0.2)
+        self.log("first_id", batch.input_ids[0, 1] + batch.step)
         scores = own @ (summary[:, 0, 0] - self.centre).T
         return nn.functional.cross_entropy(scores, batch.rows.argsort())
 
@@ -92,7 +93,30 @@ class TokenL1(Term):
 
     def forward(self, student, summary, batch):
         assert len(batch.rows) == len(batch.labels) == len(summary)
+        assert batch.input_ids.shape == student.mask.shape
+        self.log("mean_id", batch.input_ids.sum() / student.mask.sum())
         return (student.hidden - summary).square().sum() / student.mask.sum()
+
+
+class Meddler(Callback):
+    """Prunes at random, freezes a block for one step, and as the writer alone logs, writes and stops."""
+
+    def __init__(self, on_one_rank: bool = False):
+        self.on_one_rank = on_one_rank
+
+    def before_step(self, training):
+        training.model.base_model.encoder.layer[0].requires_grad_(training.step != 1)
+
+    def after_step(self, training):
+        weight = training.model.classifier.weight.data
+        if training.is_writer or not self.on_one_rank:
+            weight *= torch.rand_like(weight) > 0.1
+        if training.is_writer:
+            training.log("kept", weight.count_nonzero())
+            with (training.folder / "steps.txt").open("a") as file:
+                file.write(str(training.step))
+            if training.step == 4:
+                training.stop()
 
 
 class Mishap(Term):

@@ -36,7 +36,10 @@ def serve(pipe: Connection, parent: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=_end_without, args=(parent,), daemon=True).start()
-    log.handlers, log.propagate = [logging.NullHandler()], False  # rank 0 says the same, and gets its warnings
+    log.handlers, log.propagate = (
+        [logging.NullHandler()],
+        False,
+    )  # rank 0 says the same, and gets its warnings
     import_training()
     with suppress(EOFError, ConnectionError):
         pipe.send(tuple(_follow(*pipe.recv())))
@@ -60,7 +63,7 @@ def _follow(spec_json: str, ranks: "Ranks", meeting: "Meeting") -> Report:
 
 
 def _end_without(parent: int) -> None:
-    """Ends this process once its parent is gone: the fork server, which ends with the process that it serves."""
+    """Ends this process once its parent is gone: the fork server, which ends with its own."""
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)

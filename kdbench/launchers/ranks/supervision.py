@@ -41,7 +41,9 @@ def arrive(meeting: Meeting, ranks: Ranks, spec: RunSpec) -> dist.Store:
             "nodes share."
         )
     store.add(_ARRIVED, 1)
-    if not wait_until(lambda: store.add(_ARRIVED, 0) == ranks.size or store.check([_STOP]), SECONDS_TO_ARRIVE):
+    if not wait_until(
+        lambda: store.add(_ARRIVED, 0) == ranks.size or store.check([_STOP]), SECONDS_TO_ARRIVE
+    ):
         raise UserError(f"only {store.add(_ARRIVED, 0)} of its {ranks.size} ranks have started.")
     if store.check([_STOP]):
         raise StoppedError
@@ -72,7 +74,9 @@ class _Follower:
             report = Report(*self.pipe.recv())
             return report._replace(trace=f"On rank {self._rank}:\n{report.trace}")
         cause = cause_of_death(self.process, self._errors)
-        advice = f" Lower {'teacher.' * (self._role == 'teacher')}batch_size or max_length." * (cause == KILLED)
+        advice = f" Lower {'teacher.' * (self._role == 'teacher')}batch_size or max_length." * (
+            cause == KILLED
+        )
         return Report(f"{cause}{advice} That was rank {self._rank}.")
 
     def end(self) -> None:

@@ -71,7 +71,8 @@ def _check_run(spec: RunSpec) -> None:
         )
     if why := build_step(spec.step).why_unsplittable:
         raise UserError(
-            f"the method {spec.method} cannot be split over devices: {why}. Launch it by itself, with {_KEY}=1."
+            f"the method {spec.method} cannot be split over devices: {why}. Launch it by itself, with "
+            f"{_KEY}=1."
         )
     if spec.training.batch_size < hardware.devices_per_run:
         key = f"{'teacher.' * (spec.role == 'teacher')}batch_size"

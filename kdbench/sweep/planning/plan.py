@@ -229,7 +229,7 @@ def plan(overrides: Sequence[str], composer: ConfigComposer | None = None) -> Pl
     points = [point for search_points in resolved.values() for point, _, _ in search_points]
     configs = [config for search_points in resolved.values() for _, config, _ in search_points]
     store, dry_run = Store(Path(_the_only("output_dir", configs))), _the_only("dry_run", configs)
-    for key in (*Slots.model_fields, *Cluster.model_fields):
+    for key in ("devices_per_run", *Slots.model_fields, *Cluster.model_fields):
         if len({getattr(config.hardware, key) for config in configs}) > 1:
             raise UserError(f"hardware.{key} cannot be swept. Give it one value.")
     _make_writable(store.root)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -15,18 +14,15 @@ from kdbench.training.distributed.group import Group
 class Backward:
     """The backward pass of the only rank, and the base of `AveragingBackward`."""
 
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
-        self.parameters = parameters
-
-    def __call__(self, loss: Tensor, is_last: bool) -> None:
-        """Adds to the gradients of its parameters, and of no others. `is_last` says that a step is whole."""
+    def __call__(self, loss: Tensor, parameters: list[Tensor], is_last: bool) -> None:
+        """Adds to the gradients of those parameters, and of no others. `is_last` ends a step's passes."""
         if loss.requires_grad:  # a step may run none of them
-            loss.backward(inputs=self.parameters)  # type: ignore[no-untyped-call]
+            loss.backward(inputs=parameters)  # type: ignore[no-untyped-call]
 
 
-def backward_for(group: Group, parameters: Sequence[Tensor], sparse: Tensor | None = None) -> Backward:
-    """Returns the backward pass for these parameters, of which `sparse` has a sparse gradient."""
-    return AveragingBackward(parameters, sparse) if group.size > 1 else Backward(parameters)
+def backward_for(group: Group, sparse: Tensor | None = None) -> Backward:
+    """Returns one optimiser's backward pass. `sparse` is its parameter that has a sparse gradient."""
+    return AveragingBackward(sparse) if group.size > 1 else Backward()
 
 
 class AveragingBackward(Backward):
@@ -36,27 +32,31 @@ class AveragingBackward(Backward):
     forward passes may come before, and a parameter that no rank has used keeps no gradient, as on one device.
     """
 
-    def __init__(self, parameters: Sequence[Tensor], sparse: Tensor | None) -> None:
-        super().__init__(parameters)
+    def __init__(self, sparse: Tensor | None) -> None:
         self._sparse = sparse  # DDP would refuse a step that leaves it unused
+        self._ddp: DistributedDataParallel | None = None
+        self._held: list[int] = []
 
-    def __call__(self, loss: Tensor, is_last: bool) -> None:
-        with nullcontext() if is_last else self._ddp.no_sync():
-            self._ddp(loss).backward(inputs=[*self.parameters, self._ddp.module.anchor])
+    def __call__(self, loss: Tensor, parameters: list[Tensor], is_last: bool) -> None:
+        ddp = self._ddp_of(parameters)
+        with nullcontext() if is_last else ddp.no_sync():
+            ddp(loss).backward(inputs=[*parameters, ddp.module.anchor])
         if is_last and self._sparse is not None and (gradient := self._sparse.grad) is not None:
             self._sparse.grad = gradient / dist.get_world_size()
             dist.all_reduce(self._sparse.grad)
 
-    @cached_property
-    def _ddp(self) -> DistributedDataParallel:
-        """It is built when first needed, since some optimisers get their gradients in other ways."""
-        dense = [parameter for parameter in self.parameters if parameter is not self._sparse]
-        return DistributedDataParallel(
-            _Loss(dense, self.parameters[0].device),
-            init_sync=False,  # the ranks start from the same weights
-            find_unused_parameters=True,
-            gradient_as_bucket_view=True,
-        )
+    def _ddp_of(self, parameters: list[Tensor]) -> DistributedDataParallel:
+        """Returns the DDP of those parameters. It is built anew if a callback has frozen or thawed some."""
+        if self._ddp is None or self._held != list(map(id, parameters)):
+            self._ddp, self._held = None, list(map(id, parameters))  # which frees its buckets first
+            dense = [parameter for parameter in parameters if parameter is not self._sparse]
+            self._ddp = DistributedDataParallel(
+                _Loss(dense, parameters[0].device),
+                init_sync=False,  # the ranks start from the same weights
+                find_unused_parameters=True,
+                gradient_as_bucket_view=True,
+            )
+        return self._ddp
 
 
 class _Loss(nn.Module):

@@ -14,12 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 
+from kdbench.errors import UserError
 from kdbench.training.settings import Hardware
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 Deal = Callable[[Iterator[Any]], Iterator[tuple[Any, Any]]]  # tasks -> each, with what a rank has made of it
 
+_DRIFT = 1e-5  # of a norm. Nodes with different processors round the same update differently
 _ITEMS_PER_ROUND = 32  # of each rank. After a round they meet, and so notice if one has died
 
 
@@ -55,6 +57,9 @@ class Group:
 
     def copy_from_first(self, module: nn.Module) -> None:
         """Gives the module the first rank's parameters and buffers."""
+
+    def require_alike(self, module: nn.Module) -> None:
+        """Raises UserError if the ranks' copies of the module have drifted apart by more than rounding."""
 
     def mean_gradients(
         self, gradients: Sequence[Tensor | None], parameters: Sequence[Tensor]
@@ -117,7 +122,7 @@ class Ranks(Group):
         return value
 
     def highest(self, *numbers: int) -> Sequence[int]:
-        values = torch.tensor(numbers)
+        values = torch.tensor(numbers, dtype=torch.long)
         dist.all_reduce(values, dist.ReduceOp.MAX)
         return values.tolist()
 
@@ -129,6 +134,19 @@ class Ranks(Group):
                 dist.broadcast(content.view(torch.uint8), 0)
                 if not self.is_first:
                     tensor.copy_(content.view_as(tensor))
+
+    @torch.no_grad()
+    def require_alike(self, module: nn.Module) -> None:
+        names, parameters = zip(*module.named_parameters(), strict=True)
+        # In fp64, where the number of threads does not show.
+        norms = torch.stack([parameter.norm(dtype=torch.float64) for parameter in parameters])
+        first, *others = self.gather(norms)
+        is_alike = torch.stack(others).isclose(first, _DRIFT, _DRIFT, equal_nan=True).all(0)
+        if not is_alike.all():
+            raise UserError(
+                f"its ranks no longer have the same {names[int(is_alike.int().argmin())]}. A callback or a "
+                "term must change the model alike on every rank, and draw only from torch's generator."
+            )
 
     def mean_gradients(
         self, gradients: Sequence[Tensor | None], parameters: Sequence[Tensor]

@@ -130,7 +130,9 @@ class PartOfBatch(Share):
             return value
         weights = term.module.example_weights(self.lengths)
         if not isinstance(weights, Tensor) or weights.shape != self.lengths.shape:
-            raise UserError(f"example_weights of the term {term.name} must return one weight an example, [B].")
+            raise UserError(
+                f"example_weights of the term {term.name} must return one weight an example, [B]."
+            )
         own, total = float(weights[self._dealt[self.group.rank]].sum()), float(weights.sum())
         return value * (self.group.size * own / total if total else 1)
 

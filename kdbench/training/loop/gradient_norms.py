@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 
 from kdbench.models.feature_model import FeatureModel
+from kdbench.training.distributed.group import ALONE, Group
 
 NORM = "norm of "  # before a term's name, among a step's values. No term's own name has a space
 
 
-def gradient_norms(losses: Mapping[str, Tensor], network: FeatureModel) -> dict[str, Tensor]:
+def gradient_norms(
+    losses: Mapping[str, Tensor], network: FeatureModel, group: Group = ALONE
+) -> dict[str, Tensor]:
     """Returns the norm of each loss's gradient, on the device. The graph and every `grad` stay as they are.
 
     The head is left out. Terms on layers never reach it, and Adam scales each parameter's step by itself.
@@ -20,7 +23,8 @@ def gradient_norms(losses: Mapping[str, Tensor], network: FeatureModel) -> dict[
     def norm(loss: Tensor) -> Tensor:
         norms = [loss.new_zeros((), dtype=torch.float32)]
         if loss.requires_grad and parameters:
-            for gradient in torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True):
+            gradients = torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
+            for gradient in group.mean_gradients(gradients, parameters):
                 if gradient is not None:
                     norms.append((gradient.coalesce().values() if gradient.is_sparse else gradient).norm())
         total: Tensor = torch.stack(norms).norm()

@@ -38,7 +38,6 @@ class Hooks:
     step: Step
     total_steps: int
     folder: Path
-    is_writer: bool = True
     _logged: dict[str, Tensor] = field(default_factory=dict)
 
     def call(self, hook: str, steps_taken: int, stop: Callable[[], None], *arguments: Any) -> None:
@@ -47,7 +46,7 @@ class Hooks:
         for name, callback in sorted(self.callbacks.items()):
             self.step.reseed("callback", name, hook, steps_taken)
             getattr(callback, hook)(
-                Training(*seen, partial(self._log, name), stop, self.is_writer), *arguments
+                Training(*seen, partial(self._log, name), stop, self.step.group.is_first), *arguments
             )
 
     def take_logged(self) -> dict[str, Tensor]:

@@ -6,9 +6,12 @@ from statistics import fmean
 
 from kdbench.console import log
 from kdbench.terms.task import TaskLoss
+from kdbench.terms.weighted import ON_LOGITS
 from kdbench.training.data.sampler import StepInfo, StepSampler
+from kdbench.training.distributed.share import share_of
 from kdbench.training.loop.gradient_norms import gradient_norms
 from kdbench.training.loop.step import Step
+from kdbench.training.objective import student_features
 
 _BATCHES = 4
 _RETRIES = frozenset(10 * 2**power for power in range(30))  # the steps of a phase that try again
@@ -80,12 +83,13 @@ def _norms(step: Step, info: StepInfo, names: list[str]) -> dict[str, float]:
     _, values = step.objective(step.student, step.context.teacher, batch, info.phase, detach=False)
     if _LABELS in names:
         step.reseed("gradient share", info.step)  # for the same dropout
-        logits = step.student.forward(batch.rows).features().logits
-        values[_LABELS] = step.context.task_loss(logits, batch.labels)
+        share = share_of(step.group, step.student.lengths(batch.rows))
+        (features,) = student_features(step.student, [ON_LOGITS], batch.rows, share)
+        values[_LABELS] = step.context.task_loss(features.logits, batch.labels)
     found: dict[str, float] = {}
     for scale in _LOSS_SCALES if step.optimizer.scaler.is_enabled() else (1.0,):
         losses = {name: scale * values[name] for name in names if not _is_known(found, name)}
-        norms = gradient_norms(losses, step.student.network)
+        norms = gradient_norms(losses, step.student.network, step.group)
         found |= {name: norm.item() / scale for name, norm in norms.items()}
     return found
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from kdbench.errors import UserError
 from kdbench.files import write_text
+from kdbench.training.distributed.group import ALONE, Group
 
 Record = dict[str, Any]
 
@@ -26,12 +27,13 @@ class MetricLogger:
     Values wait on the device until they are needed, so that a step never waits for the GPU.
     """
 
-    def __init__(self, path: Path, mirror: Callable[[Record], None]) -> None:
-        self._path, self._mirror = path, mirror
+    def __init__(self, path: Path, mirror: Callable[[Record], None], group: Group = ALONE) -> None:
+        """Every rank keeps the same records, and the first writes them."""
+        self._path, self._mirror, self._group = path, mirror, group
         self.records: list[Record] = []
         self._unread: list[tuple[int, dict[str, Tensor]]] = []
         self._window: dict[str, list[float]] = {}  # each value since the last record
-        write_text(path, "")
+        self.save()
 
     def observe(self, step: int, values: dict[str, Tensor]) -> None:
         """Queues a step's values, without reading them from the device."""
@@ -44,7 +46,8 @@ class MetricLogger:
         """
         unread = [(step, name, value) for step, values in self._unread for name, value in values.items()]
         numbers = torch.stack([value for _, _, value in unread]).tolist() if unread else []  # in one wait
-        for (step, name, _), number in zip(unread, numbers, strict=True):
+        read = {(step, name): number for (step, name, _), number in zip(unread, numbers, strict=True)}
+        for (step, name), number in _mean_over_ranks(self._group.gather(read)).items():
             if math.isfinite(number):
                 self._window.setdefault(name, []).append(number)
             elif name not in may_overflow and "/" not in name:
@@ -67,10 +70,11 @@ class MetricLogger:
 
     def record(self, record: Record) -> Record:
         self.records.append(record)
-        # On a full disk training goes on, and `save` fills the gaps at the end.
-        with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
-        self._mirror(record)
+        if self._group.is_first:
+            # On a full disk training goes on, and `save` fills the gaps at the end.
+            with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(record) + "\n")
+            self._mirror(record)
         return record
 
     def state_dict(self) -> dict[str, Any]:
@@ -83,7 +87,16 @@ class MetricLogger:
             self.save()
 
     def save(self) -> None:
-        write_text(self._path, "".join(json.dumps(record) + "\n" for record in self.records))
+        if self._group.is_first:
+            write_text(self._path, "".join(json.dumps(record) + "\n" for record in self.records))
+
+
+def _mean_over_ranks(by_rank: list[dict[tuple[int, str], float]]) -> dict[tuple[int, str], float]:
+    """Returns the mean of each step's values over the ranks that have it. A callback may log on one."""
+    found: dict[tuple[int, str], list[float]] = {}
+    for key, value in (item for values in by_rank for item in values.items()):
+        found.setdefault(key, []).append(value)
+    return {key: sum(values) / len(values) for key, values in found.items()}
 
 
 def _key(name: str) -> str:

@@ -48,6 +48,7 @@ class Step:
     needs_teacher = False  # even if no term does
     trains_teacher = False  # so its summaries cannot be cached
     starts_from_teacher = False  # the student is cut from the fine-tuned teacher
+    why_unsplittable: str | None = None  # why it needs the whole run on one device
 
     def __call__(self, info: StepInfo, log_zero_weight: bool = False) -> dict[str, Tensor]:
         """Makes the update. Returns each term's value, `loss` and `grad_norm`, still on the device."""
@@ -86,7 +87,7 @@ class Step:
                 loss, values = evaluate_first_batch(self.objective.terms, info.phase, partial(forward, index))
             if info.measures_gradients and index == 0 and student is self.student:
                 means |= self._norms_by_term(info, values)
-            optimizer.backward(info.weighted(loss, batch))
+            optimizer.backward(info.weighted(loss, batch), is_last=index + 1 == len(info.batches))
             for name, value in (values | {"loss": loss}).items():
                 means[name] = means.get(name, 0) + info.weighted(value.detach(), batch)
         return means
@@ -100,7 +101,7 @@ class Step:
             NORM + term.name: self.optimizer.scaler.scale(term.weight_at(info.progress) * values[term.name])
             for term in self.objective.weighted(info.phase)
         }
-        return gradient_norms(losses, self.student.network)
+        return gradient_norms(losses, self.student.network, self.group)
 
     def check(
         self, student: ModelMetadata, teacher: ModelMetadata, terms: Mapping[str, Needs], weighted: list[str]
@@ -110,6 +111,7 @@ class Step:
     def attach(self, context: StepContext) -> None:
         """Binds the step to a run, and builds the optimiser. It is called once, before the first update."""
         self.context, self.student, self.objective = context, context.student, context.objective
+        self.group = context.objective.group
         self._begun_phases: set[str | None] = set()
         network, embedding = self.student.network, None
         table = network.model.get_input_embeddings()
@@ -132,7 +134,7 @@ class Step:
             layers = (layer for layer in inside.modules() if not isinstance(layer, nn.Embedding))
             matrices = {own for layer in layers for own in layer.parameters(recurse=False) if own.ndim == 2}
             choice = Choice(ChosenOptimizer(train.optimizer), training.lr, matrices)
-        return Optimizer(parameters, train, self.scales_loss, embedding, rates, choice)
+        return Optimizer(parameters, train, self.scales_loss, embedding, rates, choice, self.group)
 
     @property
     def scales_loss(self) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from kdbench.console import log, progress_bar
 from kdbench.runs.selection import selection_score
 from kdbench.training.data.sampler import StepInfo, StepSampler
+from kdbench.training.distributed.share import share_of
 from kdbench.training.evaluation import Metrics, describe_metrics
 from kdbench.training.loop.checkpoints import Checkpointer, tensor_bytes
 from kdbench.training.loop.gradient_norms import NORM
@@ -71,7 +72,7 @@ class Trainer:
     def resume(self) -> None:
         """Starts the callbacks, and loads the latest checkpoint if there is one."""
         self._call("on_start")
-        if checkpoint := self.checkpointer.latest():
+        if checkpoint := self.step.group.from_first(self.checkpointer.latest):
             for name, component in self._stateful().items():
                 component.load_state_dict(checkpoint[name])
             if self.average and "average" in checkpoint:
@@ -103,9 +104,7 @@ class Trainer:
                     self._score(info)
                 elif info.ends_epoch:
                     log.info(f"  {f'{info.phase} ' if info.phase else ''}epoch {info.epoch}: loss {loss:.4g}")
-                if stop.pending or (self.checkpointer.due(state.step) and not self.is_finished):
-                    self.save_checkpoint()
-                    stop.honour()
+                self._save_or_stop(stop)
         if not self.is_finished:
             self._require_finite()
             return
@@ -121,6 +120,11 @@ class Trainer:
 
     def save_checkpoint(self) -> None:
         self._require_finite()
+        if self.step.group.is_first:
+            self.write_checkpoint()
+
+    def write_checkpoint(self) -> None:
+        """Saves a state whose values have been checked, as after `train`. It needs no other rank."""
         self.checkpointer.save(self.state.step, self._states())
 
     def checkpoint_size(self) -> int:
@@ -152,6 +156,8 @@ class Trainer:
     def _call(self, hook: str, *arguments: Any) -> None:
         if self.hooks:
             self.hooks.call(hook, self.state.step, self._stop, *arguments)
+            if any(self.step.group.highest(self.state.has_stopped)):  # one rank's callback is enough
+                self._stop()
 
     def _stop(self) -> None:
         if not self.is_finished:
@@ -162,6 +168,17 @@ class Trainer:
         """Returns what hooks have logged outside a step, where waiting for the device costs nothing."""
         logged = {key: value.item() for key, value in self.hooks.take_logged().items()} if self.hooks else {}
         return {key: value for key, value in logged.items() if math.isfinite(value)}
+
+    def _save_or_stop(self, stop: StopRequests) -> None:
+        """Saves if that is due by the first rank's clock. After a signal to any rank, it saves and stops."""
+        group = self.step.group
+        is_time = group.is_first and self.checkpointer.due(self.state.step) and not self.is_finished
+        heard, saves = group.highest(stop.pending or 0, is_time)
+        if heard or saves:
+            self.save_checkpoint()
+            if group.is_first:  # which then ends the others
+                stop.pending = stop.pending or heard or None
+                stop.honour()
 
     def _measures_gradients(self, info: StepInfo) -> bool:
         has_rivals = len(self.step.objective.weighted(info.phase)) > 1
@@ -180,7 +197,9 @@ class Trainer:
         """Tells the teacher what that step will ask of it, but for the terms that are only logged."""
         if (teacher := self.step.context.teacher) and teacher.is_cached and step < self.sampler.total_steps:
             terms = self.step.objective.weighted(self.sampler.phase_at(step))
-            teacher.prefetch(terms, self.sampler.rows_at(step))
+            batches = self.sampler.rows_at(step)
+            shares = [share_of(self.step.group, self.step.student.lengths(rows)) for rows in batches]
+            teacher.prefetch(terms, batches, shares)
 
     def _is_scored(self, info: StepInfo) -> bool:
         """Whether the run is scored after this step. It is not in earlier phases, which may train no head."""

@@ -13,7 +13,7 @@ from kdbench.errors import UserError, first_line
 from kdbench.schema import TARGET
 from kdbench.terms.plugins import checked_options, find, parameters_of, takes
 
-Group = dict[str, Any]
+ParameterGroup = dict[str, Any]
 
 SUPPLIED = ("lr", "weight_decay")  # by kdbench's own keys
 _VECTOR, _MATRIX = (3,), (3, 3)
@@ -26,7 +26,7 @@ class Pair:
     members: tuple[torch.optim.Optimizer, torch.optim.Optimizer]
 
     @property
-    def param_groups(self) -> list[Group]:
+    def param_groups(self) -> list[ParameterGroup]:
         return [group for member in self.members for group in member.param_groups]
 
     def step(self) -> None:
@@ -72,7 +72,7 @@ class ChosenOptimizer:
     def takes_weight_decay(self) -> bool:
         return takes(self._kind, "weight_decay")
 
-    def build(self, groups: list[Group], matrices: Collection[Tensor]) -> Any:
+    def build(self, groups: list[ParameterGroup], matrices: Collection[Tensor]) -> Any:
         """Returns the optimiser. One such as Muon gets only `matrices`, and AdamW takes the rest."""
         if not self.takes_only_matrices:
             return self._over(groups)
@@ -83,7 +83,7 @@ class ChosenOptimizer:
         adamw = torch.optim.AdamW(outside)
         return Pair((self._over(inside), adamw)) if any(group["params"] for group in inside) else adamw
 
-    def _over(self, groups: list[Group]) -> torch.optim.Optimizer:
+    def _over(self, groups: list[ParameterGroup]) -> torch.optim.Optimizer:
         rate = {"lr": groups[0]["lr"]} if takes(self._kind, "lr") else {}
         filled = [dict(group) for group in groups if group["params"]]
         optimizer: torch.optim.Optimizer = self._kind(filled, **rate, **self.options)

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kdbench.training.optim.chosen import ChosenOptimizer, Group
+from kdbench.training.distributed.gradients import backward_for
+from kdbench.training.distributed.group import ALONE, Group
+from kdbench.training.optim.chosen import ChosenOptimizer, ParameterGroup
 from kdbench.training.optim.sparse_embedding import SparseEmbeddingUpdate
 from kdbench.training.settings import TrainOptions
 
@@ -59,6 +61,7 @@ class Optimizer:
         embedding: SparseEmbeddingUpdate | None = None,
         rates: Mapping[Tensor, Rate] | None = None,
         choice: Choice | None = None,
+        group: Group = ALONE,
     ) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._options, self._embedding, self._choice = options, embedding, choice
@@ -70,9 +73,10 @@ class Optimizer:
         # Its name is a checkpoint's key. With a `choice` it is that optimiser.
         self.adamw = self._built()
         self.scaler = torch.amp.GradScaler(self.parameters[0].device.type, enabled=scale_loss)
+        self._backward = backward_for(group, embedding.table if embedding else None)
 
     def _built(self) -> Any:
-        groups: list[Group] = []
+        groups: list[ParameterGroup] = []
         for rate in dict.fromkeys(self._rates.values()):
             members = [parameter for parameter in self._updated if self._rates[parameter] == rate]
             first = {"lr": rate.at(self._choice.peak_lr, 1)} if self._choice else {}
@@ -89,13 +93,14 @@ class Optimizer:
             return self._choice.optimizer.build(groups, self._choice.matrices)
         return torch.optim.AdamW(groups, fused=True)
 
-    def backward(self, loss: Tensor) -> None:
-        """Adds to the gradients of this optimiser's parameters, and of no others."""
-        trained = [
-            parameter for parameter in self.parameters if parameter.requires_grad
-        ]  # a callback may freeze
-        if loss.requires_grad and trained:  # a step may run none of them
-            self.scaler.scale(loss).backward(inputs=trained)
+    def backward(self, loss: Tensor, is_last: bool = True) -> None:
+        """Adds to the gradients of this optimiser's parameters, and of no others.
+
+        After a step's last batch, they are the mean over the ranks.
+        """
+        # A callback may have frozen some.
+        if trained := [parameter for parameter in self.parameters if parameter.requires_grad]:
+            self._backward(self.scaler.scale(loss), trained, is_last)
 
     def step(self, lr: float, lr_factor: float = 1.0) -> Tensor:
         """Applies and clears the gradients. Returns their norm before clipping.

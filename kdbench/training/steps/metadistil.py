@@ -27,6 +27,7 @@ class MetaDistil(Step):
     """
 
     needs_teacher = trains_teacher = True
+    why_unsplittable = "its teacher learns by a second derivative, through the gradient of the whole batch"
 
     def __init__(
         self, teacher_lr: Positive = 1e-5, quiz_share: Annotated[Positive, Field(lt=1)] = 0.1

@@ -10,13 +10,17 @@ from kdbench.tasks.kinds.base import Predictions
 from kdbench.tasks.metrics import Array
 from kdbench.terms.base import FrozenTeacher
 from kdbench.terms.weighted import WeightedTerm
+from kdbench.training.distributed.share import WHOLE, Share
 
 
 class SummarySource(Protocol):
     """The part of a teacher that an objective calls in each step."""
 
-    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
-        """Returns what each term's `summarize` makes of the teacher's features, by the term's name."""
+    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch, share: Share = WHOLE) -> dict[str, Any]:
+        """Returns what each term's `summarize` makes of the teacher's features, by the term's name.
+
+        Each is of the rows that the term sees under `share`. Those are all rows, for a term on the logits.
+        """
 
 
 class TeacherSource(SummarySource, Protocol):
@@ -52,8 +56,10 @@ class TeacherSource(SummarySource, Protocol):
     def open(self, terms: Sequence[WeightedTerm], student_parameters: int) -> str | None:
         """Gets ready to serve these terms, with disk left for the student. Returns a note for the log."""
 
-    def prefetch(self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor]) -> None:
-        """Announces the rows of the next step's batches, each [B], if it `is_cached`."""
+    def prefetch(
+        self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor], shares: Sequence[Share] = ()
+    ) -> None:
+        """Announces the rows of the next step's batches, each [B], and any shares, if it `is_cached`."""
 
     def close(self) -> None:
         """Frees what other runs may be waiting for."""

@@ -18,14 +18,10 @@ from kdbench.models.feature_model import MASKED_LOGIT
 from kdbench.tasks.data import TaskData
 from kdbench.tasks.kinds.base import Predictions
 from kdbench.tasks.metrics import Array
-from kdbench.terms.base import Term
-from kdbench.terms.layer_maps import Alignment
-from kdbench.terms.weighted import WeightedTerm
+from kdbench.terms.weighted import ON_LOGITS, WeightedTerm
 from kdbench.training.backend.matmul import reset_matmul_precision, use_onednn_if_faster
+from kdbench.training.distributed.share import WHOLE, Share
 from kdbench.training.teachers.model import ModelTeacher
-
-# What each member is asked for. Its cache entry is the one that any term on that model's logits has.
-_LOGITS = WeightedTerm("logits", Term(), weight=1, phase=None, layers=Alignment(), projected=False)
 
 
 @dataclass
@@ -75,12 +71,12 @@ class EnsembleTeacher:
             context = member.run.context
             reset_matmul_precision(member.device, context.hardware)
             use_onednn_if_faster(member.device, context.hardware, context.speed, member.shape.width)
-            notes.append(member.open([_LOGITS] if terms else [], student_parameters))
+            notes.append(member.open([ON_LOGITS] if terms else [], student_parameters))
         live = (note for member, note in zip(self.members, notes, strict=True) if not member.is_cached)
         return next(live, f"the logits of the {len(self.members)} teachers are cached")
 
-    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
-        each = [member.summaries([_LOGITS], batch)[_LOGITS.name] for member in self.members]
+    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch, share: Share = WHOLE) -> dict[str, Any]:
+        each = [member.summaries([ON_LOGITS], batch, share)[ON_LOGITS.name] for member in self.members]
         logits = torch.stack(each).mean(0)  # [B, C], or [B, C, N] for spans and tags
         mask, logit_mask = logits.new_ones(len(logits), 1, dtype=torch.bool), None
         if self.data.kind.head.per_token:
@@ -90,9 +86,11 @@ class EnsembleTeacher:
         features = Features(mask, logits, hidden, logit_mask=logit_mask)
         return {term.name: term.module.summarize(features) for term in terms}
 
-    def prefetch(self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor]) -> None:
+    def prefetch(
+        self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor], shares: Sequence[Share] = ()
+    ) -> None:
         for member in self.members if terms else ():
-            member.prefetch([_LOGITS], batches)
+            member.prefetch([ON_LOGITS], batches)
 
     def close(self) -> None:
         for member in self.members:

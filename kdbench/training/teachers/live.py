@@ -21,6 +21,8 @@ from kdbench.models.feature_model import FeatureModel
 from kdbench.tasks.tokenization import TokenizedSplit
 from kdbench.terms.source import source_digest
 from kdbench.terms.weighted import WeightedTerm
+from kdbench.training.distributed.group import ALONE, Group
+from kdbench.training.distributed.share import WHOLE, Share
 from kdbench.training.runner import ModelRunner
 
 
@@ -33,6 +35,7 @@ class LiveTeacher:
     padded_length: int | None
     identity: Any  # covers its weights, its precision and the library that multiplies
     cache: Path
+    group: Group = ALONE
     _learning: bool = False
 
     @cached_property
@@ -49,9 +52,10 @@ class LiveTeacher:
         source = (self.identity, self.inputs.key, self.padded_length, term.layers.teacher)
         return digest_values(source, *more)[:32]
 
-    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
+    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch, share: Share = WHOLE) -> dict[str, Any]:
         with torch.set_grad_enabled(self._learning):
-            features = self.features(terms, batch.rows)
+            own = self.features(terms, share.own(batch.rows))
+            features = share.features_for(terms, own, self.runner.lengths(batch.rows))
         summaries = {}
         for term, term_features in zip(terms, features, strict=True):
             with torch.set_grad_enabled(self._learning or term.trains_teacher_side):
@@ -91,7 +95,7 @@ class TeacherView:
         return self.teacher.runner.network.frozen_head()
 
     def stored(self, key: Any, build: Callable[[], Tensor]) -> Tensor:
-        value = self._load_or_build(key, build)
+        value = self.teacher.group.from_first(lambda: self._load_or_build(key, build))
         # Summaries may depend on it, and rounding can tip a rebuilt one, such as k-means, another way.
         self.term.stored.append(hashlib.sha256(value.flatten().view(torch.uint8).numpy().data).hexdigest())
         return value

@@ -30,6 +30,8 @@ from kdbench.terms.base import Term
 from kdbench.terms.weighted import WeightedTerm
 from kdbench.training.backend.matmul import reset_matmul_precision, use_onednn_if_faster, uses_onednn
 from kdbench.training.data.dataset import tokenize_splits
+from kdbench.training.distributed.group import ALONE, Group
+from kdbench.training.distributed.share import WHOLE, Share
 from kdbench.training.evaluation import predict_once
 from kdbench.training.head_units import to_standard_units
 from kdbench.training.runner import feature_model
@@ -139,12 +141,14 @@ class ModelTeacher:
         self.cached = cached
         return note
 
-    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
-        return (self.cached or self.live).summaries(terms, batch)
+    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch, share: Share = WHOLE) -> dict[str, Any]:
+        return (self.cached or self.live).summaries(terms, batch, share)
 
-    def prefetch(self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor]) -> None:
+    def prefetch(
+        self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor], shares: Sequence[Share] = ()
+    ) -> None:
         if self.cached:
-            self.cached.prefetch(terms, batches)
+            self.cached.prefetch(terms, batches, shares)
 
     def close(self) -> None:
         if self.cached:
@@ -166,7 +170,9 @@ class ModelTeacher:
         }
 
 
-def load_model_teacher(run: RunSpec, spec: TeacherSpec, data: TaskData, device: torch.device) -> ModelTeacher:
+def load_model_teacher(
+    run: RunSpec, spec: TeacherSpec, data: TaskData, device: torch.device, group: Group = ALONE
+) -> ModelTeacher:
     """Finds the teacher of the student's `run`, and its predictions, which are stored for later runs."""
     store, kind, scale = Store(run.context.output_dir), data.kind, run.score_scale
     source = _fine_tuned(spec.source, spec.run, store) if spec.run else spec.source
@@ -191,7 +197,7 @@ def load_model_teacher(run: RunSpec, spec: TeacherSpec, data: TaskData, device: 
             to_standard_units(model, scale)
         return feature_model(model, run, device)
 
-    live = LiveTeacher(load, train, run.padded_length, identity, store.cache)
+    live = LiveTeacher(load, train, run.padded_length, identity, store.cache, group)
 
     kind = data.kind_for(lambda name: _stored_logits(live, splits[name], scale))
     predictions = {
@@ -207,7 +213,7 @@ def load_model_teacher(run: RunSpec, spec: TeacherSpec, data: TaskData, device: 
 
 def _stored_logits(live: LiveTeacher, inputs: TokenizedSplit, scale: ScoreScale | None) -> Array:
     path = live.cache / "logits" / f"{digest_values(live.identity, inputs.key)[:32]}.npy"
-    return in_users_units(predict_once(lambda: live.runner.network, inputs, path), scale)
+    return in_users_units(predict_once(lambda: live.runner.network, inputs, path, live.group), scale)
 
 
 def _fine_tuned(checkpoint: ModelSource, run_id: str, store: Store) -> ModelSource:

@@ -15,6 +15,7 @@ from kdbench.tasks.data import TaskData
 from kdbench.tasks.kinds.base import Predictions
 from kdbench.tasks.metrics import Array
 from kdbench.terms.weighted import WeightedTerm
+from kdbench.training.distributed.share import WHOLE, Share
 from kdbench.training.score_scale import ScoreScale
 from kdbench.transfer import to_device
 
@@ -52,7 +53,7 @@ class TableTeacher:
         logits = self.data.train.teacher_logits
         return torch.from_numpy(self.scale.standard(logits) if self.scale else logits)
 
-    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
+    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch, share: Share = WHOLE) -> dict[str, Any]:
         logits = to_device(self._logits[batch.rows], self.device)
         mask = logits.new_ones(len(logits), 1, dtype=torch.bool)
         features = Features(mask, logits, hidden=logits.new_zeros(len(logits), 0, 1, 0))
@@ -64,7 +65,9 @@ class TableTeacher:
     def open(self, terms: Sequence[WeightedTerm], student_parameters: int) -> None:
         return None
 
-    def prefetch(self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor]) -> None:
+    def prefetch(
+        self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor], shares: Sequence[Share] = ()
+    ) -> None:
         pass
 
     def close(self) -> None:

@@ -1,15 +1,13 @@
 """The shares of a batch, and the terms that need no other rank's examples."""
 
-
-
 import pytest
 import torch
 from torch.testing import assert_close
 
+from kdbench.features import Features
 from kdbench.terms.catalog import BUILT_IN
 from kdbench.training.distributed.group import Ranks
 from kdbench.training.distributed.share import _TOKEN_AXES, share_of
-from kdbench.features import Features
 from tests.support.rigs import rig
 
 COUPLED_OR_ON_LOGITS = {

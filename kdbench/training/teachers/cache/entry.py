@@ -5,6 +5,7 @@ A checksum covers the entry's key and the example's number too, so no other cont
 
 import errno
 import os
+import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from kdbench.training.teachers.cache.layout import Layout, Unpadded
 
 _CHECKSUM_BYTES = 4
+_SECONDS_TO_APPEAR = 70
 
 
 class DamagedError(Exception):
@@ -48,6 +50,17 @@ class CacheEntry:
                 return True
         self.close()
         return False
+
+    def open_from_afar(self) -> bool:
+        """Opens a file that another process has just finished, which NFS may show late on other machines."""
+        deadline = time.monotonic() + _SECONDS_TO_APPEAR
+        while not self.open():
+            if time.monotonic() > deadline:
+                return False
+            with suppress(OSError):
+                list(self.path.parent.iterdir())  # makes NFS look again
+            time.sleep(0.2)
+        return True
 
     def read(self, rows: list[int], device: torch.device) -> Unpadded:
         """Reads those examples into the host's memory, ready for a copy to the device.

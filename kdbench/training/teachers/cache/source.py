@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from kdbench.files import write_json
 from kdbench.runs.cache_dir import CacheDir
 from kdbench.terms.catalog import summary_identity
 from kdbench.terms.weighted import WeightedTerm
+from kdbench.training.distributed.group import ALONE, Deal
+from kdbench.training.distributed.share import WHOLE, Share
 from kdbench.training.teachers.cache.entry import CacheEntry, DamagedError
-from kdbench.training.teachers.cache.filling import fill
+from kdbench.training.teachers.cache.filling import Task, fill, summarize_rows
 from kdbench.training.teachers.cache.layout import NotCacheableError, Unpadded, find_layout
 from kdbench.training.teachers.cache.prefetch import Prefetcher
 from kdbench.training.teachers.live import LiveTeacher
@@ -64,29 +67,34 @@ class CachedTeacher:
         for key in by_key:
             with suppress(OSError):  # on a full disk, an entry that is there can still be read
                 self._leases.enter_context(self._cache_dir.using(key))
-        missing = [entry for entry in by_key.values() if not entry.open()]
-        is_new = bool(missing) and self._fill(missing)
+        is_new = self._open_together(list(by_key.values()))
         return f"the teacher's summaries are {'now ' * is_new}cached ({size_in_words(size)})"
 
-    def prefetch(self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor]) -> None:
+    def prefetch(
+        self, terms: Sequence[WeightedTerm], batches: Sequence[Tensor], shares: Sequence[Share] = ()
+    ) -> None:
         """Starts to read the next step's rows. On a CPU a thread would only take a core from the step."""
         if self.device.type != "cpu" and self._entries:
-            entries = dict.fromkeys(self._entries[term.name] for term in terms if term.name in self._entries)
-            self._prefetcher.request((entry, rows.tolist()) for rows in batches for entry in entries)
+            pairs = zip(batches, shares or repeat(WHOLE), strict=False)
+            reads = (read for rows, share in pairs for read in self._reads(terms, rows, share).values())
+            self._prefetcher.request((entry, list(rows)) for entry, rows in dict.fromkeys(reads))
 
-    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch) -> dict[str, Any]:
-        rows, read = batch.rows.tolist(), {}
-        entries = {term.name: self._entries[term.name] for term in terms if term.name in self._entries}
+    def summaries(self, terms: Sequence[WeightedTerm], batch: Batch, share: Share = WHOLE) -> dict[str, Any]:
+        reads, found = self._reads(terms, batch.rows, share), {}
         try:
-            for entry in dict.fromkeys(entries.values()):
-                read[entry] = entry.layout.padded(self._read(entry, rows), self.device)
+            for entry, rows in dict.fromkeys(reads.values()):
+                found[entry, rows] = entry.layout.padded(self._read(entry, list(rows)), self.device)
         except (NotCacheableError, DamagedError) as cause:
             log.warning(f"the teacher runs live from here, since its cache cannot be rebuilt: {cause}")
             self.close()
-            entries = {}
-        live = [term for term in terms if term.name not in entries]
-        cached = {name: read[entry] for name, entry in entries.items()}
-        return cached | (self.live.summaries(live, batch) if live else {})
+            reads = {}
+        summaries = {name: found[read] for name, read in reads.items()}
+        live: dict[tuple[int, ...], list[WeightedTerm]] = {}  # by their rows
+        for term in (term for term in terms if term.name not in reads):
+            live.setdefault(tuple(share.rows_for(term, batch.rows).tolist()), []).append(term)
+        for alike in live.values():  # without the other ranks, which may still have their cache
+            summaries |= self.live.summaries(alike, share.batch_for(alike[0], batch))
+        return summaries
 
     def close(self) -> None:
         self._prefetcher.stop()
@@ -104,27 +112,62 @@ class CachedTeacher:
     def _cache_dir(self) -> CacheDir:
         return CacheDir(self.live.cache)
 
+    def _reads(
+        self, terms: Sequence[WeightedTerm], rows: Tensor, share: Share
+    ) -> dict[str, tuple[CacheEntry, tuple[int, ...]]]:
+        """Returns the entry and the rows that each cached term reads, by its name."""
+        return {
+            term.name: (self._entries[term.name], tuple(share.rows_for(term, rows).tolist()))
+            for term in terms
+            if term.name in self._entries
+        }
+
     def _read(self, entry: CacheEntry, rows: list[int]) -> Unpadded:
         try:
             return self._prefetcher.read(entry, rows)
         except DamagedError:
             log.warning(f"{entry.path} is damaged, and is rebuilt.")
             self._prefetcher.stop()
-            self._fill([entry], is_damaged=True)
+            ALONE.lead(partial(self._fill, [entry], is_damaged=True), self._work)
             return entry.read(rows, self.device)
 
-    def _fill(self, entries: list[CacheEntry], is_damaged: bool = False) -> bool:
+    def _open_together(self, entries: list[CacheEntry]) -> bool:
+        """Opens the entries on all ranks, or on none. Returns whether the ranks have had to fill some."""
+
+        def on_first(deal: Deal) -> bool | str:
+            try:
+                missing = [entry for entry in entries if not entry.open()]
+                return bool(missing) and self._fill(missing, deal)
+            except NotCacheableError as cause:
+                return str(cause)
+
+        group = self.live.group
+        if isinstance(outcome := group.lead(on_first, self._work), str):
+            raise NotCacheableError(outcome)
+        is_open = group.is_first or all(entry.open_from_afar() for entry in entries)
+        if not all(group.gather(is_open)):
+            raise NotCacheableError("not every rank finds its cache on the disk")
+        return outcome
+
+    def _work(self, task: Task) -> list[Tensor] | str:
+        names, start, stop = task
+        entries = [
+            (entry, self._terms_by_key[entry.key]) for entry in (self._entries[name] for name in names)
+        ]
+        return summarize_rows(self.live, entries, range(start, stop))
+
+    def _fill(self, entries: list[CacheEntry], deal: Deal, is_damaged: bool = False) -> bool:
         """Fills the entries under their locks. Returns False if another process has done it meanwhile."""
         try:
             with self._locked(*(entry.key for entry in entries)):
                 entries = [entry for entry in entries if is_damaged or not entry.open()]
                 if entries:
-                    self._build(entries)
+                    self._build(entries, deal)
         except OSError as error:
             raise NotCacheableError(f"its cache cannot be written ({error.strerror})") from error
         return bool(entries)
 
-    def _build(self, entries: list[CacheEntry]) -> None:
+    def _build(self, entries: list[CacheEntry], deal: Deal) -> None:
         try:
             with self._locked("room"):
                 keys = [entry.key for entry in entries]
@@ -139,7 +182,7 @@ class CachedTeacher:
                     term = self._terms_by_key[entry.key]
                     about = {"term": term.name, "layers": term.layers.teacher, "rows": len(entry.lengths)}
                     write_json(entry.path.with_suffix(".json"), self.about | about)
-            fill(self.live, [(entry, self._terms_by_key[entry.key]) for entry in entries])
+            fill(self.live, [(entry, self._terms_by_key[entry.key]) for entry in entries], deal)
             for entry in entries:
                 entry.finish()
                 if not entry.open():
