@@ -26,7 +26,10 @@ WARM_UP = 5  # steps
 
 @contextmanager
 def timing_steps(starts: dict[int, float], timed: tuple[int, int]) -> Iterator[None]:
-    """Notes when rank 0, which is this process, begins those two steps. The last run's times remain."""
+    """Notes when rank 0, which is this process, begins those two steps. The last run's times remain.
+
+    A callback could not time it, since a run with callbacks updates the whole embedding table.
+    """
     step = Trainer.training_step
 
     def noting(trainer: Trainer, info: Any) -> float | None:
@@ -62,7 +65,7 @@ def main() -> None:
     rows = 32 * (WARM_UP + flags.steps + 1)
     defaults = [f"max_train={rows}", "max_eval=8", "epochs=100", "log.score_every=100", "keep=none"]
     defaults += ["teacher.train.max_steps=1", "hardware.threads=1", "wandb.mode=disabled"]
-    defaults += ["checkpoint.every_seconds=null", "log.gradient_shares=false"]
+    defaults += ["checkpoint.every_seconds=null", "log.gradient_shares=false", "cache.enabled=true"]
     logging.disable(logging.INFO)
     ratios = []
     with TemporaryDirectory() as store:

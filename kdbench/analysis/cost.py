@@ -56,7 +56,7 @@ def time_against_baseline(result: Result, store: Store) -> float | None:
     """Returns the training time over that of the store's like runs of plain KD, as in FSD's Table 8."""
 
     def likeness(run: Result) -> list[Any]:
-        hardware = [run["hardware"].get(key) for key in ("device", "name", "threads", "precision")]
+        hardware = [run["hardware"].get(key) for key in ("device", "name", "threads", "precision", "devices")]
         return [run["data_digest"], run["parameters"], run["max_length"], hardware]
 
     seconds = []

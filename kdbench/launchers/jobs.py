@@ -84,7 +84,7 @@ def run_job(config: DictConfig) -> str | None:
     import_for_forking()
     jobs = [Job(Path(path)) for path in config.job.specs]
     is_shared = len(jobs) > 1 and jobs[0].spec.context.slots.runs_per_gpu > 1
-    is_split = jobs[0].spec.context.hardware.devices_per_run > 1 and os.environ.pop(SPLIT_JOB, None)
+    is_split = jobs[0].spec.context.hardware.devices_per_run > 1 and SPLIT_JOB in os.environ
     try:
         causes = (_run_split if is_split else _run_together if is_shared else _run_in_turn)(jobs)
     except Interrupted as stop:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from kdbench.errors import UserError
-from kdbench.launchers.ranks.seats import require_devices, usable_cores
+from kdbench.launchers.ranks.seats import usable_cores
 from kdbench.training.backend.devices import choose_device
 from kdbench.training.settings import Hardware, Slots
 
@@ -58,12 +58,11 @@ def divide_machine(hardware: Hardware, settings: Slots) -> list[Slot]:
         )
     choose_device(hardware)
     ranks = hardware.devices_per_run
-    if ranks > 1:
-        require_devices(hardware, ranks)
     cores = usable_cores() // ranks  # for one rank of each slot
     slot_gpus: Sequence[str | None]
     if gpus := visible_gpus() if hardware.device != "cpu" else []:
-        teams = [",".join(gpus[first : first + ranks]) for first in range(0, len(gpus) - ranks + 1, ranks)]
+        firsts = range(0, max(1, len(gpus) - ranks + 1), ranks)  # a dry run may ask for more than there are
+        teams = [",".join(gpus[first : first + ranks]) for first in firsts]
         slot_gpus = [*teams * settings.runs_per_gpu][: settings.slots]
     elif settings.slots or hardware.threads:
         slot_gpus = [None] * (settings.slots or max(1, cores // (hardware.threads or 1)))

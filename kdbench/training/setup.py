@@ -104,6 +104,7 @@ class Setup:
     def attach(self, student: Student) -> tuple[Step, StepSampler]:
         """Returns the step that updates this student, and the sampler of its batches."""
         spec, teacher, step = self.spec, self.teacher, build_step(self.spec.step)
+        step.check_devices(spec.method, self.group.size)  # a finished run may be trained again for its model
         teacher_logits = teacher.unlabeled_logits if teacher else None
         labels = self.data.kind.labels(self.data.train, student.splits["train"], teacher_logits)
         raw_labels = None

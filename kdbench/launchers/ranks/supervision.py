@@ -153,5 +153,5 @@ class Supervisor:
 
     def _is_stopped(self) -> bool:
         with suppress(dist.DistError):
-            return self._store.check([_STOP])
+            return bool(self._store.check([_STOP]))
         return True  # the store has gone with rank 0

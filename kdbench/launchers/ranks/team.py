@@ -70,11 +70,7 @@ class Team:
                     wait_until(lambda: stop.pending, _SECONDS_BETWEEN_LOOKS)
                 if stop.pending or not (order := read(store, number)):
                     break
-                with closing(Supervisor(self._place.meeting.within(number))) as supervisor:
-                    self._start(supervisor, RunSpec.model_validate_json(order))
-                    while not supervisor.has_finished.wait(_SECONDS_BETWEEN_LOOKS):
-                        if stop.pending == signal.SIGTERM:  # again and again, since only the loop heeds it
-                            supervisor.send_signal(signal.SIGTERM)
+                self._host_run(RunSpec.model_validate_json(order), self._place.meeting.within(number), stop)
             store.add(_GONE, 1)
 
     def close(self) -> None:
@@ -86,6 +82,13 @@ class Team:
                 store = self._place.meeting.open()
                 store.set(_DISMISSED, "")
                 wait_until(lambda: store.add(_GONE, 0) >= self._place.hosts, _SECONDS_TO_END)
+
+    def _host_run(self, spec: RunSpec, meeting: Meeting, stop: StopRequests) -> None:
+        with closing(Supervisor(meeting)) as supervisor:
+            self._start(supervisor, spec)
+            while not supervisor.has_finished.wait(_SECONDS_BETWEEN_LOOKS):
+                if stop.pending == signal.SIGTERM:  # again and again, since only the training loop heeds it
+                    supervisor.send_signal(signal.SIGTERM)
 
     def _announce(self, spec: RunSpec, stack: ExitStack) -> Meeting:
         """Tells the hosts of a run, and returns where its ranks meet."""

@@ -35,7 +35,3 @@ def keeping_team(team: "Team | None" = None) -> Iterator[None]:
     finally:
         if _current and not had_one:
             _current.pop().close()
-
-
-def has_team() -> bool:
-    return bool(_current)

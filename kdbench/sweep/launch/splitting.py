@@ -69,11 +69,7 @@ def _check_run(spec: RunSpec) -> None:
             f"hardware.device={hardware.device} is one GPU, but {asked}. Set hardware.device=cuda, and "
             "choose the GPUs with CUDA_VISIBLE_DEVICES."
         )
-    if why := build_step(spec.step).why_unsplittable:
-        raise UserError(
-            f"the method {spec.method} cannot be split over devices: {why}. Launch it by itself, with "
-            f"{_KEY}=1."
-        )
+    build_step(spec.step).check_devices(spec.method, hardware.devices_per_run)
     if spec.training.batch_size < hardware.devices_per_run:
         key = f"{'teacher.' * (spec.role == 'teacher')}batch_size"
         raise UserError(

@@ -17,7 +17,7 @@ class Backward:
     def __call__(self, loss: Tensor, parameters: list[Tensor], is_last: bool) -> None:
         """Adds to the gradients of those parameters, and of no others. `is_last` ends a step's passes."""
         if loss.requires_grad:  # a step may run none of them
-            loss.backward(inputs=parameters)  # type: ignore[no-untyped-call]
+            loss.backward(inputs=parameters)
 
 
 def backward_for(group: Group, sparse: Tensor | None = None) -> Backward:

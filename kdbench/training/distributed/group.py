@@ -129,11 +129,11 @@ class Ranks(Group):
     @torch.no_grad()
     def copy_from_first(self, module: nn.Module) -> None:
         for tensor in (*module.parameters(), *module.buffers()):
-            if tensor.numel():
-                content = tensor.detach().flatten().contiguous()
-                dist.broadcast(content.view(torch.uint8), 0)
-                if not self.is_first:
-                    tensor.copy_(content.view_as(tensor))
+            if tensor.numel() and tensor.layout == torch.strided:
+                content = tensor.clone(memory_format=torch.contiguous_format)
+                dist.broadcast(content.view(-1).view(torch.uint8), 0)
+                if not content.equal(tensor):  # an expanded buffer cannot be written
+                    tensor.copy_(content)
 
     @torch.no_grad()
     def require_alike(self, module: nn.Module) -> None:

@@ -108,6 +108,14 @@ class Step:
     ) -> None:
         """Raises UserError if the step cannot work on these models or terms. `weighted` are above 0."""
 
+    def check_devices(self, method: str, devices: int) -> None:
+        """Raises UserError if the step cannot be split over that many devices."""
+        if devices > 1 and self.why_unsplittable:
+            raise UserError(
+                f"the method {method} cannot be split over devices: {self.why_unsplittable}. Launch it by "
+                "itself, with hardware.devices_per_run=1."
+            )
+
     def attach(self, context: StepContext) -> None:
         """Binds the step to a run, and builds the optimiser. It is called once, before the first update."""
         self.context, self.student, self.objective = context, context.student, context.objective
