@@ -118,7 +118,7 @@ hardware:
   device: auto
   threads: null
   precision: fp32
-  devices_per_run: ${oc.decode:${oc.env:WORLD_SIZE,1}}   # torchrun sets that
+  devices_per_run: ${world_size:}   # 1, unless torchrun has started several processes
 speed:
   pack: true
   attention: masked

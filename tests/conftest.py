@@ -34,7 +34,7 @@ def pytest_collection_finish():
 def _isolated(monkeypatch):
     """No test sees the developer's store, data or W&B account."""
     for name in list(os.environ):
-        if name.startswith(("KDBENCH_", "WANDB_")) and name != "WANDB_SERVICE":
+        if name.startswith(("KDBENCH_", "WANDB_", "WORLD_SIZE")) and name != "WANDB_SERVICE":
             monkeypatch.delenv(name)
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")

@@ -1,6 +1,10 @@
-"""A method file's arithmetic: `${mul:a,b}`, `${sub:a,b}` and `${pick:key,{a:1,b:2},default}`."""
+"""A method file's arithmetic: `${mul:a,b}`, `${sub:a,b}` and `${pick:key,{a:1,b:2},default}`.
+
+`${world_size:}` is the number of processes that torchrun has started, or 1.
+"""
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -14,10 +18,16 @@ _OPERATIONS: dict[str, Callable[[Sequence[float]], float]] = {
 
 
 def register_arithmetic() -> None:
-    """Registers `mul`, `sub` and `pick` as OmegaConf resolvers."""
+    """Registers `mul`, `sub`, `pick` and `world_size` as OmegaConf resolvers."""
     for name, operation in _OPERATIONS.items():
         OmegaConf.register_new_resolver(name, partial(_calculate, operation), replace=True)
     OmegaConf.register_new_resolver("pick", _pick, replace=True)
+    OmegaConf.register_new_resolver("world_size", _world_size, replace=True)
+
+
+def _world_size() -> int:
+    size = os.getenv("WORLD_SIZE", "")
+    return int(size) if size.isdecimal() else 1  # a launch refuses any other text
 
 
 def _pick(key: Any, options: Mapping[Any, Any], *default: Any) -> Any:

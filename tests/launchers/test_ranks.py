@@ -217,6 +217,8 @@ def test_what_contradicts_torchrun_is_refused_once(start, torchrun, override, wo
 
 
 def test_world_size_is_never_ignored(bench, torchrun, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "")
+    bench.launch("dry_run=true")
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert "RANK, LOCAL_RANK" in bench.refusal()
     torchrun(0)

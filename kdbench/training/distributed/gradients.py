@@ -1,7 +1,10 @@
 """Backward passes that leave the mean of the ranks' gradients, by DistributedDataParallel."""
 
+import os
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import cache
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -50,13 +53,34 @@ class AveragingBackward(Backward):
         if self._ddp is None or self._held != list(map(id, parameters)):
             self._ddp, self._held = None, list(map(id, parameters))  # which frees its buckets first
             dense = [parameter for parameter in parameters if parameter is not self._sparse]
-            self._ddp = DistributedDataParallel(
-                _Loss(dense, parameters[0].device),
-                init_sync=False,  # the ranks start from the same weights
-                find_unused_parameters=True,
-                gradient_as_bucket_view=True,
-            )
+            _spend_warning(parameters[0].device)
+            self._ddp = _wrapped(dense, parameters[0].device)
         return self._ddp
+
+
+def _wrapped(parameters: Sequence[Tensor], device: torch.device) -> DistributedDataParallel:
+    return DistributedDataParallel(
+        _Loss(parameters, device),
+        init_sync=False,  # the ranks start from the same weights
+        find_unused_parameters=True,
+        gradient_as_bucket_view=True,
+    )
+
+
+@cache
+def _spend_warning(device: torch.device) -> None:
+    """Lets DDP advise, unheard, against looking for unused parameters, which a user cannot act on.
+
+    It does that once a process, at the first step that uses all, and from C++, past Python's filters.
+    """
+    ddp, errors = _wrapped([], device), os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            ddp(torch.zeros((), device=device))
+    finally:
+        os.dup2(errors, 2)
+        os.close(errors)
 
 
 class _Loss(nn.Module):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kdbench.errors import UserError
 from kdbench.models.depths import rate_scales
 from kdbench.models.feature_model import FeatureModel
 from kdbench.models.metadata import ModelMetadata
