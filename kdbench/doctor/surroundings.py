@@ -19,7 +19,7 @@ from kdbench.runs.claims import LEASE_SECONDS, Claim, ClaimedError
 from kdbench.runs.store import Store
 from kdbench.runs.tracking import Tracker, TrackingConfig, obstacle_to_online
 from kdbench.tasks.data import load_task
-from kdbench.terms.catalog import allow_imports_from
+from kdbench.terms.user_modules import allow_imports_from
 from kdbench.training.backend.devices import describe_hardware
 from kdbench.training.spec import RunContext, RunSpec
 

@@ -109,7 +109,7 @@ def _run_together(jobs: Sequence[Job]) -> list[str | None]:
     """
     from kdbench.launchers.local import Pool
     from kdbench.launchers.slots import divide_job
-    from kdbench.terms.catalog import allow_imports_from
+    from kdbench.terms.user_modules import allow_imports_from
     from kdbench.training.loop.signals import StopRequests
 
     show_messages()

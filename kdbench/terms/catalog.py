@@ -2,8 +2,6 @@
 
 import inspect
 import pkgutil
-import sys
-from collections.abc import Iterable
 from functools import cache
 from typing import Any, cast, get_type_hints
 
@@ -104,11 +102,6 @@ def summary_identity(term: base.Term, options: dict[str, Any]) -> tuple[Any, ...
     if is_known and "summary_settings" in vars(owner):
         return owner.__module__, owner.__qualname__, source_digest(owner), owner.summary_settings(term)  # type: ignore[attr-defined]
     return kind.__module__, kind.__qualname__, source_digest(kind), options
-
-
-def allow_imports_from(folders: Iterable[str]) -> None:
-    """Lets `_target_` name a module in one of these folders."""
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
 
 
 def locate(target: str, kind: type = object) -> type:

@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -144,3 +144,8 @@ def find_module(name: str) -> ModuleSpec | None:
         spec = ModuleSpec(name, None)
         spec.submodule_search_locations = [str(Path(folder, name.rpartition(".")[2])) for folder in folders]
         return spec
+
+
+def allow_imports_from(folders: Iterable[str]) -> None:
+    """Lets `_target_` name a module in one of these folders."""
+    sys.path.extend(folder for folder in folders if folder not in sys.path)

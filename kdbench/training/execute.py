@@ -21,7 +21,7 @@ from kdbench.runs.rungs import Rungs
 from kdbench.runs.space import save_with_room
 from kdbench.runs.store import Result, RunFolder, Store, dev_score, now
 from kdbench.runs.tracking import Tracker, flatten, plain_key
-from kdbench.terms.catalog import allow_imports_from
+from kdbench.terms.user_modules import allow_imports_from
 from kdbench.training.pausing import unpause
 from kdbench.training.run import train
 from kdbench.training.setup import Setup

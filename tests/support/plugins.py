@@ -121,3 +121,16 @@ class Stopping(Callback):
 class Forgetful(Callback):
     def state_dict(self):
         return {"count": 1}
+
+
+class Namesake(Term):
+    """Has options under the names of keys that every term has."""
+
+    needs = Needs(teacher=False)
+
+    def __init__(self, weight_schedule: tuple[float, ...] = (), gradient_share: float = 1) -> None:
+        super().__init__()
+        self.factor = sum(weight_schedule) + gradient_share
+
+    def forward(self, student, summary, batch):
+        return self.factor + 0 * student.logits.sum()

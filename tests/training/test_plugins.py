@@ -37,6 +37,15 @@ def seen():
     return plugins.SEEN
 
 
+def test_a_terms_own_option_comes_before_a_key_of_that_name(bench):
+    own = (f"+terms.own._target_={OWN}.Namesake", "+terms.own.weight=2")
+    keys = ("+terms.own.weight_schedule=[1,2]", "+terms.own.gradient_share=-0.5")
+    run = bench.train("method=finetune", *own, *keys, "train.max_steps=1")
+    assert run.values("terms/own") == [2.5]
+    assert "2*own(" in run.result["objective"]
+    assert "terms.own" not in bench.launch("method=finetune", *own, *keys, "dry_run=true").err
+
+
 def test_a_term_logs_follows_a_schedule_and_is_saved(bench, ready):
     keys = ("+terms.own.weight_schedule={_target_:warmup,end:0.5}", "+terms.own.save_parameters=true")
     run = bench.train(*ready, *LEARNT, *keys, "epochs=2", "log.every=1")

@@ -1,12 +1,22 @@
 """The whole config of one point, typed. Nothing past planning sees a Hydra or OmegaConf object."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    model_validator,
+)
 
+from kdbench.errors import UserError
 from kdbench.runs.tracking import TrackingConfig
 from kdbench.schema import (
+    TARGET,
     Count,
     FirstToken,
     LayerChoice,
@@ -139,7 +149,7 @@ class _WithOptions(Schema):
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.model_extra or {}
+        return {} if self.model_extra is None else self.model_extra
 
 
 class StepConfig(_WithOptions):
@@ -172,10 +182,30 @@ class TermConfig(_WithOptions):
     parameter_lr: Positive | None = None
     save_parameters: bool = False
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _a_share_needs_no_weight(cls, keys: Any) -> Any:
-        return {"weight": 1} | keys if isinstance(keys, dict) and "gradient_share" in keys else keys
+    def _with_options_set_aside(cls, keys: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(keys, dict):
+            return handler(keys)
+        options = _taken_by_its_class(keys)
+        others = {key: value for key, value in keys.items() if key not in options}
+        term = handler({"weight": 1} | others if "gradient_share" in others else others)
+        term.options.update(options)
+        return term
+
+
+def _taken_by_its_class(keys: dict[str, Any]) -> dict[str, Any]:
+    """Returns the keys of a user's term that its constructor has, though kdbench now knows them too."""
+    shared = keys.keys() & (TermConfig.model_fields.keys() - {"weight", "enabled", "phase", "target"})
+    if not shared or not isinstance(target := keys.get(TARGET), str):
+        return {}
+    from kdbench.terms.plugins import find, is_path, parameters_of  # which load torch
+
+    with suppress(UserError):  # planning names a bad target
+        return {
+            key: keys[key] for key in sorted(shared) if is_path(target) and key in parameters_of(find(target))
+        }
+    return {}
 
 
 class Config(TrainingConfig):

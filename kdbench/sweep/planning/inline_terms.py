@@ -22,9 +22,9 @@ from kdbench.sweep.compose.config import Config
 from kdbench.sweep.compose.points import Point
 from kdbench.sweep.search.grid import with_value
 from kdbench.terms.base import Term
-from kdbench.terms.catalog import allow_imports_from
 from kdbench.terms.inline.extraction import check_copy, module_source
 from kdbench.terms.plugins import find, section_of
+from kdbench.terms.user_modules import allow_imports_from
 
 _IN_MAIN = re.compile(r"__main__[.:](.*)")
 

@@ -23,6 +23,7 @@ from kdbench.sweep.planning.run_keys import idle_beside_runs, outlived_teachers,
 from kdbench.sweep.planning.unused_keys import PlannedPoint, no_effect, unused_key_notes, unused_key_warnings
 from kdbench.sweep.search.grid import GridExpander
 from kdbench.sweep.search.stages import Search, StageSpec, SweepSpec
+from kdbench.terms.user_modules import allow_imports_from
 from kdbench.training.settings import Cluster, Slots
 
 if TYPE_CHECKING:
@@ -224,6 +225,8 @@ class Plan:
 def plan(overrides: Sequence[str], composer: ConfigComposer | None = None) -> Plan:
     """Returns the plan for a command's overrides, and launches nothing. Raises `UserError` if one is bad."""
     composer = composer or ConfigComposer.open()
+    import_paths = (*composer.user_folders, str(Path.cwd()))
+    allow_imports_from(import_paths)
     sweep = SweepSpec.from_overrides(overrides, composer)
     resolved = {search: _resolve(points) for search, points in sweep.first_points().items()}
     points = [point for search_points in resolved.values() for point, _, _ in search_points]
@@ -240,10 +243,7 @@ def plan(overrides: Sequence[str], composer: ConfigComposer | None = None) -> Pl
     from kdbench.sweep.planning.specs import RunSpecBuilder
     from kdbench.sweep.planning.stored_models import check_stored_checkpoints
     from kdbench.sweep.planning.task_keys import check_task_keys
-    from kdbench.terms.catalog import allow_imports_from
 
-    import_paths = (*composer.user_folders, str(Path.cwd()))
-    allow_imports_from(import_paths)
     program, inputs = _program(composer), InputResolver(store.cache, dry_run)
     planner = Planner(store, composer, RunSpecBuilder(inputs, program, import_paths))
     stages: list[Stage] = []

@@ -253,9 +253,10 @@ def _is_read(key: str, planned: PlannedPoint, asking: tuple[str, ...] = ()) -> b
     """Whether a run reads the key, itself or through the keys that interpolate it."""
     root, name, option, *_ = [*key.split("."), "", ""]
     if root == "terms" and (term := planned.spec.terms.get(name)):
-        if option == "gradient_share":
+        is_own = option in planned.config.terms[name].options
+        if option == "gradient_share" and not is_own:
             return term.gradient_share is not None
-        if option in ("weight_schedule", "parameter_lr"):
+        if option in ("weight_schedule", "parameter_lr") and not is_own:
             return bool(term.weight)
         if option == "weight" and planned.config.terms[name].gradient_share and term.weight:
             return False
