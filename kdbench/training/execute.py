@@ -59,7 +59,6 @@ def execute(spec: RunSpec, wait: bool = True, team: Team = lambda _: nullcontext
 
 def follow(spec: RunSpec, group: Group) -> None:
     """Does the part of a later rank in a run that the first is executing. It records nothing."""
-    allow_imports_from(spec.context.import_paths)
     if spec.context.prepare_only:
         with Setup.from_spec(spec, group):
             return

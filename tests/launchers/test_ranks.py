@@ -195,8 +195,20 @@ def test_under_torchrun_the_first_process_launches_and_the_other_trains_with_it(
     assert_alike(bench, alone)
 
 
-def test_torchruns_signal_saves_the_run(bench, start, torchrun, gate):
-    run = ("method=finetune", *probes.adding("Gate"))
+def test_torchruns_signal_saves_a_run_whose_term_only_the_first_process_has_imported(
+    bench, start, torchrun, gate, tmp_path
+):
+    (folder := tmp_path / "mine").mkdir()
+    (folder / "own_gate.py").write_text(
+        f"import {probes.__name__} as probes\nclass Gate(probes.Gate): pass\n"
+    )
+    run = (
+        "method=finetune",
+        "+terms.gate._target_=own_gate.Gate",
+        "+terms.gate.weight=1",
+        "--config-dir",
+        folder,
+    )
     launches = [(torchrun(number), start(*run))[1] for number in range(2)]
     until(lambda: gate.arrivals() == 2)
     for launch in launches:

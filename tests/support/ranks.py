@@ -70,6 +70,16 @@ class Contrast(Term):
         return nn.functional.cross_entropy(scores, batch.rows.argsort())
 
 
+class Peaks(Term):
+    """Reads every kind of feature that attention has, over the whole batch."""
+
+    needs = Needs(layers="last", attention=True, teacher=False)
+
+    def forward(self, student, summary, batch):
+        read = (student.sentence, student.query, student.key, student.value, student.scores)
+        return sum(values.clamp_min(-9).mean(0).square().mean() for values in read if values is not None)
+
+
 class Worst(HiddenMse):
     """Is no mean, though its base class says so, and declares nothing."""
 

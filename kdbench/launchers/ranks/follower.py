@@ -48,11 +48,13 @@ def serve(pipe: Connection, parent: int) -> None:
 
 def _follow(spec_json: str, ranks: "Ranks", meeting: "Meeting") -> Report:
     from kdbench.launchers.ranks.supervision import arrive
+    from kdbench.terms.user_modules import allow_imports_from
     from kdbench.training.distributed.joining import is_lost_contact, joined, leave
     from kdbench.training.execute import cause_of, follow
     from kdbench.training.spec import RunSpec
 
     spec = RunSpec.model_validate_json(spec_json)
+    allow_imports_from(spec.context.import_paths)
     try:
         with joined(arrive(meeting, ranks, spec), ranks, meeting.on_loopback):
             follow(spec, ranks)

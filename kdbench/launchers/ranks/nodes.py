@@ -14,6 +14,9 @@ from kdbench.launchers.ranks.seats import Place
 from kdbench.runs.slurm_queue import slurm
 from kdbench.training.spec import RunSpec
 
+# A killed job leaves its note behind, and a cluster may give its id out again.
+_NAMING_A_START = ("JOB_ID", "RESTART_COUNT", "STEP_ID", "SRUN_COMM_PORT")
+
 
 @contextmanager
 def place_in_job(spec: RunSpec) -> Iterator[Place]:
@@ -25,7 +28,7 @@ def place_in_job(spec: RunSpec) -> Iterator[Place]:
         return
     task, per_node = int(os.environ["SLURM_PROCID"]), size // nodes
     ranks = range(task * per_node, (task + 1) * per_node)
-    start = "-".join(os.getenv(f"SLURM_{name}", "0") for name in ("JOB_ID", "RESTART_COUNT", "STEP_ID"))
+    start = "-".join(os.getenv(f"SLURM_{name}", "0") for name in _NAMING_A_START)
     note = context.output_dir / "locks" / "ranks" / f"{start}.json"
     if task:
         yield Place(size, ranks, meeting=_read(note))

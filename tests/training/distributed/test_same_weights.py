@@ -3,7 +3,7 @@
 import pytest
 
 from kdbench.sweep.compose.composer import ConfigComposer
-from tests.support import lists
+from tests.support import lists, tiny
 from tests.support.ranks import NO_DROPOUT, TWO, adding, assert_alike
 
 pytestmark = pytest.mark.slow
@@ -78,3 +78,9 @@ def test_a_student_that_is_cut_by_measurement_and_then_trimmed(bench, compare, r
     sizes = ("student.heads=2", "student.ffn=32", "student.vocabulary=null,20")
     compare(*ready, "method=compress", *student, *sizes, *UNEVEN)
     assert "has done this training" in (bench.students()[1].folder / "run.log").read_text()
+
+
+@pytest.mark.parametrize("family", ["gpt2", "deberta-v2"])
+def test_the_features_of_a_decoder_and_of_relative_attention_are_gathered(compare, tmp_path, family):
+    student = tiny.save_encoder(tmp_path / family, family, layers=2)
+    compare("method=finetune", f"student.checkpoint={student}", *adding("Peaks"), *UNEVEN)
