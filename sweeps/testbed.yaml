@@ -17,16 +17,16 @@ log:
 
 sweep:
   axes:
-    task: [glue/sst2, glue/stsb]
+    task: [glue/sst2, glue/stsb, glue/qqp]
     task.unlabeled: rest
-    lr: {by: task, glue/stsb: 3e-4, default: 1e-4}
+    lr: {by: task, glue/stsb: 3e-4, glue/qqp: 3e-4, default: 1e-4}
     train.max_steps: 360
     seed: [1, 2, 3]
   cases:
     finetune:
       method: finetune
       task.unlabeled: null
-      lr: {by: task, glue/stsb: 1e-4, default: 3e-4}
+      lr: {by: task, glue/stsb: 1e-4, glue/qqp: 1e-4, default: 3e-4}
       train.max_steps: {by: task, glue/stsb: 360, default: 120}
     kd: {method: kd, temperature: 2}
     ckd: {method: ckd}
