@@ -91,10 +91,10 @@ def _insides(models: dict[Side, LoadedModel], run: FinishedRun, dev: Split, opti
     batches = rows[: len(rows) - len(rows) % size].split(size)  # CKA compares batches of one size
     shares_tokens = inputs[0].table["ids"].equals(inputs[1].table["ids"])
     traces, differences, floors = {side: Trace() for side in models}, [], []
-    has_classes = run.task.labels and run.kind.has_one_label
+    ids = run.kind.row_classes(dev)
     with progress_bar("analysing", len(batches), unit="batch") as bar:
         for batch in batches:
-            classes = torch.from_numpy(dev.labels)[batch].to(run.device) if has_classes else None
+            classes = None if ids is None else torch.from_numpy(ids)[batch].to(run.device)
             features = {side: read(side, batch) for side in models}
             for side, trace in traces.items():
                 trace.add(features[side], classes)

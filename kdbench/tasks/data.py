@@ -26,7 +26,7 @@ from kdbench.tasks.metrics import Array
 from kdbench.tasks.readers.files import BUNDLED, file_source
 from kdbench.tasks.readers.rows import RowSource
 from kdbench.tasks.sampling import Rows, held_out, sample, stratified_dev
-from kdbench.tasks.split import ROWS_PER_BATCH, TEACHER_COLUMN, WORDS_COLUMN, Split
+from kdbench.tasks.split import ROWS_PER_BATCH, TEACHER_COLUMN, Split
 from kdbench.tasks.table.config import TableFile
 
 TUNING = "tuning"  # the split that thresholds are tuned on
@@ -117,7 +117,7 @@ def load_unlabeled(
         )
     table = stored.take(rest)
     for index, column in enumerate(table.schema):
-        if column.name not in ("texts", WORDS_COLUMN, TEACHER_COLUMN):
+        if column.name not in (*kind_of(spec.task).input_columns, TEACHER_COLUMN):
             table = table.set_column(index, column, pa.nulls(len(table), column.type))
     return Split(table, rest)
 

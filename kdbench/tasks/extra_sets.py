@@ -1,7 +1,6 @@
 """Reads the files that `task.extra` adds to a built-in task: in the task's own layout, or as any table."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from kdbench.console import log
@@ -24,12 +23,7 @@ def extra_source(task: TaskConfig, name: str, cache_dir: Path) -> RowSource:
     layout = task.files or FileLayout(folder="", text=task.text_columns, splits={})
 
     def read() -> Iterator[Row]:
-        if not kind.has_one_label:  # then no table holds its labels
-            return kind.read_file(layout, path, True)
-        if path.suffix in {Path(file).suffix for file in layout.splits.values()}:
-            with suppress(UserError):
-                return iter(list(kind.read_file(layout, path, True)))
-        return _table_rows(task, layout, path, key, cache_dir)
+        return kind.read_extra(layout, path, lambda: _table_rows(task, layout, path, key, cache_dir))
 
     return RowSource(digest_values("extra", digest_file(path), layout.model_dump(), task.reading_keys), read)
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 ROWS_PER_BATCH = 4096
 TEACHER_COLUMN = "teacher"
-WORDS_COLUMN = "words"  # where each word of a tagged text starts and ends
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,7 @@ class TaskKind(ABC):
     """
 
     row_columns: ClassVar[dict[str, pa.DataType]] = COLUMNS
+    input_columns: ClassVar[tuple[str, ...]] = ("texts",)  # those that a row keeps when it loses its label
     uses_windows: ClassVar[bool] = False  # a long example becomes several inputs, and is not truncated
     can_augment: ClassVar[bool] = True  # its labels survive the replacement of words
     has_numeric_labels: ClassVar[bool] = False  # so they can be standardised, and predictions subtracted
@@ -102,6 +103,12 @@ class TaskKind(ABC):
         """Returns the source of the rows of a user's table."""
         return table_source(file, classes, cache_dir)
 
+    def read_extra(
+        self, layout: FileLayout, path: Path, as_table: Callable[[], Iterator[Row]]
+    ) -> Iterator[Row]:
+        """Yields the rows of a file that `task.extra` adds to a built-in task. `as_table` reads any table."""
+        return self.read_file(layout, path, True)
+
     def teacher_reading(self, head: ReadyHead, train: Split | None) -> Reading:
         """Returns how a ready teacher is read. Raises UserError if its outputs do not suit the task."""
         return Reading(tuple(range(len(self.head.output_names))))
@@ -116,6 +123,10 @@ class TaskKind(ABC):
     def labelled_by(self, split: Split, predictions: Sequence[Any]) -> Split:
         """Returns the split with a teacher's predictions for labels. Its digest stays."""
         return replace(split, teacher_answers=np.array(predictions, dtype=np.float32))
+
+    def row_classes(self, split: Split) -> Array | None:
+        """Returns the id of each row's class [rows], or None unless a row has exactly one."""
+        return None
 
     def class_counts(self, split: Split) -> tuple[Array, int]:
         """Returns how many of the split's labelled rows or words have each class [C], and their number."""

@@ -53,6 +53,9 @@ class Classification(SequenceTask):
     def _check_on_labels(self, teacher: CheckedTeacher) -> TeacherCheck:
         return ClassCheck(teacher, self.classes)
 
+    def row_classes(self, split: Split) -> Array:
+        return split.labels
+
     def loss(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
         if weights is None:
             return functional.cross_entropy(logits.flatten(0, -2), labels.flatten())

@@ -1,13 +1,15 @@
 """What classification and regression share: one label for a whole text, or for a pair of texts."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from kdbench.errors import UserError
 from kdbench.tasks.config import FileLayout, HubLayout
 from kdbench.tasks.kinds.base import Predictions, TaskKind, Usage
 from kdbench.tasks.metrics import Array, score
@@ -38,6 +40,14 @@ class SequenceTask(TaskKind):
         from kdbench.tasks.readers import hub  # `datasets` takes a second to import
 
         return hub.labelled_rows(rows, layout, layout.spellings or self.task.labels, labelled)
+
+    def read_extra(
+        self, layout: FileLayout, path: Path, as_table: Callable[[], Iterator[Row]]
+    ) -> Iterator[Row]:
+        if path.suffix in {Path(file).suffix for file in layout.splits.values()}:
+            with suppress(UserError):
+                return iter(list(self.read_file(layout, path, True)))
+        return as_table()
 
     def labels(self, split: Split, inputs: TokenizedSplit, teacher_logits: Array | None) -> Tensor:
         labels = split.labels.copy()

@@ -23,13 +23,14 @@ from kdbench.tasks.kinds.word_windows import WordTokenizer
 from kdbench.tasks.kinds.words import Sentence
 from kdbench.tasks.metrics import Array
 from kdbench.tasks.readers.rows import COLUMNS
-from kdbench.tasks.split import WORDS_COLUMN, Split
+from kdbench.tasks.split import Split
 from kdbench.tasks.tokenization import SplitTokenizer, TokenizedSplit
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 IGNORED = -100  # the label of a token that is no word's first piece
+_WORDS = "words"  # the column of where each word of a text starts and ends
 _LEAST_LOGIT = -1e8  # of a real token: a pad's are -1e9
 _ENTITIES = pa.list_(
     pa.struct(
@@ -51,7 +52,8 @@ class Tagging(ListTask):
     The logits are [B, C, N]. The labels are [B, W], where W is the length of the longest training input.
     """
 
-    row_columns = COLUMNS | {WORDS_COLUMN: pa.list_(pa.list_(pa.int32())), "tags": pa.list_(pa.int16())}
+    row_columns = COLUMNS | {_WORDS: pa.list_(pa.list_(pa.int32())), "tags": pa.list_(pa.int16())}
+    input_columns = ("texts", _WORDS)
     uses_windows = True
     can_augment = False
     counted_unit = "words"
@@ -149,7 +151,7 @@ class Tagging(ListTask):
         return np.asarray(np.array([*chain.from_iterable(answers)])[:, None] == np.array(self.classes))
 
     def texts(self, split: Split) -> list[list[str]]:
-        rows = zip(split.values("texts"), split.values(WORDS_COLUMN), strict=True)
+        rows = zip(split.values("texts"), split.values(_WORDS), strict=True)
         return [[Sentence.from_bounds(text, bounds)] for (text,), bounds in rows]
 
     def _own_lists(self, split: Split) -> list[list[Any]]:
