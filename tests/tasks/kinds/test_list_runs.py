@@ -269,6 +269,7 @@ def test_texts_get_their_tags_from_the_cache_as_from_the_teacher(bench, taught, 
     monkeypatch.setattr(Tagging, "labels", lambda *given: labels.append(tags(*given)) or labels[-1])
     task = ("task=table", "task.kind=tokens", f"task.train={files['tokens'].texts}", "max_length=8")
     words = (*task, *taught, "method=kd", "train.max_steps=1", f"padding={padding}")
+    words += ("+terms.mse.weight=1",)  # without a term on layers, a run counts no pads
     bench.train(*words, "cache.enabled=true")
     assert max(passes) < len(labels[0]) / 2  # the windows of dev alone
     bench.elsewhere("live").train(*words, "cache.enabled=false")

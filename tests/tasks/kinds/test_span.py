@@ -3,6 +3,7 @@ import json
 import datasets
 import numpy as np
 import pytest
+import torch
 import yaml
 from transformers import AutoTokenizer
 
@@ -13,6 +14,8 @@ from kdbench.tasks.kinds.catalog import kind_of
 from kdbench.tasks.kinds.span_answers import decode_spans
 from kdbench.tasks.kinds.windows import WindowTokenizer
 from kdbench.tasks.metrics import score_spans
+from kdbench.training.setup import Setup
+from kdbench.training.teachers import model as model_teacher
 from tests.support.hub import published
 from tests.support.tasks import built_in
 
@@ -163,3 +166,34 @@ def test_a_bad_question_is_named(tmp_path, answers, message):
     (tmp_path / "squad/dev-v1.1.json").write_text(json.dumps({"data": [{"paragraphs": [paragraph]}]}))
     with pytest.raises(UserError, match=message):
         load_split(built_in("squad", tmp_path), "dev", tmp_path)
+
+
+@pytest.mark.slow
+def test_unlabelled_questions_get_the_same_spans_from_the_cache_as_from_the_teachers(
+    bench, toys, monkeypatch
+):
+    monkeypatch.setattr(model_teacher, "_ROWS_PER_READ", 5)
+    task = ("task=squad", "max_length=24", "task.span.stride=8", "max_train=4")
+    first, second = (
+        bench.train(*task, "method=finetune", f"student.checkpoint={model}").result["id"]
+        for model in (toys.student, toys.narrow)
+    )
+
+    def labelled(teachers, *cache):
+        (run,) = bench.plan(
+            *task, "task.unlabeled=rest", "method=kd", f"teacher.run={teachers}", *cache
+        ).students
+        with Setup.from_spec(run.spec) as setup:
+            labels = setup.attach(setup.load_student())[0].context.labels
+            return setup.teacher.is_cached, setup.teacher.unlabeled_logits, labels
+
+    for teachers in (first, f"[{first},{second}]"):
+        is_cached, logits, labels = labelled(teachers, "cache.enabled=true")
+        assert is_cached
+        assert len(labels) > 12  # questions, so some have several windows
+        assert len(labels[-8:].unique()) > 2
+        for cache in (["cache.enabled=false"], ["cache.enabled=true", "cache.budget_gb=1e-9"]):
+            is_cached, live_logits, live_labels = labelled(teachers, *cache)
+            assert not is_cached
+            assert logits == pytest.approx(live_logits, abs=1e-5)
+            assert torch.equal(labels, live_labels)
