@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from math import sqrt
 from typing import get_args
 
 import pyarrow as pa
@@ -23,8 +22,7 @@ from kdbench.runs.selection import selected_by, selection_split
 from kdbench.runs.store import Result, Store, dev_score, has_teacher_model
 from kdbench.schema import HOLDOUT, Metric
 from kdbench.tasks.config import DataSpec
-from kdbench.tasks.kinds.declarations import KINDS
-from kdbench.tasks.kinds.resampling import largest_class, score_guess
+from kdbench.tasks.kinds.resampling import is_like_guessing, largest_class, score_guess
 
 Metrics = dict[str, dict[str, float]]
 Row = dict[str, str]
@@ -187,10 +185,9 @@ def _doubts(results: list[Result], store: Store, guess: Guess | None) -> str:
     if collapsed:
         doubts += f" Collapsed, giving every row the same answer: {counted(collapsed, 'student')}."
     scores = [result.get("teacher_metrics", {}).get("dev", {}).get("accuracy") for result in results]
-    # The standard error is that of rows with one class each.
-    if guess and None not in scores and KINDS[DataSpec.model_validate(first["data"]).task.kind].has_one_label:
-        share = guess[1]["dev"].get("accuracy", 0)
-        if max(scores) <= share + 2 * sqrt(share * (1 - share) / rows):  # two standard errors
+    if guess and None not in scores:
+        share, kind = guess[1]["dev"].get("accuracy", 0), DataSpec.model_validate(first["data"]).task.kind
+        if is_like_guessing(kind, max(scores), share, rows):
             doubts += (
                 f" The teacher is not clearly better than the commonest label ({100 * share:.2f})."
                 " More rows, a higher teacher.lr or longer training may help."

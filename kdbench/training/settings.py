@@ -48,6 +48,9 @@ class TrainOptions(Schema):
     primary_metric: Name | None = None  # None: the task's first
     callbacks: dict[Word, Plugin | None] = Field(default_factory=dict)
 
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())  # pydantic's own cannot hash a dict
+
     def targets(self) -> dict[str, str]:
         """Returns the `_target_` of each section that has one, by the section's key."""
         sections = {"optimizer": self.optimizer, "schedule": self.schedule}

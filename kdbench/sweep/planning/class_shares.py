@@ -6,7 +6,6 @@ from kdbench.tasks.data import TaskData
 
 _LARGEST_NAMED, _SMALLEST_NAMED = 9, 3
 _LONGEST_NAME = 40
-_SKEWED = 10  # times as many in the largest class as in the smallest
 
 
 def describe_shares(data: TaskData) -> list[str]:
@@ -22,6 +21,6 @@ def describe_shares(data: TaskData) -> list[str]:
     notes = [f"class shares of {task.name}, in {total:,} training {kind.counted_unit}: {', '.join(shares)}"]
     if weights is not None:
         notes.append(f"task.class_weights: from {weights.min():.3g} to {weights.max():.3g}")
-    elif kind.has_one_label and counts.max() >= _SKEWED * counts[counts > 0].min():
-        notes.append("the classes are skewed; task.class_weights=balanced makes each count alike in the loss")
+    elif advice := kind.skew_note(counts):
+        notes.append(advice)
     return notes

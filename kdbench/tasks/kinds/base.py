@@ -21,7 +21,6 @@ from kdbench.features import HeadSpec
 from kdbench.losses.margins import choice_margins
 from kdbench.tasks.config import FileLayout, HubLayout, TaskConfig
 from kdbench.tasks.kinds.class_weights import softmax_weights
-from kdbench.tasks.kinds.declarations import KINDS
 from kdbench.tasks.kinds.teachers.base import CheckedTeacher, Reading, ReadyHead, TeacherCheck
 from kdbench.tasks.metrics import Array
 from kdbench.tasks.readers.rows import COLUMNS, Row, RowSource
@@ -83,11 +82,6 @@ class TaskKind(ABC):
         """The head that a model needs for the task."""
 
     @property
-    def has_one_label(self) -> bool:
-        """Whether an example has one class or one score, so that `Split.labels` holds its label."""
-        return KINDS[self.task.kind].has_one_label
-
-    @property
     def texts_per_row(self) -> int:
         return len(self.task.text_columns)
 
@@ -132,6 +126,10 @@ class TaskKind(ABC):
         """Returns how many of the split's labelled rows or words have each class [C], and their number."""
         ids = split.labels[np.isfinite(split.labels)].astype(np.int64)
         return np.bincount(ids, minlength=len(self.task.labels or ())), len(ids)
+
+    def skew_note(self, counts: Array) -> str | None:
+        """Returns advice for the plan, if these `class_counts` call for class weights."""
+        return None
 
     def class_weights(self, train: Split) -> Array | None:
         """Returns the weights [C] that `task.class_weights` asks for, if any."""

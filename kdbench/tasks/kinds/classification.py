@@ -20,6 +20,8 @@ from kdbench.tasks.kinds.teachers.one_label import ClassCheck
 from kdbench.tasks.metrics import Array
 from kdbench.tasks.split import Split
 
+_SKEWED = 10  # times as many rows in the largest class as in the smallest
+
 
 def classification_head(classes: tuple[str, ...]) -> HeadSpec:
     """Returns the head with one logit for each of the classes."""
@@ -55,6 +57,11 @@ class Classification(SequenceTask):
 
     def row_classes(self, split: Split) -> Array:
         return split.labels
+
+    def skew_note(self, counts: Array) -> str | None:
+        if counts.max() < _SKEWED * counts[counts > 0].min():
+            return None
+        return "the classes are skewed; task.class_weights=balanced makes each count alike in the loss"
 
     def loss(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
         if weights is None:

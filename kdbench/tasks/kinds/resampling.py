@@ -6,11 +6,14 @@ Like reports, it loads no torch.
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from math import sqrt
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from kdbench.schema import TaskKindName
+from kdbench.tasks.kinds.declarations import KINDS
 from kdbench.tasks.kinds.tallies import score_lists, tallies
 from kdbench.tasks.metrics import Array, score, score_spans
 
@@ -64,6 +67,14 @@ def score_guess(
     if isinstance(rows[0][0], str):
         said = [[classes[guess]] * len(row) for row in rows]
     return {metric: score_lists(metric, rows, said) for metric in metrics}
+
+
+def is_like_guessing(kind: TaskKindName, accuracy: float, share: float, rows: int) -> bool:
+    """Whether an accuracy is at most two standard errors above the largest class's share of the rows.
+
+    That error is known only for rows with one class each.
+    """
+    return KINDS[kind].has_one_label and accuracy <= share + 2 * sqrt(share * (1 - share) / rows)
 
 
 def _holds_lists(column: Column) -> bool:

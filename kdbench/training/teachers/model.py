@@ -40,7 +40,7 @@ from kdbench.training.teachers.cache.source import CachedTeacher
 from kdbench.training.teachers.live import LiveTeacher, TeacherView
 
 _DISK_PER_PARAMETER = 40  # bytes: three checkpoints with Adam's moments, and the model
-_ROWS_PER_READ = 512
+_ROWS_PER_READ = 64  # few, since the teacher runs live on them if its cache fails
 
 
 @dataclass
