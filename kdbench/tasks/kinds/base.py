@@ -21,7 +21,6 @@ from kdbench.features import HeadSpec
 from kdbench.losses.margins import choice_margins
 from kdbench.tasks.config import FileLayout, HubLayout, TaskConfig
 from kdbench.tasks.kinds.class_weights import softmax_weights
-from kdbench.tasks.kinds.declarations import KINDS
 from kdbench.tasks.kinds.teachers.base import CheckedTeacher, Reading, ReadyHead, TeacherCheck
 from kdbench.tasks.metrics import Array
 from kdbench.tasks.readers.rows import COLUMNS, Row, RowSource
@@ -68,6 +67,7 @@ class TaskKind(ABC):
     """
 
     row_columns: ClassVar[dict[str, pa.DataType]] = COLUMNS
+    input_columns: ClassVar[tuple[str, ...]] = ("texts",)  # those that a row keeps when it loses its label
     uses_windows: ClassVar[bool] = False  # a long example becomes several inputs, and is not truncated
     can_augment: ClassVar[bool] = True  # its labels survive the replacement of words
     has_numeric_labels: ClassVar[bool] = False  # so they can be standardised, and predictions subtracted
@@ -80,11 +80,6 @@ class TaskKind(ABC):
     @abstractmethod
     def head(self) -> HeadSpec:
         """The head that a model needs for the task."""
-
-    @property
-    def has_one_label(self) -> bool:
-        """Whether an example has one class or one score, so that `Split.labels` holds its label."""
-        return KINDS[self.task.kind].has_one_label
 
     @property
     def texts_per_row(self) -> int:
@@ -102,6 +97,12 @@ class TaskKind(ABC):
         """Returns the source of the rows of a user's table."""
         return table_source(file, classes, cache_dir)
 
+    def read_extra(
+        self, layout: FileLayout, path: Path, as_table: Callable[[], Iterator[Row]]
+    ) -> Iterator[Row]:
+        """Yields the rows of a file that `task.extra` adds to a built-in task. `as_table` reads any table."""
+        return self.read_file(layout, path, True)
+
     def teacher_reading(self, head: ReadyHead, train: Split | None) -> Reading:
         """Returns how a ready teacher is read. Raises UserError if its outputs do not suit the task."""
         return Reading(tuple(range(len(self.head.output_names))))
@@ -117,10 +118,18 @@ class TaskKind(ABC):
         """Returns the split with a teacher's predictions for labels. Its digest stays."""
         return replace(split, teacher_answers=np.array(predictions, dtype=np.float32))
 
+    def row_classes(self, split: Split) -> Array | None:
+        """Returns the id of each row's class [rows], or None unless a row has exactly one."""
+        return None
+
     def class_counts(self, split: Split) -> tuple[Array, int]:
         """Returns how many of the split's labelled rows or words have each class [C], and their number."""
         ids = split.labels[np.isfinite(split.labels)].astype(np.int64)
         return np.bincount(ids, minlength=len(self.task.labels or ())), len(ids)
+
+    def skew_note(self, counts: Array) -> str | None:
+        """Returns advice for the plan, if these `class_counts` call for class weights."""
+        return None
 
     def class_weights(self, train: Split) -> Array | None:
         """Returns the weights [C] that `task.class_weights` asks for, if any."""
