@@ -37,7 +37,7 @@ class Run:
 
     @property
     def score(self) -> float:
-        """The task's primary metric on dev."""
+        """Its primary metric on dev."""
         return dev_score(self.result)
 
     @property

@@ -4,6 +4,7 @@ Optimisers, schedules, metrics and callbacks are such plugins. Unlike terms they
 signature is all that is known of them.
 """
 
+import copy
 import inspect
 import pkgutil
 from collections.abc import Callable, Collection, Mapping
@@ -21,6 +22,8 @@ from kdbench.terms.source import source_digest
 from kdbench.terms.user_modules import is_users, keeping_sources
 
 Function = Callable[..., Any]
+
+_PARTIAL = "_partial_"  # Hydra's key for a call that is finished later, as that of every plugin is
 
 
 def section_of(plugin: str | Mapping[str, Any]) -> Mapping[str, Any]:
@@ -40,6 +43,10 @@ def find(target: str) -> Function:
         raise UserError(
             f"cannot import {target}: {first_line(error)}. Give it as module.name, with the module "
             "installed, in the working folder, or in the folder given to --config-dir."
+        ) from error
+    except Exception as error:  # the module's own code has raised it
+        raise UserError(
+            f"importing {target} raises {type(error).__name__}: {first_line(error)}. Mend its module."
         ) from error
     if not (inspect.isclass(found) or inspect.isfunction(inspect.unwrap(found))):
         raise UserError(f"{target} is neither a class nor a Python function. Name one.")
@@ -77,12 +84,19 @@ def checked_options(
     named = [own for own in parameters if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)]
     known = {own.name: own for own in named[leading:] if own.name not in supplied}
     takes_any = any(own.kind == own.VAR_KEYWORD for own in parameters)
-    given = {key: value for key, value in plugin.items() if key != TARGET}
+    # A copy, since the plugin may change its options, of which the run's id is made.
+    given = {key: copy.deepcopy(value) for key, value in plugin.items() if key != TARGET}
+    if given.pop(_PARTIAL, True) is not True:
+        raise UserError(f"kdbench makes the call itself, with further arguments. Leave {_PARTIAL} out.")
     options = {}
     for key, value in given.items():
         if key in supplied or (key not in known and not takes_any):
             hint = did_you_mean(key, known) or f" It takes {', '.join(known) or 'none'}."
             raise UserError(f"{plugin[TARGET]} has no option {key}.{hint}")
+        if isinstance(value, dict) and TARGET in value:
+            raise UserError(
+                f"its option {key} has a {TARGET}, but options are plain values. Build that in your own code."
+            )
         typed = _typed(function, key, value)
         if key not in known or not _is_default(typed, known[key].default):
             options[key] = typed

@@ -37,7 +37,15 @@ class OwnMetric:
     def __call__(self, labels: Any, predictions: Any, logits: Any) -> float:
         """Each argument has an item for each example. The function gets copies, which it may change."""
         further = {"logits": copy.deepcopy(logits)} if self._takes_logits else {}
-        value = self._function(copy.deepcopy(labels), copy.deepcopy(predictions), **further, **self.options)
+        columns = copy.deepcopy((labels, predictions))
+        try:
+            value = self._function(*columns, **further, **self.options)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise UserError(
+                f"the metric {self.name} raises {type(error).__name__}: {first_line(error).rstrip('.')}. It "
+                "gets the labels and the predictions, and the logits if it has an argument of that name. The "
+                "traceback is in the run's run.log."
+            ) from error
         try:
             if math.isfinite(number := float(value)):
                 return number
@@ -81,8 +89,7 @@ class Scorer:
         except Exception as error:  # such as an AUC where a resample has one class. The run is still good
             log.warning(
                 f"the metric {metric.name} cannot score {RESAMPLES} resamples of dev ({first_line(error)}), "
-                "so "
-                "a report will claim no difference for this run."
+                "so a report will claim no difference for this run."
             )
             return None
         return scores

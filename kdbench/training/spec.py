@@ -176,6 +176,7 @@ class RunSpec(Schema):
     model: ModelSpec
     teacher: TeacherSpec | None = None
     has_table_teacher: bool = False  # columns of its rows teach, and no model
+    movable: tuple[str, ...] = ()  # the targets of the user's plugins whose modules the id leaves out
     context: RunContext
 
     @cached_property
@@ -210,8 +211,8 @@ class RunSpec(Schema):
             {
                 "role": self.role,
                 "method": self.method,
-                "terms": {name: term.identity() for name, term in self.terms.items()},
-                "training": training,
+                "terms": {name: self._without_modules(term.identity()) for name, term in self.terms.items()},
+                "training": self._without_modules(training),
                 "padding": self.padding,
                 "precision": self.context.hardware.precision,
                 "task": {"name": task.name, "labels": task.labels, "metrics": task.metrics},
@@ -222,6 +223,14 @@ class RunSpec(Schema):
             }
             | {key: value for key, value in optional.items() if value}
         )
+
+    def _without_modules(self, settings: Any) -> Any:
+        """Returns the settings with `*.name` for each movable target, which no built-in name can equal."""
+        if isinstance(settings, dict):
+            return {key: self._without_modules(value) for key, value in settings.items()}
+        if isinstance(settings, str) and settings in self.movable:
+            return f"*.{settings.replace(':', '.').rpartition('.')[2]}"
+        return settings
 
     @property
     def is_taught(self) -> bool:
@@ -242,11 +251,17 @@ class RunSpec(Schema):
     def term_sources(self) -> dict[str, str]:
         """The digest of the code of each term, of a step that is not the plain one, and of users' plugins."""
         sources = {name: component.source_digest() for name, component in self._components.items()}
+        plugins = self.plugin_targets.items()
+        return sources | {key: digest for key, target in plugins if (digest := plugin_digest(target))}
+
+    @property
+    def plugin_targets(self) -> dict[str, str]:
+        """The target of each plugin, by its section's key."""
         targets = {f"train.{key}": target for key, target in self.training.train.targets().items()}
         for name, term in self.terms.items():
             if term.weight_schedule:
                 targets[f"terms.{name}.weight_schedule"] = term.weight_schedule[TARGET]
-        return sources | {key: digest for key, target in targets.items() if (digest := plugin_digest(target))}
+        return targets
 
     @property
     def accepted_term_sources(self) -> list[dict[str, str]]:

@@ -175,3 +175,40 @@ def test_a_digest_does_not_depend_on_which_of_a_packages_modules_are_loaded(mine
 def test_a_users_class_never_passes_for_the_built_in_one_of_its_name(bench, mine):
     mine({"my_term.py": term().replace("Size", "LogitMse").replace("teacher=False", "")})
     assert len(bench.plan(*using("my_term.LogitMse,logit_mse")).students) == 2
+
+
+PLUGINS = """
+def score(labels, predictions):
+    return {}
+
+def warmup(progress):
+    return progress
+"""
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "+train.metrics.mine._target_={}.score",
+        "+teacher.train.metrics.mine._target_={}.score",
+        "+terms.soft.weight_schedule={}.warmup",
+    ],
+)
+def test_plugins_of_one_name_are_two_and_a_moved_file_is_one(bench, mine, key):
+    def planned(module):
+        return bench.plan(key.format(module)).students[0].spec.id
+
+    mine({"my_first.py": PLUGINS.format(1), "my_second.py": PLUGINS.format(2)})
+    first = bench.train(key.format("my_first")).result["id"]
+    second, built_in = planned("my_second"), bench.plan("+terms.soft.weight_schedule=warmup").students[0]
+    assert len({first, second, built_in.spec.id}) == 3
+    shutil.rmtree(bench.output_dir / "terms")  # the stored runs still say whose the name is
+    assert (planned("my_second"), planned("my_first")) == (second, first)
+    (mine({"my_moved.py": PLUGINS.format(1)}) / "my_first.py").unlink()
+    assert (planned("my_moved"), planned("my_second")) == (first, second)
+
+
+def test_a_module_that_raises_is_refused_whatever_keys_its_term_has(bench, mine):
+    mine({"my_broken.py": "POWER = missing"})
+    assert "'missing' is not defined" in bench.refusal(*using("my_broken.Size"), "+terms.own.parameter_lr=1")
+    assert "raises NameError" in bench.refusal("+train.callbacks.own._target_=my_broken.Mine")

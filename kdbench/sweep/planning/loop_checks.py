@@ -15,6 +15,8 @@ from kdbench.sweep.compose.config import Config
 from kdbench.sweep.compose.points import Point
 from kdbench.sweep.planning.sections import about, require_section
 from kdbench.tasks.config import TaskConfig
+from kdbench.terms.base import Term
+from kdbench.terms.catalog import TermSpec, is_foreign
 from kdbench.terms.plugins import checked_options, find, section_of
 from kdbench.training.loop.hooks import build_callback
 from kdbench.training.optim.chosen import SUPPLIED, ChosenOptimizer
@@ -66,6 +68,24 @@ def check_parts(config: Config, model: ModelMetadata, role: str = "") -> None:
             f"{key}.freeze names block {max(blocks)}, but the model has {model.shape.layers}. Count them "
             "from 1."
         )
+
+
+def frozen_out(config: Config, terms: Mapping[str, TermSpec], built: Mapping[str, Term]) -> list[str]:
+    """Returns a warning if the encoder is frozen, and built-in terms on its layers have a weight.
+
+    A user's term on layers may read the logits too.
+    """
+    idle = [
+        name
+        for name, spec in terms.items()
+        if spec.weight and built[name].needs.layers is not None and not is_foreign(built[name])
+    ]
+    if not idle or "encoder" not in config.train.freeze:
+        return []
+    return [
+        f"train.freeze has encoder, so the terms on its layers cannot train it: {', '.join(idle)}. "
+        "Freeze single blocks, or choose a method such as kd."
+    ]
 
 
 def _checked(training: TrainingConfig, task: TaskConfig, role: str) -> TrainOptions:

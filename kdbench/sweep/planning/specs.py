@@ -27,7 +27,7 @@ from kdbench.sweep.planning.checks import (
 from kdbench.sweep.planning.gradient_shares import with_shares
 from kdbench.sweep.planning.inline_terms import InlineTerms
 from kdbench.sweep.planning.inputs import InputResolver, PlannedData
-from kdbench.sweep.planning.loop_checks import LoopChecks, check_parts
+from kdbench.sweep.planning.loop_checks import LoopChecks, check_parts, frozen_out
 from kdbench.sweep.planning.namesakes import Namesakes
 from kdbench.sweep.planning.ready_teachers import plan_ready_teacher, stored_scale
 from kdbench.sweep.planning.run_models import (
@@ -122,6 +122,7 @@ class RunSpecBuilder:
             if teacher_metadata and step.starts_from_teacher:  # the chosen student says only which blocks
                 blocks = choose_blocks(teacher_metadata, model.blocks or student.shape.layers)
                 model = model.model_copy(update={"source": None, "blocks": blocks})
+        self.inputs.remarks.warnings.extend(frozen_out(config, terms, built))
         student_run = RunSpec(
             role="student",
             method=config.method.name,
@@ -207,6 +208,7 @@ class RunSpecBuilder:
             model=ModelSpec(source=source),
             context=context.model_copy(update={"config": teacher_config, "label": label}),
         )
+        run = self._namesakes.told_apart(run)
         return TeacherSpec(source=source, run=run.id), run, metadata
 
     def _student(
