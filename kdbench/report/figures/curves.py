@@ -16,12 +16,14 @@ Line = list[tuple[float, float]]  # epochs and values
 
 _MOST_ROWS = 8
 _MOST_POINTS = 200
+_MOST_LOGGED = 12
 
 
 def curve_figures(comparison: Comparison, styles: Styles) -> Iterator[Figure]:
     """Yields each task's training curves.
 
-    A term that several rows have gets a panel. The terms that only one has share one.
+    A term that several rows have gets a panel. The terms that only one has share one. What a term or
+    a callback logs has a scale of its own, and so a panel of its own.
     """
     for table in comparison.tables:
         students = (group for group in table.groups if group.is_result)
@@ -30,7 +32,9 @@ def curve_figures(comparison: Comparison, styles: Styles) -> Iterator[Figure]:
             is_named = all(group.label == group.display for group in chosen)
             line_styles = styles if is_named else styles_for(group.label for group in chosen)
             curves = {group.label: mean_curves(group) for group in chosen}
-            users = Counter(key for by_key in curves.values() for key in by_key if key.startswith("terms/"))
+            keys = [key for by_key in curves.values() for key in by_key]
+            users = Counter(key for key in keys if key.startswith("terms/") and not _is_logged(key))
+            logged = list(dict.fromkeys(filter(_is_logged, keys)))[:_MOST_LOGGED]
             cut = f" {len(chosen)} of {len(groups)} rows: each method's best first." * (
                 len(chosen) < len(groups)
             )
@@ -38,11 +42,13 @@ def curve_figures(comparison: Comparison, styles: Styles) -> Iterator[Figure]:
                 f"dev/{column.metric}",
                 f"{HOLDOUT}/{column.metric}",
                 *(key for key, count in users.items() if count > 1),
+                *logged,
             ):
                 if lines := {label: by_key[key] for label, by_key in curves.items() if key in by_key}:
                     kind, _, name = key.partition("/")
-                    shown = f"{kind}/{comparison.names(name)}"
-                    what = f"{'the term' if kind == 'terms' else kind} {comparison.names(name)}"
+                    noun = "the logged value" if key in logged else "the term" if kind == "terms" else kind
+                    what = f"{noun} {comparison.names(name)}"
+                    shown = f"{'logged' if key in logged else kind}/{comparison.names(name)}"
                     caption = f"{title}: {what} in training, as means over seeds.{cut}"
                     yield Figure(
                         f"curve {title} {key}", caption, partial(_draw, title, shown, lines, line_styles)
@@ -51,6 +57,11 @@ def curve_figures(comparison: Comparison, styles: Styles) -> Iterator[Figure]:
                 if lines := {key.removeprefix("terms/"): by_key[key] for key in by_key if users[key] == 1}:
                     draw = partial(_draw, f"{label}, {title}", "terms/value", lines, styles_for(lines))
                     yield Figure(f"curve {title} {label}", f"{title}: the terms that only {label} has.", draw)
+
+
+def _is_logged(key: str) -> bool:
+    """Whether it is a value that a term or a callback has logged, as `terms/NAME/KEY`."""
+    return key.startswith(("terms/", "callbacks/")) and key.count("/") == 2
 
 
 def _leading(groups: list[SeedGroup]) -> list[SeedGroup]:
@@ -82,14 +93,15 @@ def _thinned(line: Line) -> Line:
 
 
 def _draw(title: str, key: str, lines: dict[str, Line], styles: Styles, axes: Axes) -> None:
-    is_term = key.startswith("terms/")
+    kind, _, name = key.partition("/")
+    is_term, is_score = kind == "terms", kind not in ("terms", "logged")
     for label, line in lines.items():
         epochs, values = zip(*_thinned(line), strict=True)
-        heights = [value if is_term else 100 * value for value in values]
+        heights = [100 * value if is_score else value for value in values]
         axes.plot(epochs, heights, gid=label, markevery=-(-len(epochs) // 4), markersize=3.5, **styles[label])
     positive = [value for line in lines.values() for _, value in line if value > 0]
     if is_term and positive and max(positive) > 30 * min(positive):
         use_log_y(axes)
-    unit = f"{key.removeprefix('terms/')}, unweighted" if is_term else f"{key.replace('/', ' ', 1)} × 100"
+    unit = f"{kind} {name} × 100" if is_score else f"{name}, unweighted" if is_term else name
     name_axes(axes, title, "epoch", unit)
     add_legend(axes)

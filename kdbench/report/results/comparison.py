@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 from typing import TypeVar
@@ -145,6 +145,8 @@ class Comparison:
             task = displays[column.task]
             if tasks[column.task] == 1:
                 return task
+            if len({replace(other, metric="") for other in columns if other.task == column.task}) == 1:
+                return f"{task} ({self.names(column.metric)})"
             if sizes[column.task, column.scale[0]] > 1:
                 return f"{task} ({column.digest[:6]}, {self.names(column.metric)})"
             return f"{task} ({f'{column.scale[0]:,}' if column.scale[0] else 'all'} rows)"

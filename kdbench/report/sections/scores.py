@@ -28,7 +28,8 @@ def score_table(comparison: Comparison, table: ScoreTable, contrasts: Contrasts)
         for column, title in table.columns.items():
             group = row.groups.get(column)
             metric = comparison.names(column.metric)
-            heading = title if f", {metric})" in title or not metric else f"{title} {metric}"
+            is_named = f", {metric})" in title or f" ({metric})" in title
+            heading = title if is_named or not metric else f"{title} {metric}"
             fields[heading] = _score(group, contrasts.get(group)) if group else ""
         fields |= {name: points(row.average(tasks)) for name, tasks in _AVERAGES.items()}
         shares = [row.groups[column].share_kept if column in row.groups else None for column in table.columns]

@@ -46,7 +46,7 @@ def describe_stage(
         )
         among = f" among {' to '.join(map(str, dict.fromkeys([sizes[0], sizes[-1]])))} each" if sizes else ""
         picks = counted(sum(map(bool, stage.members.values())), "pick")
-        searches = f", with {picks}{among}" if spec.picks else ""
+        searches = "" if not spec.picks else f", with {picks}{among}" if sizes else ", with nothing to search"
         yield f"Stage {spec.name}{searches}{'' if is_known else ', after the picks'}"
     teachers = [run for run in stage.teachers if run.spec.id not in seen]
     seen.update(run.spec.id for run in teachers)
