@@ -62,6 +62,8 @@ class Objective(nn.Module):
             module.prepare(replace(context, view=teacher.view(term) if teacher else None))
             if spec.parameter_lr and not any(own.requires_grad for own in module.parameters()):
                 log.warning(f"terms.{name}.parameter_lr has no effect: the term has made no parameters.")
+            if spec.save_parameters and not (module.state_dict() or projected):
+                log.warning(f"terms.{name}.save_parameters has no effect: the term has made no parameters.")
             self.terms.append(term)
             self.add_module(f"term_{name}", module)
         if context.teacher and any(term.projected for term in self.terms):

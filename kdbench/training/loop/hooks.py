@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from kdbench.console import log
 from kdbench.errors import UserError
 from kdbench.schema import TARGET
 from kdbench.terms.logged import loggable
@@ -40,6 +41,9 @@ class Hooks:
     folder: Path
     _logged: dict[str, Tensor] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._frozen = [own for own in self.step.student.network.parameters() if not own.requires_grad]
+
     def call(self, hook: str, steps_taken: int, stop: Callable[[], None], *arguments: Any) -> None:
         terms = {term.name: term.module for term in self.step.objective.terms}
         seen = (self.step.student.network.model, terms, steps_taken, self.total_steps, self.folder)
@@ -47,6 +51,16 @@ class Hooks:
             self.step.reseed("callback", name, hook, steps_taken)
             getattr(callback, hook)(
                 Training(*seen, partial(self._log, name), stop, self.step.group.is_first), *arguments
+            )
+        self._warn_of_unfrozen()
+
+    def _warn_of_unfrozen(self) -> None:
+        """Warns, once, if a callback has unfrozen a parameter that the optimiser does not hold."""
+        if any(parameter.requires_grad for parameter in self._frozen):
+            self._frozen = []
+            log.warning(
+                "a callback unfreezes what train.freeze or the method has frozen, but that never trains. "
+                "To unfreeze gradually, leave train.freeze out, and freeze in the callback too."
             )
 
     def take_logged(self) -> dict[str, Tensor]:

@@ -40,7 +40,7 @@ class RateSchedule:
             self._supplied = self._offered(plugin)
             self.options = checked_options(self._function, plugin, 1, self._supplied)
             # An option at its default must not give way to the number of steps.
-            self.options |= {key: plugin[key] for key in _TOTALS if key in plugin}
+            self.options |= {key: plugin[key] for key in (*_TOTALS, _WARMUP) if key in plugin}
             self._start()
             if "metrics" in parameters_of(self._scheduler.step):
                 if plugin.get("mode", "max") != "max":
