@@ -149,7 +149,7 @@ class InputResolver:
             extra = {name: str(Path(file or "").expanduser().resolve()) for name, file in keys.extra.items()}
             # The unlabelled rows are the student's alone.
             return keys.model_copy(update={"unlabeled": None, "extra": extra})
-        ready, key = None, (keys, None if teacher.finetune else teacher.model_dump_json())
+        ready, key = None, (keys, None if teacher.finetune else teacher)
         if teacher.from_table:
             ready = ReadyTeacher(teacher.labels, table=teacher.part(TableTeacherKeys))
         elif not teacher.finetune:
