@@ -86,6 +86,10 @@ def test_what_cannot_be_had_is_refused_before_launch(bench, machine, overrides, 
     assert words in bench.refusal(TWO, *overrides.split())
 
 
+def test_a_dry_run_says_that_its_time_is_that_of_one_device(bench):
+    assert "does not allow for hardware.devices_per_run=2" in bench.launch(TWO, "dry_run=true").out
+
+
 def test_each_rank_has_its_own_dropout_and_the_terms_draws_of_the_others_on_loopback(bench, tmp_path):
     (folder := tmp_path / "glue/SST-2").mkdir(parents=True)
     for name in ("train.tsv", "dev.tsv"):

@@ -171,3 +171,20 @@ def _addresses():
     tables = (path.read_text().splitlines()[1:] for path in Path("/proc/net").glob("tcp*"))
     rows = (line.split() for table in tables for line in table)
     return [row[1].partition(":")[0] for row in rows if f"socket:[{row[9]}]" in links]
+
+
+class OneRow(Term):
+    """A mean over examples to which one row alone adds, so that it is a constant on the other ranks."""
+
+    needs = Needs(layers="last", teacher=False)
+
+    def prepare(self, context):
+        self.head = nn.Linear(context.student.width, 1)
+
+    def example_weights(self, lengths):
+        return torch.ones_like(lengths)
+
+    def forward(self, student, summary, batch):
+        if not (is_it := batch.rows == 0).any():
+            return student.logits.new_zeros(())
+        return self.head(student.sentence[is_it]).square().sum() / len(batch.rows)

@@ -10,6 +10,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from tempfile import TemporaryFile
 
+import torch
 from torch import distributed as dist
 
 from kdbench.errors import UserError
@@ -17,7 +18,7 @@ from kdbench.launchers.fork_server import KILLED, ForkServer, cause_of_death
 from kdbench.launchers.ranks import follower
 from kdbench.launchers.ranks.follower import Report
 from kdbench.launchers.ranks.meeting import SECONDS_TO_ARRIVE, Meeting, read, wait_until
-from kdbench.training.backend.devices import choose_device
+from kdbench.training.backend.devices import choose_device, make_current
 from kdbench.training.distributed.group import Ranks
 from kdbench.training.spec import RunSpec
 
@@ -34,7 +35,9 @@ class StoppedError(Exception):
 def arrive(meeting: Meeting, ranks: Ranks, spec: RunSpec) -> dist.Store:
     """Waits until all the ranks are ready, and returns the store for their process group."""
     store = meeting.open()
-    choose_device(ranks.place(spec.context.hardware))
+    # A GPU that is full or taken fails here, while the others can still be told.
+    make_current(device := choose_device(ranks.place(spec.context.hardware)))
+    torch.zeros(1, device=device)
     if not wait_until(lambda: _sees_folder(spec), _SECONDS_TO_SEE_THE_FOLDER):
         raise UserError(
             f"output_dir: rank {ranks.rank} does not see {spec.folder.path}. Name a folder that all the "

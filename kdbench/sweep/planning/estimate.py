@@ -134,11 +134,16 @@ def describe_costs(plan: Plan) -> Iterator[str]:
         f"  from {flops / 1e12:,.1f} TFLOP in the models' linear layers, at {efficiency:.0%} "
         f"of the {rate / 1e9:,.0f} GFLOP/s just measured. Terms, and an uncached teacher, add to that"
     )
+    if (devices := context.hardware.devices_per_run) > 1:
+        yield f"  That is for one device a run, and does not allow for hardware.devices_per_run={devices}"
     if waiting := sum(issuing > computing for computing, issuing in times):
         yield (
             f"  In {counted(waiting, 'run')} the GPU will wait for the host, which needs about "
             f"{1000 * _OPERATORS_TO_TRAIN * price:.1f} ms a layer and batch; the time allows for that. "
-            "With hardware.runs_per_gpu, several runs share a GPU"
+        ) + (
+            "More devices do not shorten such a run"
+            if devices > 1
+            else "With hardware.runs_per_gpu, several runs share a GPU"
         )
 
 

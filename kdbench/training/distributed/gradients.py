@@ -44,9 +44,8 @@ class AveragingBackward(Backward):
         ddp = self._ddp_of(parameters)
         with nullcontext() if is_last else ddp.no_sync():
             ddp(loss).backward(inputs=[*parameters, ddp.module.anchor])
-        if is_last and self._sparse is not None and (gradient := self._sparse.grad) is not None:
-            self._sparse.grad = gradient / dist.get_world_size()
-            dist.all_reduce(self._sparse.grad)
+        if is_last and self._sparse is not None:
+            _average_sparse(self._sparse)
 
     def _ddp_of(self, parameters: list[Tensor]) -> DistributedDataParallel:
         """Returns the DDP of those parameters. It is built anew if a callback has frozen or thawed some."""
@@ -56,6 +55,15 @@ class AveragingBackward(Backward):
             _spend_warning(parameters[0].device)
             self._ddp = _wrapped(dense, parameters[0].device)
         return self._ddp
+
+
+def _average_sparse(table: Tensor) -> None:
+    """Averages the sparse gradient of a table [V, D], which some ranks or all may lack."""
+    if (gradient := table.grad) is None:
+        no_rows = torch.empty(1, 0, dtype=torch.long)
+        gradient = torch.sparse_coo_tensor(no_rows, table.detach()[:0], table.shape, check_invariants=True)
+    dist.all_reduce(mean := gradient / dist.get_world_size())
+    table.grad = mean if mean._nnz() else None
 
 
 def _wrapped(parameters: Sequence[Tensor], device: torch.device) -> DistributedDataParallel:

@@ -140,7 +140,7 @@ class Ranks(Group):
         names, parameters = zip(*module.named_parameters(), strict=True)
         # In fp64, where the number of threads does not show.
         norms = torch.stack([parameter.norm(dtype=torch.float64) for parameter in parameters])
-        first, *others = self.gather(norms)
+        first, *others = self.gather(norms.cpu())
         is_alike = torch.stack(others).isclose(first, _DRIFT, _DRIFT, equal_nan=True).all(0)
         if not is_alike.all():
             raise UserError(

@@ -11,13 +11,19 @@ from datetime import timedelta
 import torch
 from torch import distributed as dist
 
+from kdbench.training.backend.devices import make_current
 from kdbench.training.distributed.group import Ranks
 
-_TO_CONNECT = timedelta(minutes=2)  # all have arrived by then
+_TO_CONNECT = timedelta(minutes=5)  # all have arrived by then, each with a working device
 # A rank may wait for hours while the first fills a cache. A death is noticed in other ways, and at once.
 _TO_WAIT = timedelta(hours=12)
 _INTERFACES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
-_LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+# PyTorch asks for the last with `abort`, or NCCL's watchdog may end rank 0, and the sweep or the notebook
+# with it. Between machines it stays on, since nothing else notices a broken link.
+_ON_ONE_MACHINE = {
+    **dict.fromkeys(_INTERFACES, "lo" if sys.platform == "linux" else "lo0"),
+    "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
+}
 
 _closing = threading.Lock()
 
@@ -26,9 +32,8 @@ _closing = threading.Lock()
 def joined(store: dist.Store, ranks: Ranks, on_loopback: bool) -> Iterator[None]:
     """Makes this process a member of the default group within it. `on_loopback` keeps it off the network."""
     device, hook = torch.device(ranks.device), sys.excepthook  # which PyTorch wraps anew for each group
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    with _environment(dict.fromkeys(_INTERFACES if on_loopback else (), _LOOPBACK)):
+    make_current(device)
+    with _environment(_ON_ONE_MACHINE if on_loopback else {}):
         try:
             dist.init_process_group(
                 "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo",
@@ -37,6 +42,10 @@ def joined(store: dist.Store, ranks: Ranks, on_loopback: bool) -> Iterator[None]
                 world_size=ranks.size,
                 timeout=_TO_CONNECT,
             )
+            # NCCL connects at its first use, and `abort` cannot end that wait. So it must not come later,
+            # when a rank may have run out of memory.
+            dist.all_reduce(probe := torch.zeros(1, device=device))
+            probe.item()
             dist.distributed_c10d._set_pg_timeout(_TO_WAIT)
             yield
         finally:

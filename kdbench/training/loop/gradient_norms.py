@@ -1,6 +1,6 @@
 """How hard each of several losses pulls at the student's encoder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -22,11 +22,12 @@ def gradient_norms(
 
     def norm(loss: Tensor) -> Tensor:
         norms = [loss.new_zeros((), dtype=torch.float32)]
+        gradients: Sequence[Tensor | None] = [None] * len(parameters)
         if loss.requires_grad and parameters:
             gradients = torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
-            for gradient in group.mean_gradients(gradients, parameters):
-                if gradient is not None:
-                    norms.append((gradient.coalesce().values() if gradient.is_sparse else gradient).norm())
+        for gradient in group.mean_gradients(gradients, parameters):  # another rank's loss may have one
+            if gradient is not None:
+                norms.append((gradient.coalesce().values() if gradient.is_sparse else gradient).norm())
         total: Tensor = torch.stack(norms).norm()
         return total
 

@@ -85,7 +85,9 @@ class Step:
                 loss, values = forward(index)
             else:  # the same, but it also finds the terms' parameters that get no gradient
                 self._begun_phases.add(info.phase)
-                loss, values = evaluate_first_batch(self.objective.terms, info.phase, partial(forward, index))
+                loss, values = evaluate_first_batch(
+                    self.objective.terms, info.phase, partial(forward, index), self.group
+                )
             if info.measures_gradients and index == 0 and student is self.student:
                 means |= self._norms_by_term(info, values)
             optimizer.backward(info.weighted(loss, batch), is_last=index + 1 == len(info.batches))

@@ -12,12 +12,13 @@ from torch import Tensor
 from kdbench.console import log
 from kdbench.terms.catalog import is_foreign
 from kdbench.terms.weighted import WeightedTerm
+from kdbench.training.distributed.group import ALONE, Group
 
 Evaluation = tuple[Tensor, dict[str, Tensor]]  # the loss, and each term's value
 
 
 def evaluate_first_batch(
-    terms: list[WeightedTerm], phase: str | None, evaluate: Callable[[], Evaluation]
+    terms: list[WeightedTerm], phase: str | None, evaluate: Callable[[], Evaluation], group: Group = ALONE
 ) -> Evaluation:
     """Returns `evaluate()`, after setting `trains_teacher_side` in those of `terms` that need it.
 
@@ -28,7 +29,7 @@ def evaluate_first_batch(
     owners = [
         n for n, term in enumerate(terms) if term.weight and term.phase == phase and is_foreign(term.module)
     ]
-    idle = {n: names for n in owners if (names := _unreached(terms[n], evaluation[0]))}
+    idle = {n: names for n in owners if (names := _unreached(terms[n], evaluation[0], group))}
     if not idle:
         return evaluation
     for n in idle:
@@ -36,7 +37,7 @@ def evaluate_first_batch(
     del evaluation  # with its graph, which is as large as the next
     loss = evaluate()[0]
     for n, before in idle.items():
-        after = _unreached(terms[n], loss)
+        after = _unreached(terms[n], loss, group)
         terms[n] = replace(terms[n], trains_teacher_side=after != before)
         if after:
             log.warning(
@@ -48,8 +49,8 @@ def evaluate_first_batch(
     return evaluate()
 
 
-def _unreached(term: WeightedTerm, loss: Tensor) -> list[str]:
-    """Returns the names of the term's trainable parameters that are not in the graph of `loss`."""
+def _unreached(term: WeightedTerm, loss: Tensor, group: Group) -> list[str]:
+    """Returns the names of the term's trainable parameters that are in no rank's graph of `loss`."""
     names = {id(weight): name for name, weight in term.module.named_parameters() if weight.requires_grad}
     pending, seen = [loss.grad_fn], set()
     while pending and names:
@@ -57,4 +58,5 @@ def _unreached(term: WeightedTerm, loss: Tensor) -> list[str]:
             seen.add(node)
             names.pop(id(getattr(node, "variable", None)), None)
             pending += [earlier for earlier, _ in node.next_functions]
-    return list(names.values())
+    by_rank = group.gather(list(names.values()))
+    return [name for name in names.values() if all(name in theirs for theirs in by_rank)]

@@ -84,3 +84,12 @@ def test_a_student_that_is_cut_by_measurement_and_then_trimmed(bench, compare, r
 def test_the_features_of_a_decoder_and_of_relative_attention_are_gathered(compare, tmp_path, family):
     student = tiny.save_encoder(tmp_path / family, family, layers=2)
     compare("method=finetune", f"student.checkpoint={student}", *adding("Peaks"), *UNEVEN)
+
+
+@pytest.mark.parametrize(
+    "others",
+    [("batch_size=8",), ("batch_size=4", "~terms.task")],
+    ids=["beside a gathered term", "alone, and in some steps on no rank"],
+)
+def test_a_term_that_has_a_gradient_on_one_rank_only(compare, others):
+    compare("method=finetune", *adding("OneRow"), "max_train=8", "max_eval=8", "epochs=2", "lr=1e-3", *others)
