@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+import kdbench.shipping  # noqa: F401  (so that ONNX Runtime stays silent when a test imports it first)
 from kdbench.launchers import fork_server, local
 from kdbench.launchers.ranks import team
 from kdbench.startup import import_training

@@ -1,5 +1,8 @@
 """The graphs that `export` writes: what ONNX Runtime fuses of them, and what int8 keeps."""
 
+import os
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -137,3 +140,12 @@ def test_a_note_says_when_int8_is_no_faster():
 
     assert "no faster" in notes(2.5)
     assert "no faster" not in notes(1.5)
+
+
+@pytest.mark.parametrize(("given", "left"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
+def test_onnx_runtimes_telemetry_is_off_unless_the_user_says_otherwise(given, left):
+    others = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    code = "import os, kdbench.shipping; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], env=others | given, text=True).strip() == left
+    )

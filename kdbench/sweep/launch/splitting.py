@@ -3,13 +3,12 @@
 from omegaconf import DictConfig
 
 from kdbench.errors import UserError
+from kdbench.escaping import override
 from kdbench.launchers.ranks.seats import require_devices
 from kdbench.launchers.ranks.torchrun import Torchrun
 from kdbench.sweep.planning.plan import Plan
 from kdbench.training.spec import RunContext, RunSpec
 from kdbench.training.steps.catalog import build_step
-
-_KEY = "hardware.devices_per_run"
 
 
 def check_splitting(plan: Plan, master: DictConfig) -> None:
@@ -21,7 +20,7 @@ def check_splitting(plan: Plan, master: DictConfig) -> None:
     if devices % context.cluster.nodes:
         raise UserError(
             f"hardware.nodes={context.cluster.nodes} spreads a run's devices evenly over that many nodes, "
-            f"but {_KEY}={devices}. Make that a multiple of it."
+            f"but hardware.devices_per_run={devices}. Make that a multiple of it."
         )
     if devices == 1:
         return
@@ -36,18 +35,20 @@ def check_splitting(plan: Plan, master: DictConfig) -> None:
 def _check_torchrun(torchrun: Torchrun, devices: int, launcher: str) -> None:
     if devices != torchrun.size:
         raise UserError(
-            f"{_KEY}={devices}, but torchrun has started {torchrun.size} processes. Leave the key out, or "
+            f"hardware.devices_per_run={devices}, but torchrun has started {torchrun.size} processes. Leave "
+            "the key out, or "
             "change --nproc-per-node."
         )
     if launcher != "basic":
         raise UserError(
             "torchrun has started the processes, so kdbench cannot start its own. Leave out hardware=local, "
-            f"hardware=slurm and hydra/launcher, or else leave out torchrun and set {_KEY}={devices}."
+            "hardware=slurm and hydra/launcher, or else leave out torchrun and set "
+            f"hardware.devices_per_run={devices}."
         )
 
 
 def _check_launcher(context: RunContext, master: DictConfig) -> None:
-    asked = f"{_KEY}={context.hardware.devices_per_run}"
+    asked = f"hardware.devices_per_run={context.hardware.devices_per_run}"
     if context.slots.runs_per_gpu > 1:
         raise UserError(
             f"{asked} gives a run several GPUs, and hardware.runs_per_gpu={context.slots.runs_per_gpu} a GPU "
@@ -63,7 +64,7 @@ def _check_launcher(context: RunContext, master: DictConfig) -> None:
 
 def _check_run(spec: RunSpec) -> None:
     hardware = spec.context.hardware
-    asked = f"{_KEY}={hardware.devices_per_run}"
+    asked = f"hardware.devices_per_run={hardware.devices_per_run}"
     if ":" in hardware.device:
         raise UserError(
             f"hardware.device={hardware.device} is one GPU, but {asked}. Set hardware.device=cuda, and "
@@ -73,6 +74,7 @@ def _check_run(spec: RunSpec) -> None:
     if spec.training.batch_size < hardware.devices_per_run:
         key = f"{'teacher.' * (spec.role == 'teacher')}batch_size"
         raise UserError(
-            f"{key}={spec.training.batch_size} is the whole batch, which leaves some of {asked} without an "
+            f"{override(key, spec.training.batch_size)} is the whole batch, which leaves some of {asked} "
+            "without an "
             f"example. Raise {key}, or use fewer devices."
         )
