@@ -40,8 +40,8 @@ def _resolved(node: Any, tree: RawConfig, asking: tuple[str, ...]) -> Any:
             source, target = source[part], target.setdefault(part, {})
         target[last] = _resolved(source[last], tree, (*asking, node))
     # The environment may change between two plans of one process.
-    variables = [os.getenv(name) for name in re.findall(r"oc\.env:(\w+)", node)]
-    if re.search(r"\$\{(?!mul:|sub:|pick:|oc\.env:\w+[,}]|[\w.]+\})", node) or "${" in (
+    variables = [os.getenv(name) for name in ["WORLD_SIZE", *re.findall(r"oc\.env:(\w+)", node)]]
+    if re.search(r"\$\{(?!mul:|sub:|pick:|world_size:|oc\.env:\w+[,}]|[\w.]+\})", node) or "${" in (
         text := json.dumps(known)
     ):
         raise LookupError(node)
