@@ -10,7 +10,8 @@ from tests.support.launching import ROOT
 
 FILE = ROOT / "docs/results/runs.csv"
 SWEEPS = {"One-to-One": "one_to_one/", "FSD": "fsd/", "The demo": "quickstart", "The testbed": "testbed"}
-TASKS = {"CoLA": "glue/cola", "support messages": "demo", "SST-2": "glue/sst2", "STS-B": "glue/stsb"}
+TASKS = {name: f"glue/{name.lower().replace('-', '')}" for name in ("CoLA", "SST-2", "STS-B", "QQP")}
+TASKS["support messages"] = "demo"
 # The sweeps whose tables show two scores: the name of each, and the split and metric of the second score.
 LISTS = {"tokens": ("WNUT-17", "test", "entity_f1"), "multilabel": ("GoEmotions", "dev", "micro_f1")}
 ROW = re.compile(rf"^\| ({'|'.join(SWEEPS)}), ([^|]+) \| `?(\w+)`?[^|]* \| (.+) \|$", re.MULTILINE)

@@ -28,10 +28,13 @@ def test_the_default_rungs_follow_the_grids_size_and_the_runs_length(points, ste
     assert HALVING.ladder(points, steps) == ladder
 
 
-def test_a_rate_that_looks_worst_at_its_peak_keeps_a_place_while_there_is_one_for_each():
-    losses = {(rate, n): 10 * rank + n for rank, rate in enumerate("abcd") for n in range(3)}
-    assert survivors(losses, 4, lambda point: point[0]) == [(rate, 0) for rate in "abcd"]
-    assert survivors(losses, 3, lambda point: point[0]) == [(rate, 0) for rate in "abc"]
+def test_the_rates_best_points_claim_half_of_the_places_at_most():
+    losses = {(rate, n): 10 * rank + n for rank, rate in enumerate("abcd") for n in range(6)}
+
+    def rates(places):
+        return "".join(rate for rate, _ in survivors(losses, places, lambda point: point[0]))
+
+    assert [rates(places) for places in (8, 4, 3, 2)] == ["aaaaabcd", "aaab", "aab", "aa"]
 
 
 def test_a_slow_learning_rates_best_point_keeps_a_place():
