@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from statistics import fmean
 
 from kdbench.console import log
+from kdbench.terms.buffers import remember_buffers
 from kdbench.terms.task import TaskLoss
 from kdbench.terms.weighted import ON_LOGITS
 from kdbench.training.data.sampler import StepInfo, StepSampler
@@ -27,12 +28,7 @@ def fix_weights(step: Step, sampler: StepSampler, info: StepInfo, fixed: Collect
     and is measured again later. So do all if the task loss has none.
     """
     asked, local = step.objective.asked_shares, sampler.step_in_phase(info.step)
-    waiting = [
-        term.name
-        for term in step.objective.weighted(info.phase)
-        if term.name in asked and term.name not in fixed
-    ]
-    if not waiting:
+    if not (waiting := _waiting(step, info.phase, fixed)):
         return {}
     left, weights = sampler.steps[info.phase] - local, {}
     if local == 0 or local in _RETRIES:
@@ -47,19 +43,30 @@ def fix_weights(step: Step, sampler: StepSampler, info: StepInfo, fixed: Collect
         step.objective.set_weights(weights)
         found = (f"{name} {weights[name]:g}" if name in weights else f"{name} not yet" for name in waiting)
         log.info(f"  weights by gradient share, from step {info.step + 1}: {', '.join(found)}")
-    if left == 1 and (never := [name for name in waiting if name not in weights]):
+    return weights
+
+
+def warn_of_unmeasured(step: Step, phase: str | None, fixed: Collection[str]) -> None:
+    """Warns of the terms whose weights are still not measured when their phase ends."""
+    if never := _waiting(step, phase, fixed):
         log.warning(
             f"the weight of {', '.join(never)} stayed at 1, since it or the task loss had no gradient when "
             "measured. Give it a weight in place of its gradient_share."
         )
-    return weights
+
+
+def _waiting(step: Step, phase: str | None, fixed: Collection[str]) -> list[str]:
+    names = (term.name for term in step.objective.weighted(phase))
+    return [name for name in names if name in step.objective.asked_shares and name not in fixed]
 
 
 def _mean_norms(step: Step, infos: list[StepInfo], names: list[str]) -> tuple[float, dict[str, float]]:
     """Returns the norm of the gradient that the shares are of, and of each named term's at weight 1."""
     step.student.network.train()
     references = _references(step, infos[0].phase)
+    restore = remember_buffers(step.objective.terms)
     norms = [_norms(step, info, [*references, *names]) for info in infos]
+    restore()
     means = {name: fmean(of_batch[name] for of_batch in norms) for name in norms[0]}
     reference = sum(weight * means[name] for name, weight in references.items())
     return reference, {name: means[name] for name in names}

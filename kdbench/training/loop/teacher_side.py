@@ -10,6 +10,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from kdbench.console import log
+from kdbench.terms.buffers import remember_buffers
 from kdbench.terms.catalog import is_foreign
 from kdbench.terms.weighted import WeightedTerm
 from kdbench.training.distributed.group import ALONE, Group
@@ -23,18 +24,21 @@ def evaluate_first_batch(
     """Returns `evaluate()`, after setting `trains_teacher_side` in those of `terms` that need it.
 
     `evaluate` reads `terms`, and makes the same draws each time. It runs once if all parameters are reached.
+    Else the terms' buffers still count one pass, since a resumed run comes here again.
     """
-    evaluation = evaluate()
     # kdbench's own terms have none on that side.
     owners = [
         n for n, term in enumerate(terms) if term.weight and term.phase == phase and is_foreign(term.module)
     ]
+    restore = remember_buffers(terms[n] for n in owners)
+    evaluation = evaluate()
     idle = {n: names for n in owners if (names := _unreached(terms[n], evaluation[0], group))}
     if not idle:
         return evaluation
     for n in idle:
         terms[n] = replace(terms[n], trains_teacher_side=True)
     del evaluation  # with its graph, which is as large as the next
+    restore()
     loss = evaluate()[0]
     for n, before in idle.items():
         after = _unreached(terms[n], loss, group)
@@ -46,6 +50,7 @@ def evaluate_first_batch(
                 "or set its requires_grad to False."
             )
     del loss
+    restore()
     return evaluate()
 
 

@@ -17,7 +17,7 @@ from kdbench.training.loop.checkpoints import Checkpointer, tensor_bytes
 from kdbench.training.loop.gradient_norms import NORM
 from kdbench.training.loop.gradient_shares import is_due, last_shares, report_shares
 from kdbench.training.loop.hooks import Hooks
-from kdbench.training.loop.measured_weights import fix_weights
+from kdbench.training.loop.measured_weights import fix_weights, warn_of_unmeasured
 from kdbench.training.loop.metric_logger import MetricLogger
 from kdbench.training.loop.signals import StopRequests
 from kdbench.training.loop.step import Step, StepContext
@@ -104,6 +104,8 @@ class Trainer:
                     self._score(info)
                 elif info.ends_epoch:
                     log.info(f"  {f'{info.phase} ' if info.phase else ''}epoch {info.epoch}: loss {loss:.4g}")
+                if self.is_finished or self.sampler.phase_at(state.step) != info.phase:
+                    warn_of_unmeasured(self.step, info.phase, state.measured_weights)
                 self._save_or_stop(stop)
         if not self.is_finished:
             self._require_finite()

@@ -54,6 +54,9 @@ def test_a_term_without_a_gradient_at_first_is_measured_later(bench):
     never = bench.train(*late).result
     assert "measured_weights" not in never
     assert "the weight of twice stayed at 1" in never["warnings"][0]
+    stopped = bench.train(*late, "lr=1e-9", "epochs=4", "train.score_steps=1", "train.patience=1").result
+    assert stopped["steps"] == 2
+    assert "the weight of twice stayed at 1" in stopped["warnings"][0]
 
 
 def test_shares_are_logged_twice_and_a_drowning_term_gets_a_warning(bench):

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from kdbench import Needs, Term
 from kdbench.losses import hidden_mse
+from tests.support.launching import same_weights
 from tests.support.rigs import changed, rig, set_up, snapshot
 
 
@@ -33,6 +34,28 @@ class Adapted(Term):
         return hidden_mse(
             self.adapter(student.hidden) if self.shared else student.hidden, theirs, student.mask
         )
+
+
+class Centred(Adapted):
+    """Also centres the teacher's states by their running mean, which it updates in place or assigns."""
+
+    def __init__(self, in_place: bool):
+        super().__init__("summarize")
+        self.in_place = in_place
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("constant", torch.ones(1).expand(2), persistent=False)
+        self.register_buffer("sparse", torch.eye(2).to_sparse(), persistent=False)
+
+    def forward(self, student, summary, batch):
+        if self.in_place:
+            self.mean.lerp_(summary.detach().abs().mean(), 0.1)
+        else:
+            self.mean = self.mean.lerp(summary.detach().abs().mean(), 0.1)
+        return super().forward(student, summary - self.mean, batch)
+
+
+def centred(in_place):
+    return "method=finetune", f"+terms.own._target_={__name__}.Centred", f"+terms.own.in_place={in_place}"
 
 
 def adapted(where, shared=False):
@@ -79,3 +102,19 @@ def test_a_summary_that_follows_a_trained_parameter_without_a_gradient_is_not_ca
     assert "depends on parameters that are trained" in setup.cache_note
     untouched = set_up(bench, toys, "method=finetune", *adapted("detached", True), "cache.enabled=false")
     assert not changed(setup.objective, snapshot(untouched.objective))
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_terms_buffers_count_the_first_batch_once_as_they_do_any_other(bench, toys, in_place):
+    step, sampler = rig(bench, toys, *centred(in_place), "+terms.own.weight=1")
+    means = []
+    for _ in range(2):
+        step.accumulate(step.student, step.optimizer, sampler.at(0), "step")
+        means.append(step.objective.term_own.mean.item())
+    assert means[1] == pytest.approx(1.9 * means[0]) != 0
+
+
+def test_measuring_a_weight_leaves_the_buffers_as_a_weight_by_hand_does(bench, ready):
+    measured = bench.train(*ready, *centred(True), "+terms.own.gradient_share=0.5")
+    weight = measured.result["measured_weights"]["own"]
+    assert same_weights(measured, bench.train(*ready, *centred(True), f"+terms.own.weight={weight}"))
