@@ -33,6 +33,7 @@ class Race:
     specs: "Mapping[str, RunSpec]"  # by run id
     failures: dict[str, str]  # the sweep's, to which it adds
     left_behind: set[str] = field(default_factory=set)  # the runs that have lost
+    _tied: set[str] = field(default_factory=set)  # the keys that a warning has named
 
     def run(self, fields: Mapping[Contest, Iterable[Entrant]], judge: Judge | None = None) -> set[str]:
         """Takes the entrants through their rungs, and returns the runs that are to be finished."""
@@ -84,10 +85,18 @@ class Race:
         return None if run in self.failures else []
 
     def _halve(self, contest: Contest, rung: int, losses: dict[Entrant, float]) -> list[Entrant]:
-        def schedule(entrant: Entrant) -> tuple[float, int]:
-            return self.specs[entrant[0]].training.lr, contest.steps[entrant[0]].main
+        def schedule(entrant: Entrant) -> tuple[float, int, float, str]:
+            training, steps = self.specs[entrant[0]].training, contest.steps[entrant[0]].main
+            return training.lr, steps, training.train.warmup, repr(training.train.schedule)
 
-        return survivors(losses, contest.ladder.places[rung], schedule)
+        chosen = survivors(losses, contest.ladder.places[rung], schedule)
+        if (keys := _tied_keys(contest, losses, chosen)) - self._tied:
+            self._tied |= keys
+            log.warning(
+                f"points that differ in {', '.join(sorted(keys))} have the same loss at a rung, so the "
+                "earlier one went on. If that key acts only later, search it in a stage of its own."
+            )
+        return chosen
 
     def _note(self, going_on: set[str], lost: set[str]) -> None:
         context = next(iter(self.specs.values())).context
@@ -98,6 +107,16 @@ class Race:
 
 def was_cancelled(failures: Mapping[str, str]) -> bool:
     return any(cause.endswith(CANCELLED) for cause in failures.values())
+
+
+def _tied_keys(contest: Contest, losses: Mapping[Entrant, float], chosen: list[Entrant]) -> set[str]:
+    """Returns the keys in which a loser differs from a survivor with exactly its loss."""
+    winners, keys = {losses[entrant]: entrant for entrant in chosen}, set()
+    for loser in losses.keys() - chosen:
+        if winner := winners.get(losses[loser]):
+            ours, theirs = (contest.entrants[entrant][0].varied for entrant in (winner, loser))
+            keys |= {key for key in ours if ours[key] != theirs.get(key)}
+    return keys
 
 
 def _runs(fields: Mapping[Contest, list[Entrant]]) -> set[str]:

@@ -135,6 +135,12 @@ def test_a_failed_point_loses_and_one_that_is_past_the_rung_needs_no_place(bench
     assert ({0.25: None, 0.5: None}, 5) in rungs(bench).values()
 
 
+def test_a_key_that_no_rung_can_see_gets_a_warning(bench):
+    err = bench.launch(*HALVING, *ALONE, "lr=1e-3", "select=last,best").err
+    assert err.count("points that differ in select have the same loss") == 1
+    assert "same loss" not in bench.launch(*HALVING, *ALONE, "lr=1e-4,3e-3").err
+
+
 def test_force_trains_paused_runs_again(bench, steps):
     bench.launch(*HALVING, *RATES)
     before = rungs(bench)
