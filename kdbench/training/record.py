@@ -40,6 +40,7 @@ def record_of(
         "selected_epoch": trainer.state.selected_epoch,
         **({"selected_step": trainer.state.selected_step} if spec.training.train.score_steps else {}),
         **({"planned_steps": trainer.sampler.total_steps} if trainer.state.has_stopped else {}),
+        **({"steered": steered} if (steered := spec.training.train.steered) else {}),
         "model": {
             "checkpoint": student.metadata.source.checkpoint,
             "layers": student.shape.layers,

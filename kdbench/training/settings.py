@@ -24,7 +24,7 @@ Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 Padding = Literal["mask", "include"]
 Schedule = Literal["linear", "cosine", "constant"]
 OWN_SCHEDULES = get_args(Schedule)  # worked out without a scheduler
-FOLLOWS_SCORES = "_follows_scores_"  # planning marks a schedule so whose rates depend on the scorings
+FOLLOWS_SCORES = "_follows_scores_"  # planning's mark on a schedule or a callback that reads the scorings
 
 
 class TrainOptions(Schema):
@@ -51,6 +51,16 @@ class TrainOptions(Schema):
     def __hash__(self) -> int:
         return hash(self.model_dump_json())  # pydantic's own cannot hash a dict
 
+    @property
+    def steered(self) -> list[str]:
+        """Those of `rate` and `callbacks` that follow the scores during training."""
+        sections = {"rate": [self.schedule], "callbacks": list(self.callbacks.values())}
+        return [
+            name
+            for name, plugins in sections.items()
+            if any(isinstance(plugin, dict) and FOLLOWS_SCORES in plugin for plugin in plugins)
+        ]
+
     def targets(self) -> dict[str, str]:
         """Returns the `_target_` of each section that has one, by the section's key."""
         sections = {"optimizer": self.optimizer, "schedule": self.schedule}
@@ -73,8 +83,7 @@ class TrainingConfig(Schema):
     @property
     def acts_on_scores(self) -> bool:
         """Whether the scores during training bear on the weights that it ends with."""
-        follows = isinstance(self.train.schedule, dict) and FOLLOWS_SCORES in self.train.schedule
-        return self.select == "best" or self.train.patience is not None or follows
+        return self.select == "best" or self.train.patience is not None or bool(self.train.steered)
 
     def identity(self) -> dict[str, Any]:
         """Returns what stands for these settings in a run's id."""

@@ -157,7 +157,7 @@ def _portable(result: Result) -> Result:
         return {key: whole[key] for key in keys if key in whole}
 
     kept = subset(result, *REPORTED_KEYS, "seedless_id", "term_sources", "versions")
-    kept |= subset(result, "asked_shares", "measured_weights", "gradient_shares")
+    kept |= subset(result, "asked_shares", "measured_weights", "gradient_shares", "steered")
     words = shlex.split(result["command"])
     kept["command"] = shlex.join(word for word in words if not word.startswith(("output_dir=", "data_dir=")))
     kept["hardware"] = subset(result["hardware"], "device", "precision", "threads")

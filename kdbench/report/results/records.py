@@ -127,6 +127,7 @@ class RunRecord:
             "settings": is_tuned,
             "weights": self.config.get(f"{own}select") == "best",
             "length": f"{own}train.patience" in self.config,
+            **dict.fromkeys(self.result.get("steered", ()), True),
         }
         choices = {what: split for what, is_made in made.items() if is_made}
         if self.config.get("task.thresholds") == "tuned":

@@ -126,6 +126,8 @@ def _caveats(comparison: Comparison) -> Iterator[str]:
         yield "Runs with select=best chose their epoch on the dev rows, so their dev scores are optimistic."
     if any(group.choices.get("length") == "dev" for group in students):
         yield "Runs with train.patience chose their length on the dev rows. task.holdout would spare those."
+    if any(group.choices.get(what) == "dev" for group in students for what in ("rate", "callbacks")):
+        yield "Some schedules or callbacks read the dev scores in training. task.holdout would spare those."
     if any(not (record.folder or record.answers) for group in students for record in group.entries):
         yield (
             "Some runs come from a file, without their predictions. They have the t-test over seeds but no "

@@ -17,7 +17,8 @@ from kdbench.sweep.planning.sections import about, require_section
 from kdbench.tasks.config import TaskConfig
 from kdbench.terms.base import Term
 from kdbench.terms.catalog import TermSpec, is_foreign
-from kdbench.terms.plugins import checked_options, find, section_of
+from kdbench.terms.plugins import checked_options, section_of
+from kdbench.training.loop.callback import Callback
 from kdbench.training.loop.hooks import build_callback
 from kdbench.training.optim.chosen import SUPPLIED, ChosenOptimizer
 from kdbench.training.optim.schedules import RateSchedule
@@ -112,8 +113,7 @@ def _checked(training: TrainingConfig, task: TaskConfig, role: str) -> TrainOpti
     for name, plugin in train.callbacks.items():
         if plugin:
             with about(f"{key}.callbacks.{name}"):
-                build_callback(plugin)
-                changes["callbacks"][name] = _section(plugin, checked_options(find(plugin[TARGET]), plugin))
+                changes["callbacks"][name] = _callback(plugin)
     if primary := train.primary_metric:
         known = [*task.metrics_of(task.has_labels("dev")), *changes["metrics"]]
         if primary not in known:
@@ -143,6 +143,12 @@ def _schedule(training: TrainingConfig) -> str | dict[str, Any]:
     schedule.observe(0)
     section = _section(plugin, schedule.options) | ({FOLLOWS_SCORES: True} if schedule.follows_scores else {})
     return section if len(section) > 1 else str(plugin[TARGET])
+
+
+def _callback(plugin: Mapping[str, Any]) -> dict[str, Any]:
+    kind = type(build_callback(plugin))
+    section = _section(plugin, checked_options(kind, plugin))
+    return section | ({} if kind.on_score is Callback.on_score else {FOLLOWS_SCORES: True})
 
 
 def _section(plugin: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:

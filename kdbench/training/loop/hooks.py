@@ -17,6 +17,7 @@ from kdbench.terms.logged import loggable
 from kdbench.terms.plugins import checked_options, find
 from kdbench.training.loop.callback import Callback, Training
 from kdbench.training.loop.step import Step
+from kdbench.training.settings import FOLLOWS_SCORES
 
 _PLAIN = (int, float, bool, str, bytes, type(None))  # what loads with `weights_only`, besides tensors
 
@@ -28,7 +29,7 @@ def build_callback(plugin: Mapping[str, Any]) -> Callback:
         raise UserError(f"{plugin[TARGET]} is not a subclass of kdbench.Callback.")
     if (kind.state_dict is Callback.state_dict) != (kind.load_state_dict is Callback.load_state_dict):
         raise UserError(f"{plugin[TARGET]} needs both state_dict and load_state_dict in order to resume.")
-    return kind(**checked_options(kind, plugin))
+    return kind(**checked_options(kind, {key: own for key, own in plugin.items() if key != FOLLOWS_SCORES}))
 
 
 @dataclass

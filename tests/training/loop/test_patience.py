@@ -1,6 +1,7 @@
 import pytest
 
 from kdbench.training.loop import trainer
+from tests.support import plugins
 from tests.support.launching import same_weights
 from tests.support.probes import adding
 
@@ -52,3 +53,17 @@ def test_scoring_by_steps_is_in_the_id_only_where_it_chooses(bench):
 
     assert run_id("train.score_steps=2") == run_id() != run_id("train.patience=2")
     assert run_id("select=best", "train.score_steps=2") != run_id("select=best")
+    reads, ignores = (
+        f"+train.callbacks.own._target_={plugins.__name__}.{name}" for name in ("Stopping", "Average")
+    )
+    assert run_id(reads, "train.score_steps=2") != run_id(reads)
+    assert run_id(ignores, "train.score_steps=2") == run_id(ignores)
+
+
+def test_a_report_says_that_dev_steered_the_rate_and_a_callback(bench, tmp_path):
+    callback = f"+train.callbacks.own._target_={plugins.__name__}.Stopping"
+    bench.train("method=finetune", "train.schedule=reduce_lr_on_plateau", callback)
+    bench.call("collect", tmp_path / "runs.csv", bench.output_dir)
+    bench.call("report", tmp_path / "runs.csv", "--out", tmp_path / "pooled")
+    assert "dev: rate, callbacks" in (tmp_path / "pooled/results.csv").read_text()
+    assert "callbacks read the dev scores" in (tmp_path / "pooled/results.md").read_text()
