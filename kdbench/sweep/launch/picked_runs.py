@@ -10,7 +10,7 @@ from kdbench.runs.store import Store
 from kdbench.sweep.planning.plan import Stage
 from kdbench.sweep.planning.reuse import PlannedRun
 from kdbench.sweep.planning.run_models import why_unusable
-from kdbench.sweep.search.stages import Search
+from kdbench.sweep.search.searches import Search
 from kdbench.training.spec import RunSpec
 
 

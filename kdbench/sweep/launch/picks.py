@@ -11,7 +11,7 @@ from kdbench.runs.selection import selected_by, selection_split
 from kdbench.runs.store import Store
 from kdbench.sweep.compose.points import Choice, Point, format_overrides
 from kdbench.sweep.planning.plan import Stage
-from kdbench.sweep.search.stages import Search
+from kdbench.sweep.search.searches import Search
 
 
 def make_picks(

@@ -17,7 +17,7 @@ from kdbench.sweep.launch.races import Judge, Race, was_cancelled
 from kdbench.sweep.launch.waves import Waves
 from kdbench.sweep.planning.contests import Contest, Entrant
 from kdbench.sweep.planning.plan import Plan, Stage
-from kdbench.sweep.search.stages import Search
+from kdbench.sweep.search.searches import Search
 
 if TYPE_CHECKING:
     from kdbench.training.spec import RunSpec

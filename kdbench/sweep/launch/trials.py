@@ -12,7 +12,7 @@ from kdbench.sweep.compose.points import Point
 from kdbench.sweep.planning.contests import Contest, Entrant
 from kdbench.sweep.planning.plan import Planner, Stage
 from kdbench.sweep.search.grid import moved
-from kdbench.sweep.search.stages import Search
+from kdbench.sweep.search.searches import Search
 from kdbench.sweep.search.tpe import Study
 
 _FAILURES_TO_GIVE_UP = 4  # from a search's first trial on, as when its teacher has failed

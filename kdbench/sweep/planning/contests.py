@@ -10,7 +10,7 @@ from kdbench.errors import UserError
 from kdbench.runs.rungs import rung_step
 from kdbench.sweep.compose.axes import Axis
 from kdbench.sweep.compose.points import Point
-from kdbench.sweep.search.stages import Search
+from kdbench.sweep.search.searches import Search
 from kdbench.sweep.search.strategy import Ladder, Strategy
 
 if TYPE_CHECKING:

@@ -22,7 +22,8 @@ from kdbench.sweep.planning.contests import Contest, idle_search_keys, plan_cont
 from kdbench.sweep.planning.run_keys import idle_beside_runs, outlived_teachers, with_runs
 from kdbench.sweep.planning.unused_keys import PlannedPoint, no_effect, unused_key_notes, unused_key_warnings
 from kdbench.sweep.search.grid import GridExpander
-from kdbench.sweep.search.stages import Search, StageSpec, SweepSpec
+from kdbench.sweep.search.searches import Search, StageSpec
+from kdbench.sweep.search.stages import SweepSpec
 from kdbench.terms.user_modules import allow_imports_from
 from kdbench.training.settings import Cluster, Slots
 
