@@ -18,12 +18,13 @@ ROW = re.compile(rf"^\| ({'|'.join(SWEEPS)}), ([^|]+) \| `?(\w+)`?[^|]* \| (.+) 
 
 
 def seed_groups(of_lists):
-    """Returns the rows of each sweep, task and case, without the trials of searches."""
+    """Returns the rows of each sweep, task, case and precision, without the trials of searches."""
     groups = {}
     with FILE.open(newline="", encoding="utf-8") as file:
         for row in csv.DictReader(file):
             if row["role"] != "trial" and (row["sweep"] in LISTS) == of_lists:
-                groups.setdefault((row["sweep"], row["task"], row["case"]), []).append(row)
+                precision = json.loads(row["record"])["result"]["hardware"]["precision"]
+                groups.setdefault((row["sweep"], row["task"], row["case"], precision), []).append(row)
     for key, rows in groups.items():
         assert len({row["group"] for row in rows}) == 1, f"{key} mixes runs that differ in more than the seed"
     return groups
@@ -35,19 +36,18 @@ def cell(fractions):
 
 
 def measured():
-    """Returns the cells of each table row: the score with its spread, the seeds, and the paper's score."""
-    cells = {}
-    for (sweep, task, case), rows in seed_groups(of_lists=False).items():
+    """Returns each table row: what it shows, the score with its spread, the seeds, and the paper's score."""
+    table = []
+    for (sweep, task, case, _), rows in seed_groups(of_lists=False).items():
         (name,) = (name for name, prefix in SWEEPS.items() if sweep.startswith(prefix))
-        assert (name, task, case) not in cells
         published = [cell([rows[0]["published"]])] if rows[0]["published"] else []
-        cells[name, task, case] = [cell(row["score"] for row in rows), str(len(rows)), *published]
-    return cells
+        table.append((name, task, case, [cell(row["score"] for row in rows), str(len(rows)), *published]))
+    return sorted(table)
 
 
 def shown(page):
     rows = ROW.findall((ROOT / page).read_text("utf-8"))
-    return {(sweep, TASKS[task], case.lower()): cells.split(" | ") for sweep, task, case, cells in rows}
+    return sorted((sweep, TASKS[task], case.lower(), cells.split(" | ")) for sweep, task, case, cells in rows)
 
 
 def test_the_results_page_has_every_run_of_the_file():
@@ -56,7 +56,7 @@ def test_the_results_page_has_every_run_of_the_file():
 
 def test_the_results_page_has_both_scores_of_the_runs_on_tags_and_labels():
     expected = set()
-    for (sweep, _, case), rows in seed_groups(of_lists=True).items():
+    for (sweep, _, case, _), rows in seed_groups(of_lists=True).items():
         name, split, metric = LISTS[sweep]
         second = (json.loads(row["record"])["result"]["metrics"][split][metric] for row in rows)
         model = "Teacher" if case == "teacher" else f"`{case}`"
@@ -70,7 +70,7 @@ def test_the_results_page_has_both_scores_of_the_runs_on_tags_and_labels():
 
 
 def test_the_readme_has_every_run_that_a_paper_has_too():
-    assert shown("README.md") == {key: cells for key, cells in measured().items() if len(cells) == 3}
+    assert shown("README.md") == [row for row in measured() if len(row[-1]) == 3]
 
 
 def test_the_file_is_unedited_and_names_each_runs_commit():
