@@ -54,7 +54,7 @@ class TrainOptions(Schema):
     @property
     def steered(self) -> list[str]:
         """Those of `rate` and `callbacks` that follow the scores during training."""
-        sections = {"rate": [self.schedule], "callbacks": list(self.callbacks.values())}
+        sections: dict[str, list[Any]] = {"rate": [self.schedule], "callbacks": [*self.callbacks.values()]}
         return [
             name
             for name, plugins in sections.items()
