@@ -9,7 +9,13 @@ from kdbench.report.collected.pooling import pooled
 from tests.support.launching import ROOT
 
 FILE = ROOT / "docs/results/runs.csv"
-SWEEPS = {"One-to-One": "one_to_one/", "FSD": "fsd/", "The demo": "quickstart", "The testbed": "testbed"}
+SWEEPS = {
+    "One-to-One": "one_to_one/",
+    "FSD": "fsd/",
+    "Equal terms": "equal",
+    "The demo": "quickstart",
+    "The testbed": "testbed",
+}
 TASKS = {name: f"glue/{name.lower().replace('-', '')}" for name in ("CoLA", "SST-2", "STS-B", "QQP")}
 TASKS["support messages"] = "demo"
 # The sweeps whose tables show two scores: the name of each, and the split and metric of the second score.
