@@ -1,7 +1,7 @@
 # @package _global_
 # Huang, Guo and Wang (2023), section 4.2. The baselines train the same way.
 # Our choices: a warm-up of 10%, as the paper's 5 epochs do not fit a run of 3; the last epoch's weights;
-# and kdbench's defaults for the teacher's fine-tuning.
+# kdbench's defaults for the teacher's fine-tuning; and its bottom half, which the paper names only for a baseline.
 batch_size: 32
 select: last
 padding: include  # as in the listing of Figure 4

@@ -1,5 +1,6 @@
 # @package _global_
-# Table 1, the BERT rows. The paper's scores are on GLUE's test sets, and these on dev.
+# Table 1, the BERT rows. The paper's scores are on GLUE's test sets, and these on dev,
+# or on MRPC's test set with task.scores_test=true.
 # Our choices: each baseline searches FCD's epochs and rates. The paper fine-tunes released MiniLM models;
 # here their objectives train FCD's student on the task. TinyBERT is distilled, without augmentation.
 defaults: [/sweep/fcd/grid, _self_]

@@ -17,7 +17,7 @@ def gradient_table(comparison: Comparison) -> Table:
     """Returns the table with a row for each term of each result that has several."""
     groups = (group for table in comparison.tables for group in table.groups if group.is_result)
     rows = [row for group in groups for row in _rows(comparison, group)]
-    return Table.from_rows("gradients", _CAPTION, rows, is_for_print=False)
+    return Table.from_rows("gradients", _CAPTION, rows)
 
 
 def _rows(comparison: Comparison, group: SeedGroup) -> Iterator[dict[str, Value | str]]:

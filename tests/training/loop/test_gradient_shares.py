@@ -96,8 +96,11 @@ def test_a_method_is_balanced_in_its_phases_and_resumes_with_its_weights(bench, 
     by_hand = bench.train(*run, *(f"terms.{name}.weight={weight}" for name, weight in weights.items()))
     assert same_weights(resumed, unbroken)
     assert same_weights(resumed, by_hand)
-    rows = rows_of(Report.from_runs(read_store(Store(bench.output_dir))), "gradients")
-    assert {f"{weight:g}" for weight in weights.values()} <= {row["measured weight"] for row in rows}
+    report = Report.from_runs(read_store(Store(bench.output_dir)))
+    shown = {f"{weight:g}" for weight in weights.values()}
+    assert shown <= {row["measured weight"] for row in rows_of(report, "gradients")}
+    latex = (report.write(bench.output_dir / "report").parent / "tables/gradients.tex").read_text()
+    assert all(weight in latex for weight in shown)
 
 
 def test_a_methods_share_is_divided_by_the_weights_and_leaves_other_methods_alone(bench, ready):
