@@ -37,11 +37,15 @@ def result_of(row):
 
 
 def seed_groups(of_lists):
-    """Returns the rows that differ only in their seed, without the trials of searches."""
+    """Returns the rows of each sweep, task, case, precision and cut, without the trials of searches."""
     groups = {}
     for row in file_rows():
         if row["role"] != "trial" and (row["sweep"] in LISTS) == of_lists:
-            groups.setdefault((row["sweep"], row["task"], row["case"], row["group"]), []).append(row)
+            result = result_of(row)
+            variant = result["hardware"]["precision"], result["model"]["origin"]
+            groups.setdefault((row["sweep"], row["task"], row["case"], variant), []).append(row)
+    for key, rows in groups.items():
+        assert len({row["group"] for row in rows}) == 1, f"{key} mixes runs that differ in more than the seed"
     return groups
 
 
